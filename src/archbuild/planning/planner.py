@@ -1,0 +1,161 @@
+"""Puts the steps together: a project, a list and a toolkit give a plan."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from archbuild.errors import ArchbuildError
+from archbuild.hardware.features import provides
+from archbuild.hardware.images import CudaImage, Image, coverage, in_order
+from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.plan import GroupPlan, Plan, SourcePlan
+from archbuild.model.project import Group, Project, Recipe, Source
+from archbuild.model.target import TargetList
+from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.model.wording import series
+from archbuild.planning import options, shortfalls, substitutions, surroundings
+from archbuild.planning.advice import Adviser
+from archbuild.planning.base import Base, resolve_base
+from archbuild.planning.expansion import check_exists, expand
+from archbuild.planning.selection import without_conflicts
+from archbuild.planning.shortfalls import Batch
+
+_SEVERITY = {"error": 0, "warning": 1, "note": 2}
+
+
+def make_plan(project: Project, targets: TargetList, toolkit: Toolkit, machine: Machine, *, strict: bool) -> Plan:
+    settings = project.settings
+    check_exists(settings.feature_images, toolkit)
+    for group in project.groups:
+        check_exists((*group.recipe.images, *group.recipe.excluded), toolkit)
+    base = resolve_base(expand(targets, toolkit, machine), toolkit)
+    adviser = Adviser(base, machine.other_toolkits)
+    if not base.images:
+        reasons = (d.message for d in substitutions.explain_changes(base, targets.origin, {}, adviser))
+        raise ArchbuildError("\n".join([f"{toolkit} can build for none of the targets.", *reasons]))
+
+    link_flags, compression_notes = options.compression(settings.compress, toolkit)
+    sources = _plan_sources(project.sources, base, adviser, link_flags)
+    images = {name: frozenset(source.code) for name, source in sources.items()}
+    members = _members(project)
+    groups = {group: _plan_group(group, members[group], images, adviser, toolkit) for group in project.groups}
+    batches = _batches(project.sources, images)
+
+    diagnostics = [
+        *project.diagnostics,
+        *surroundings.check_origin(targets, settings, base, machine),
+        *surroundings.check_toolkit(toolkit),
+        *substitutions.explain_changes(base, targets.origin, images, adviser),
+        *substitutions.note_unknown_gpus(base),
+        *shortfalls.explain_jit(batches, base, adviser),
+        *(found for batch in batches for found in shortfalls.explain_unserved(batch, base, adviser)),
+        *(found for group in project.groups for found in _check_group(group, members[group], base, adviser)),
+        *(found for source in project.sources for found in _check_family_guard(source, images[source.name])),
+        *(found for place, flags in machine.outside_flags for found in surroundings.check_stray_flags(place, flags)),
+        *surroundings.check_local_gpus(batches, base, machine),
+        *compression_notes,
+    ]
+    return Plan(
+        toolkit=toolkit,
+        targets=base.targets,
+        targets_from=targets.origin,
+        listed=base.listed,
+        wanted=tuple(sorted(base.wanted)),
+        sources=sources,
+        groups=tuple(groups.values()),
+        defines=tuple(dict.fromkeys(macro for group, plan in groups.items() if plan.built for macro in group.macros)),
+        link_flags=link_flags,
+        diagnostics=graded(diagnostics, settings.allow),
+        strict=strict,
+    )
+
+
+def graded(diagnostics: Iterable[Diagnostic], allow: frozenset[str]) -> tuple[Diagnostic, ...]:
+    """Lowers the allowed warnings to notes, and puts the gravest first."""
+    lowered = (replace(d, level="note") if d.level == "warning" and d.code in allow else d for d in diagnostics)
+    return tuple(sorted(dict.fromkeys(lowered), key=lambda diagnostic: _SEVERITY[diagnostic.level]))
+
+
+def _plan_sources(
+    sources: Iterable[Source], base: Base, adviser: Adviser, common_flags: tuple[str, ...]
+) -> dict[str, SourcePlan]:
+    toolkit, wanted = base.toolkit, sorted(base.wanted)
+    coverages = {}
+    plans = {}
+    for source in sources:
+        given = [(group, adviser.images(recipe, toolkit)) for group, recipe in source.recipes]
+        code = in_order(without_conflicts(image for _, images in given for image in images))
+        if code not in coverages:
+            coverages[code] = {str(gpu): coverage(code, gpu) for gpu in wanted}
+        extra = (flag for group, images in given if group and images for flag in options.group_flags(group, toolkit))
+        plans[source.name] = SourcePlan(
+            source.path,
+            code,
+            flags=(*(image.flag for image in code), *common_flags, *extra) if code else (),
+            coverage=coverages[code],
+            groups=tuple(group.name for group, _ in given if group),
+            needs=tuple(dict.fromkeys(feature.name for _, recipe in source.recipes for feature in recipe.needs)),
+            wants=tuple(dict.fromkeys(feature.name for _, recipe in source.recipes for feature in recipe.wants)),
+        )
+    return plans
+
+
+def _members(project: Project) -> Mapping[Group | None, Mapping[Recipe, list[str]]]:
+    members: dict[Group | None, dict[Recipe, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for source in project.sources:
+        for group, recipe in source.recipes:
+            members[group][recipe].append(source.name)
+    return members
+
+
+def _batches(sources: Iterable[Source], images: Mapping[str, frozenset[Image]]) -> list[Batch]:
+    files: dict[tuple[Recipe, frozenset[Image]], dict[str, None]] = defaultdict(dict)
+    for source in sources:
+        for _, recipe in source.recipes:
+            files[recipe, images[source.name]][source.name] = None
+    return [Batch(recipe, final, tuple(names)) for (recipe, final), names in files.items()]
+
+
+def _plan_group(
+    group: Group,
+    members: Mapping[Recipe, list[str]],
+    images: Mapping[str, frozenset[Image]],
+    adviser: Adviser,
+    toolkit: Toolkit,
+) -> GroupPlan:
+    # A group whose files are yet to be generated still tells the generator which images they will get.
+    given = [adviser.images(recipe, toolkit) for recipe in members or [group.recipe]]
+    kinds = dict.fromkeys((recipe.needs, images[name]) for recipe, names in members.items() for name in names)
+    return GroupPlan(
+        group.name,
+        built=bool(members) and all(given),
+        code=in_order(without_conflicts(frozenset().union(*given))),
+        dispatch=tuple(
+            tuple((image, provides(image, needs, toolkit.version)) for image in in_order(final))
+            for needs, final in kinds
+        ),
+    )
+
+
+def _check_group(
+    group: Group, members: Mapping[Recipe, list[str]], base: Base, adviser: Adviser
+) -> Iterator[Diagnostic]:
+    yield from surroundings.check_stray_flags(f"`flags` of {group.place}", options.group_flags(group, base.toolkit))
+    for recipe, names in (members or {group.recipe: []}).items():
+        if not adviser.images(recipe, base.toolkit):
+            yield shortfalls.explain_not_built(group, recipe, tuple(names), base)
+
+
+def _check_family_guard(source: Source, images: frozenset[Image]) -> Iterator[Diagnostic]:
+    if not source.tests_arch_macro:
+        return
+    if families := [image for image in in_order(images) if isinstance(image, CudaImage) and image.suffix == "f"]:
+        specific = ", ".join(f'"{image.gpu}a"' for image in families if not image.ptx)
+        yield Diagnostic.of(
+            "warning",
+            "family-hides-code",
+            f"{source.name} tests a __CUDA_ARCH_FEAT_SM1… macro, which {series(families)} will not define.",
+            "The code under that test is compiled out of those images.",
+            f"Test __CUDA_ARCH_FAMILY_SPECIFIC__ instead, or put the file in a group with images = [{specific}].",
+            sources=(source.name,),
+        )
