@@ -1,0 +1,1 @@
+"""Finds compilers and local GPUs, and asks them what they can do."""
