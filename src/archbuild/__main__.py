@@ -1,0 +1,5 @@
+import sys
+
+from archbuild.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What every build makes from a plan."""

@@ -1,0 +1,35 @@
+"""`archbuild plan`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from archbuild import api
+from archbuild.building.files import write_if_changed
+from archbuild.building.header import HEADER_NAME, render_header
+from archbuild.cli import options as shared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="FILE", help="the sources to show (default: all)")
+    shared.add_planning_options(parser)
+    shared.add_json_option(parser)
+    parser.add_argument("--header", type=Path, metavar="PATH", help=f"also write {HEADER_NAME} to this path")
+
+
+def run(options: argparse.Namespace) -> None:
+    project = api.project_root(shared.project_of(options))
+    files = [shared.find_file(name, project) for name in options.files]
+    plan = api.plan_files(project, files, shared.request_of(options))
+    if options.json:
+        print(json.dumps(plan.to_json(), indent=2))
+    else:
+        from archbuild.cli.plan_table import print_plan
+
+        print_plan(plan)
+    shared.show_diagnostics(plan.diagnostics)
+    api.enforce(plan)
+    if options.header:
+        write_if_changed(
+            options.header / HEADER_NAME if options.header.is_dir() else options.header, render_header(plan)
+        )
