@@ -9,11 +9,12 @@ from platform import machine as host_processor
 
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.hardware.facts import PLATFORMS, Platform
+from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan
 from archbuild.model.project import Project, Settings
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.model.wording import series
-from archbuild.planning.planner import make_plan
+from archbuild.planning.planner import graded, make_plan
 from archbuild.project.lists import ListSources, fallback_list
 from archbuild.project.settings import read_settings
 from archbuild.project.sources import BuildFile, load_project
@@ -75,8 +76,7 @@ def plan_files(root: Path, files: list[Path], request: Request) -> Plan:
         return whole
     asked = {location(file) for file in files}
     sources = {name: source for name, source in whole.sources.items() if source.path in asked}
-    relevant = (d for d in whole.diagnostics if not d.sources or not sources.keys().isdisjoint(d.sources))
-    return replace(whole, sources=sources, diagnostics=tuple(relevant))
+    return replace(whole, sources=sources, diagnostics=tuple(d for d in whole.diagnostics if d.concerns(sources)))
 
 
 def location(path: Path) -> Path:
@@ -148,6 +148,11 @@ def plan_project(project: Project, toolkit: Toolkit, request: Request) -> Plan:
             raise
     machine = replace(machine, other_toolkits=discovery.other_toolkits(toolkit, environ))
     return make_plan(project, targets, toolkit, machine, strict=strict)
+
+
+def with_diagnostics(result: Plan, more: Iterable[Diagnostic], settings: Settings) -> Plan:
+    """Adds what only a build system can know, under the project's `allow`."""
+    return replace(result, diagnostics=graded([*result.diagnostics, *more], settings.allow))
 
 
 def enforce(result: Plan) -> None:

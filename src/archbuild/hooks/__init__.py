@@ -1,0 +1,1 @@
+"""Connects build systems to the plan. A hook applies what it is given, and decides nothing."""

@@ -1,5 +1,6 @@
 """What archbuild has to say about a plan."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -41,6 +42,9 @@ class Diagnostic:
     @classmethod
     def of(cls, level: Level, code: Code, *lines: str, sources: tuple[str, ...] = ()) -> "Diagnostic":
         return cls(code, level, "\n".join(filter(None, lines)), sources)
+
+    def concerns(self, names: Container[str]) -> bool:
+        return not self.sources or any(name in names for name in self.sources)
 
     def __str__(self) -> str:
         return f"{self.level}[{self.code}]: " + self.message.replace("\n", "\n  ")

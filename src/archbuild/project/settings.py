@@ -1,5 +1,6 @@
 """Reads `[tool.archbuild]`."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from archbuild.model.target import Target, TargetList
 from archbuild.project.features import OwnFeatures, look_up
 from archbuild.project.spellings import parse_list, parse_targets
 from archbuild.project.table import Table
+from archbuild.project.text import read_text
 
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
@@ -57,6 +59,15 @@ def read_settings(root: Path) -> Settings:
         features=own.features,
         feature_images=tuple(own.images),
     )
+
+
+def has_table(root: Path) -> bool:
+    """Whether the folder's pyproject.toml has `[tool.archbuild]`. One that names archbuild must at least parse."""
+    if not os.path.isfile(root / FILE_NAME) or "archbuild" not in read_text(root / FILE_NAME):
+        return False
+    document = Table.load(root / FILE_NAME, FILE_NAME)
+    _refuse_misplaced_table(document)
+    return "archbuild" in document.table("tool")
 
 
 def _refuse_misplaced_table(document: Table) -> None:

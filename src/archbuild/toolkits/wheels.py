@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from archbuild.model.toolkit import Toolkit
@@ -28,5 +30,15 @@ def linkable_compiler(toolkit: Toolkit, scratch: Path) -> Path:
         shutil.rmtree(scratch, ignore_errors=True)
         for name, to in links.items():
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            os.symlink(to, scratch / name)
+            # Another build may be making the same tree.
+            with suppress(FileExistsError):
+                (scratch / name).symlink_to(to)
     return scratch / "bin" / "nvcc"
+
+
+def lasting_folder(toolkit: Toolkit) -> Path:
+    """A place for the tree of links that lasts just as long as the toolkit does: beside it, if that is writable."""
+    if toolkit.root and os.access(toolkit.root.parent, os.W_OK):
+        return toolkit.root.with_name(f".archbuild-{toolkit.root.name}")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return cache / "archbuild" / sha256(os.fsencode(str(toolkit.root))).hexdigest()[:16]

@@ -1,0 +1,45 @@
+# The steps that the bridge's reply is made of. Lists of options arrive escaped as generator expressions.
+
+function(_archbuild_watch files)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${files}")
+endfunction()
+
+function(_archbuild_manage_target target language definitions include_dir options link_options)
+  set_property(TARGET "${target}" PROPERTY ${language}_ARCHITECTURES OFF)
+  set_property(TARGET "${target}" APPEND PROPERTY COMPILE_DEFINITIONS ${definitions})
+  set_property(TARGET "${target}" APPEND PROPERTY INCLUDE_DIRECTORIES "${include_dir}")
+  set_property(TARGET "${target}" APPEND PROPERTY COMPILE_OPTIONS ${options})
+  set_property(TARGET "${target}" APPEND PROPERTY LINK_OPTIONS ${link_options})
+endfunction()
+
+# A source's properties belong to a directory, so its options carry a condition that keeps them from other targets.
+function(_archbuild_set_source_options target path options)
+  set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" APPEND PROPERTY COMPILE_OPTIONS "${options}")
+endfunction()
+
+# Takes entries out of a target's own sources, and puts `replacement` in, if there is one.
+function(_archbuild_remove_sources target entries replacement)
+  get_property(sources TARGET "${target}" PROPERTY SOURCES)
+  list(REMOVE_ITEM sources ${entries})
+  list(APPEND sources ${replacement})
+  set_property(TARGET "${target}" PROPERTY SOURCES "${sources}")
+endfunction()
+
+# For a source that reaches the target through a generator expression or another target.
+function(_archbuild_skip_source target path)
+  set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" PROPERTY HEADER_FILE_ONLY TRUE)
+endfunction()
+
+# Files that the build generates could not be read while planning, so their comments are checked once they exist.
+function(_archbuild_check_generated targets files expectations)
+  _archbuild_bridge_command(bridge)
+  add_custom_command(
+    OUTPUT "${expectations}.checked"
+    COMMAND ${bridge} check-generated "${expectations}"
+    COMMAND "${CMAKE_COMMAND}" -E touch "${expectations}.checked"
+    DEPENDS ${files} "${expectations}"
+    COMMENT "Checking the declarations of generated GPU sources"
+    VERBATIM)
+  add_custom_target(archbuild_check_generated ALL DEPENDS "${expectations}.checked")
+  add_dependencies(archbuild_check_generated ${targets})
+endfunction()

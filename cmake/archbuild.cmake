@@ -1,0 +1,107 @@
+# The public functions. They describe the build to archbuild and apply its answer; no architecture logic lives here.
+if(CMAKE_VERSION VERSION_LESS 3.25)
+  message(FATAL_ERROR "archbuild needs CMake 3.25 or later, and this is ${CMAKE_VERSION}.")
+endif()
+
+# Only here is the project's own policy setting in effect.
+cmake_policy(GET CMP0105 _archbuild_policy)
+set_property(GLOBAL PROPERTY _ARCHBUILD_DEVICE_LINK_POLICY "${_archbuild_policy}")
+set_property(GLOBAL PROPERTY _ARCHBUILD_PACKAGE_DIR "${_archbuild_package_dir}")
+unset(_archbuild_policy)
+
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.25)
+include("${CMAKE_CURRENT_LIST_DIR}/bridge.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/describe.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/apply.cmake")
+
+# archbuild_enable_language()
+# Finds the GPU compiler, enables CUDA or HIP, and sets ARCHBUILD_LANGUAGE to which.
+# A macro, since enable_language() must run at file scope.
+macro(archbuild_enable_language)
+  _archbuild_find_compiler()
+  enable_language(${ARCHBUILD_LANGUAGE})
+endmacro()
+
+function(_archbuild_find_compiler)
+  _archbuild_describe_settings(request)
+  _archbuild_ask(find-compiler "${request}")
+  if(NOT CMAKE_${language}_COMPILER)
+    set(CMAKE_${language}_COMPILER "${compiler}" CACHE FILEPATH "${language} compiler" FORCE)
+  endif()
+  set(ARCHBUILD_LANGUAGE "${language}" PARENT_SCOPE)
+endfunction()
+
+# archbuild_apply(<target>...)
+# Builds each GPU source of the targets for the images that it needs.
+function(archbuild_apply)
+  if(NOT ARGN)
+    message(FATAL_ERROR "archbuild_apply() takes one or more targets.")
+  endif()
+  foreach(target IN LISTS ARGN)
+    if(NOT TARGET "${target}")
+      message(FATAL_ERROR "archbuild_apply(): '${target}' is not a target. Call this after add_library().")
+    endif()
+    get_property(original TARGET "${target}" PROPERTY ALIASED_TARGET)
+    if(original)
+      set(target "${original}")
+    endif()
+    get_property(type TARGET "${target}" PROPERTY TYPE)
+    get_property(imported TARGET "${target}" PROPERTY IMPORTED)
+    if(imported OR type MATCHES "^(INTERFACE_LIBRARY|UTILITY)$")
+      message(FATAL_ERROR "archbuild_apply(): '${target}' compiles nothing. Name the targets that compile its sources.")
+    endif()
+    set_property(TARGET "${target}" PROPERTY _ARCHBUILD_MANAGED TRUE)
+  endforeach()
+  _archbuild_begin()
+endfunction()
+
+# archbuild_query(<group> [IMAGES <variable>] [BUILT <variable>])
+# Gives a group's images as a list, and whether it is built.
+function(archbuild_query group)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "IMAGES;BUILT" "")
+  if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT (arg_IMAGES OR arg_BUILT))
+    message(FATAL_ERROR "Usage: archbuild_query(<group> [IMAGES <variable>] [BUILT <variable>])")
+  endif()
+  _archbuild_begin()
+  _archbuild_record(queried query "${group}")
+  set_property(GLOBAL APPEND_STRING PROPERTY _ARCHBUILD_QUERIES "${queried}")
+
+  # One answer holds every group, so most queries start no process.
+  string(HEX "${group}" key)
+  get_property(answered GLOBAL PROPERTY _ARCHBUILD_BUILT_${key} SET)
+  if(NOT answered)
+    get_property(settings GLOBAL PROPERTY _ARCHBUILD_SETTINGS)
+    _archbuild_ask(query "${settings}${queried}")
+  endif()
+  foreach(field IMAGES BUILT)
+    if(arg_${field})
+      get_property(value GLOBAL PROPERTY _ARCHBUILD_${field}_${key})
+      set("${arg_${field}}" "${value}" PARENT_SCOPE)
+    endif()
+  endforeach()
+endfunction()
+
+# Settings are read at the first call, so that every answer comes from one plan. The plan itself is applied
+# after the whole project has been read, when every source, link and property is known.
+function(_archbuild_begin)
+  get_property(begun GLOBAL PROPERTY _ARCHBUILD_SETTINGS SET)
+  if(NOT begun)
+    _archbuild_describe_settings(settings)
+    set_property(GLOBAL PROPERTY _ARCHBUILD_SETTINGS "${settings}")
+    cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _archbuild_wait_for_other_deferred_calls)
+  endif()
+endfunction()
+
+function(_archbuild_wait_for_other_deferred_calls)
+  cmake_language(DEFER CALL _archbuild_finish)
+endfunction()
+
+function(_archbuild_finish)
+  get_property(settings GLOBAL PROPERTY _ARCHBUILD_SETTINGS)
+  get_property(queries GLOBAL PROPERTY _ARCHBUILD_QUERIES)
+  _archbuild_describe_targets(targets)
+  _archbuild_ask(apply "${settings}${queries}${targets}")
+endfunction()
+
+cmake_policy(POP)

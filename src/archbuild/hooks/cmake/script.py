@@ -1,0 +1,39 @@
+"""Writes CMake commands in which any text stays text."""
+
+import re
+from collections.abc import Iterable
+
+from archbuild.errors import ArchbuildError
+
+_IN_EXPRESSION = {"$": "$<1:$>", ">": "$<ANGLE-R>", ",": "$<COMMA>", ";": "\\$<SEMICOLON>"}
+
+
+def command(name: str, *arguments: object) -> str:
+    return f"{name}({' '.join(_bracketed(str(argument)) for argument in arguments)})\n"
+
+
+def _bracketed(text: str) -> str:
+    level = "="
+    while f"]{level}]" in f"{text}]":
+        level += "="
+    return f"[{level}[{text}]{level}]"
+
+
+def as_list(items: Iterable[object]) -> str:
+    texts = list(map(str, items))
+    for text in texts:
+        if ";" in text or text.count("[") != text.count("]") or text.endswith("\\"):
+            raise ArchbuildError(
+                f"CMake cannot hold '{text}' in a list, because of a semicolon, a lone bracket or a last backslash.\n"
+                "Rename the file, or move the option's text into a header."
+            )
+    return ";".join(texts)
+
+
+def literal(text: str) -> str:
+    """For a property that evaluates generator expressions."""
+    return re.sub(r"[$>,;]", lambda match: _IN_EXPRESSION[match[0]], text)
+
+
+def conditional(condition: str, options: Iterable[str]) -> str:
+    return as_list(f"$<{condition}:{literal(option)}>" for option in options)

@@ -1,0 +1,87 @@
+"""What the PEP 517 wrappers add to the backend that they wrap."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from archbuild import api
+from archbuild.errors import ArchbuildError, report, suggestion
+from archbuild.hardware.facts import PLATFORMS
+from archbuild.hooks.announce import raise_warnings
+from archbuild.hooks.frontend import RELAY_VARIABLE, TARGETS_OPTION, TARGETS_VARIABLE
+from archbuild.model.wording import series
+from archbuild.project.settings import read_settings
+from archbuild.toolkits import discovery, wheels
+
+ConfigSettings = dict[str, str | list[str]] | None
+
+_VARIABLES = {
+    "archbuild.targets": TARGETS_VARIABLE,
+    "archbuild.platform": "ARCHBUILD_PLATFORM",
+    "archbuild.strict": "ARCHBUILD_STRICT",
+}
+
+
+@contextmanager
+def changed_environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextmanager
+def wrapped(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
+    """Puts the `archbuild.*` settings into effect and gives the others. A user's mistake ends the process cleanly."""
+    try:
+        ours, theirs = _split(config_settings or {})
+        with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
+            relay = Path(folder, "warnings.json")
+            with changed_environment({**ours, RELAY_VARIABLE: str(relay)}):
+                yield theirs or None
+            if relay.exists():
+                raise_warnings(json.loads(relay.read_text(encoding="utf-8")))
+    except ArchbuildError as error:
+        raise SystemExit(report(error)) from None
+
+
+def _split(config_settings: Mapping[str, str | list[str]]) -> tuple[dict[str, str], dict[str, str | list[str]]]:
+    ours, theirs = {}, {}
+    for key, value in config_settings.items():
+        values = [value] if isinstance(value, str) else value
+        if key in _VARIABLES:
+            ours[_VARIABLES[key]] = ";".join(values) if key == "archbuild.targets" else values[-1]
+        elif key.partition(".")[0] == "archbuild":
+            hint = suggestion(key, _VARIABLES, f"The settings are {series(_VARIABLES)}.")
+            raise ArchbuildError(f"-C {key}: unknown setting.\n{hint}")
+        else:
+            theirs[key] = value
+    return ours, theirs
+
+
+def current_request() -> api.Request:
+    return api.Request(targets=(TARGETS_OPTION, os.environ.get(TARGETS_VARIABLE, "")))
+
+
+def toolkit_requirements() -> list[str]:
+    """NVIDIA's compiler wheels, if the project asks for them and the machine has no compiler that it could use."""
+    settings, request = read_settings(Path.cwd()), current_request()
+    platform = api.choose_platform(settings, request)
+    if settings.fetch_toolkit is None or platform == "hip":
+        return []
+    found = (
+        found for each in ([platform] if platform else PLATFORMS) for found in discovery.candidates(each, os.environ)
+    )
+    first = next(found, None)
+    # Wheels that are already there came from an earlier answer, which must not change.
+    if first and first.origin != discovery.WHEELS:
+        return []
+    return [f"{wheels.REQUIREMENT}{settings.fetch_toolkit}"]
