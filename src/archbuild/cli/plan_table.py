@@ -23,7 +23,7 @@ def print_plan(plan: Plan) -> None:
     where = f"{toolkit.compiler}, from {toolkit.origin}" if toolkit.compiler else "from archbuild's data"
     out.print(Text.assemble("Toolkit  ", (str(toolkit), "bold"), (f"  {where}", "dim")))
     targets = " ".join(dict.fromkeys(map(str, plan.targets)))
-    out.print(Text.assemble("Targets  ", (targets, "bold"), (f"  from {plan.targets_from}", "dim")), "")
+    out.print(Text.assemble("Targets  ", (targets, "bold"), (f"  from {plan.targets_from}", "dim")))
     print()
     if not plan.sources:
         print("No .cu or .hip files found.")

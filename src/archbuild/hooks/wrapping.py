@@ -77,11 +77,6 @@ def toolkit_requirements() -> list[str]:
     platform = api.choose_platform(settings, request)
     if settings.fetch_toolkit is None or platform == "hip":
         return []
-    found = (
-        found for each in ([platform] if platform else PLATFORMS) for found in discovery.candidates(each, os.environ)
-    )
-    first = next(found, None)
-    # Wheels that are already there came from an earlier answer, which must not change.
-    if first and first.origin != discovery.WHEELS:
+    if any(next(discovery.candidates(each, os.environ), None) for each in ([platform] if platform else PLATFORMS)):
         return []
     return [f"{wheels.REQUIREMENT}{settings.fetch_toolkit}"]

@@ -1,0 +1,76 @@
+"""The data against real ptxas releases, in both directions."""
+
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+from support import toolchains
+from support.projects import run
+
+from archbuild.hardware.facts import Release, tomllib
+from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
+from archbuild.hardware.images import CudaImage
+from archbuild.hardware.releases import cuda_architectures
+
+PROBES = tomllib.loads(Path(__file__).with_name("cuda_probes.toml").read_text())
+KERNEL = """
+.version {isa}
+.target sm_{architecture}
+.address_size 64
+.visible .entry probe(.param .u64 data) .maxntid 128, 1, 1 {{
+  .reg .pred p0; .reg .b16 h0; .reg .b32 r<6>; .reg .b64 d0; .reg .f32 f<4>;
+  ld.param.u64 d0, [data];
+  ld.global.v4.b32 {{r0,r1,r2,r3}}, [d0]; ld.global.v2.b32 {{r4,r5}}, [d0+16];
+  ld.global.v4.f32 {{f0,f1,f2,f3}}, [d0+32];
+  setp.ne.u32 p0, r2, 0;
+  {probe}
+  st.global.b32 [d0], r0; st.global.v4.f32 [d0+32], {{f0,f1,f2,f3}};
+  ret;
+}}
+"""
+
+
+class Ptxas:
+    def __init__(self, name, folder):
+        self.program, self.folder = toolchains.ptxas(name), folder
+        self.release = Release.parse(re.search(r"release (\d+\.\d+)", run(self.program, "--version").output)[1])
+        self.architectures = set(re.findall(r"'sm_(\d+[af]?)'", run(self.program, "--help").output))
+        refusal = self._assemble("99.9", "80", "").stderr
+        self.isa = re.search(r"current version is '([\d.]+)'", refusal)[1]
+        self.assembles = cache(
+            lambda architecture, probe: self._assemble(self.isa, architecture, probe).returncode == 0
+        )
+
+    def _assemble(self, isa, architecture, probe):
+        source = self.folder / "probe.ptx"
+        source.write_text(KERNEL.format(isa=isa, architecture=architecture, probe=probe))
+        command = [self.program, f"-arch=sm_{architecture}", source, "-o", self.folder / "probe.cubin"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    def provides(self, architecture, probe):
+        if isinstance(probe, str):
+            return self.assembles(architecture, probe)
+        if "as" in probe:
+            return any(self.provides(architecture, other) for other in PROBES[probe["as"]])
+        return architecture == probe["only"] and self.assembles(architecture, probe["ptx"])
+
+
+def test_every_nvidia_feature_has_a_probe():
+    assert set(PROBES) == {name for name, feature in BUILTIN_FEATURES.items() if gpus_with(feature, "cuda")}
+
+
+@pytest.mark.parametrize("name", toolchains.PTXAS_RELEASES)
+def test_data_agrees_with_ptxas(name, tmp_path):
+    ptxas = Ptxas(name, tmp_path)
+    assert ptxas.architectures == cuda_architectures(ptxas.release)
+    disagreements = []
+    for architecture in sorted(ptxas.architectures):
+        assert ptxas.assembles(architecture, "")
+        image = CudaImage(int(architecture.rstrip("af")), architecture.lstrip("0123456789"))
+        for feature, probes in PROBES.items():
+            assembles = any(ptxas.provides(architecture, probe) for probe in probes)
+            if assembles != BUILTIN_FEATURES[feature].provided_by(image, ptxas.release):
+                disagreements.append(f"{feature} {'assembles' if assembles else 'fails'} for {image}")
+    assert not disagreements

@@ -1,0 +1,64 @@
+"""The generated header, compiled as strict C and as C++, against the planner's own idea of who is served."""
+
+import pytest
+from support.plans import plan_one, pyproject
+from support.projects import run, write
+
+from archbuild.building.header import render_header
+from archbuild.hardware.facts import Release
+from archbuild.hardware.features import BUILTIN_FEATURES, provides
+from archbuild.hardware.gpus import nvidia_gpu
+from archbuild.hardware.images import AMD_MODES, pick
+from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.planning.planner import make_plan
+from archbuild.project.settings import read_settings
+from archbuild.project.sources import load_project
+
+
+def evaluate(folder, plan, calls, compiler=("cc", "-std=c99")):
+    body = "".join(f'  printf("%d", {call});\n' for call in calls)
+    program = f'#include "archbuild_kernels.h"\n#include <stdio.h>\nint main(void) {{\n{body}  return 0;\n}}\n'
+    write(folder, {"archbuild_kernels.h": render_header(plan), "main.c": program})
+    run(*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c", "-o", "main", cwd=folder)
+    return [digit == "1" for digit in run(folder / "main").stdout]
+
+
+@pytest.mark.parametrize(
+    ("targets", "release", "needs"),
+    [
+        ("7.0;8.0;8.7;10.0", "12.9", []),
+        ("7.5;8.6+PTX", "13.0", []),
+        ("8.6;9.0;10.0;11.0;12.0", "12.9", ["fp8_rowwise"]),
+        ("8.0+PTX;10.0f+PTX", "13.0", ["fp8_mma"]),
+        ("8.0", "13.0", ["wgmma"]),
+    ],
+)
+def test_cuda_header_agrees_with_the_plan_on_every_number(tmp_path, targets, release, needs):
+    plan = plan_one(tmp_path, targets, f"cuda-{release}", {"needs": needs})
+    numbers, features = range(30, 150), [BUILTIN_FEATURES[name] for name in needs]
+    served = [provides(pick(plan.sources["k.cu"].code, nvidia_gpu(n)), features, plan.toolkit.version) for n in numbers]
+    assert evaluate(tmp_path, plan, [f"archbuild_k_runs_on({n // 10}, {n % 10})" for n in numbers]) == served
+
+
+def test_a_pick_that_lacks_the_feature_is_not_served(tmp_path):
+    kernels = {"plain": {"sources": "k.cu"}, "fp8": {"sources": "k.cu", "needs": "fp8_mma"}}
+    plan = plan_one(tmp_path, "8.0", kernels=kernels)
+    calls = ["archbuild_plain_runs_on(8, 6)", "archbuild_fp8_runs_on(8, 6)", "archbuild_fp8_runs_on(8, 9)"]
+    assert evaluate(tmp_path, plan, [*calls, "ARCHBUILD_HAVE_FP8"], ("c++", "-x", "c++")) == [True, False, True, True]
+
+
+def test_hip_header_matches_processors_and_modes(tmp_path):
+    write(tmp_path, {"pyproject.toml": pyproject({"targets": "gfx90a:xnack-;gfx12-generic;gfx1030"}, {}), "k.cu": ""})
+    settings, toolkit = read_settings(tmp_path), Toolkit("hip", Release(6, 4), frozenset(AMD_MODES))
+    plan = make_plan(load_project(tmp_path, settings, scan=True), settings.targets, toolkit, Machine(), strict=False)
+    served = {
+        '"gfx90a:sramecc+:xnack-"': True,
+        '"gfx90a:sramecc+:xnack+"': False,
+        '"gfx1201"': True,
+        '"gfx1030"': True,
+        '"gfx103"': False,
+        '"gfx10300"': False,
+        '""': False,
+        "0": False,
+    }
+    assert evaluate(tmp_path, plan, [f"archbuild_k_runs_on({name})" for name in served]) == list(served.values())

@@ -1,0 +1,32 @@
+"""Plans one-file projects in this process."""
+
+import json
+
+import archbuild
+from support.projects import write
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def pyproject(settings, group=None):
+    if group is not None:
+        settings = {**settings, "kernels": {"k": {"sources": "k.cu", **group}}}
+    return "[tool.archbuild]\n" + "".join(f"{key} = {toml(value)}\n" for key, value in settings.items())
+
+
+def plan_one(root, targets, toolkit="cuda-13.0", group=None, source="", **settings):
+    write(root, {"pyproject.toml": pyproject({"targets": targets, **settings}, group), "k.cu": source})
+    return archbuild.plan(root, toolkit=toolkit)
+
+
+def codes(plan, level):
+    return {diagnostic.code for diagnostic in plan.diagnostics if diagnostic.level == level}
+
+
+def message(plan, code):
+    (found,) = (diagnostic for diagnostic in plan.diagnostics if diagnostic.code == code)
+    return found.message

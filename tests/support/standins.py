@@ -1,0 +1,39 @@
+"""Stand-ins for what cannot be had: a GPU driver, and CUDA releases before 11.8."""
+
+from support.projects import run, script, write
+
+_DRIVER = """
+#include <stdlib.h>
+#include <unistd.h>
+static const int gpus[] = {GPUS 0};
+int cuDriverGetVersion(int *version) { *version = VERSION; return 0; }
+int cuInit(unsigned flags) { INIT; return 0; }
+int cuDeviceGetCount(int *count) { *count = sizeof gpus / sizeof *gpus - 1; return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDeviceGetAttribute(int *value, int key, int device) {
+  *value = key == 75 ? gpus[device] / 10 : key == 76 ? gpus[device] % 10 : -1;
+  return 0;
+}
+"""
+
+
+def driver(folder, gpus=(), version=13000, init=""):
+    """Builds a stand-in libcuda.so.1, and gives the folder for LD_LIBRARY_PATH. `init` is C for cuInit to run."""
+    write(folder, {"driver.c": _DRIVER})
+    macros = (f"-DGPUS={''.join(f'{gpu},' for gpu in gpus)}", f"-DVERSION={version}", f"-DINIT={init}")
+    run("cc", "-shared", "-fPIC", *macros, "driver.c", "-o", "libcuda.so.1", cwd=folder)
+    return str(folder)
+
+
+def nvcc(folder, release, architectures):
+    """A stand-in that answers --version and --help in the form of old releases, and knows no other option."""
+    allowed = ",".join(f"'{kind}_{name}'" for kind in ("compute", "sm") for name in architectures.split())
+    return script(
+        folder / "bin/nvcc",
+        f"""case "$1" in
+--version) echo 'nvcc: NVIDIA (R) Cuda compiler driver'
+  echo 'Cuda compilation tools, release {release}, V{release}.148';;
+--help) echo "--gpu-code <code>,...  (such as sm_99)"; echo "        Allowed values for this option:  {allowed}.";;
+*) echo "nvcc fatal   : Unknown option '$1'" >&2; exit 1;;
+esac""",
+    )

@@ -1,0 +1,38 @@
+"""Runs a command as a person at a terminal would."""
+
+import fcntl
+import os
+import pty
+import re
+import struct
+import subprocess
+import sys
+import termios
+from contextlib import suppress
+
+_TAKE_TERMINAL = (
+    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+def run_on_terminal(*command, cwd=None, env=None, columns=200):
+    """The exit status, and all that reached the controlling terminal, without escape codes."""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, columns, 0, 0))
+    environ = os.environ | {"TERM": "xterm", "COLUMNS": str(columns)} | {k: str(v) for k, v in (env or {}).items()}
+    process = subprocess.Popen(
+        [sys.executable, "-c", _TAKE_TERMINAL, *map(str, command)],
+        cwd=cwd,
+        env=environ,
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        start_new_session=True,
+    )
+    os.close(theirs)
+    screen = b""
+    with suppress(OSError):
+        while chunk := os.read(ours, 65536):
+            screen += chunk
+    os.close(ours)
+    return process.wait(), re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|\r", "", screen.decode(errors="replace"))

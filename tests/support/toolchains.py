@@ -1,0 +1,98 @@
+"""Real compilers and tools, fetched once into a cache. Run this module to fetch them all ahead of the tests."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CACHE = Path(os.environ.get("ARCHBUILD_TEST_CACHE") or Path.home() / ".cache/archbuild-tests")
+PTXAS_RELEASES = ("11.8", "12.0", "12.1", "12.4", "12.8", "12.9", "13.0", "newest")
+NVCC_RELEASES = ("12.4", "12.8", "12.9", "13.0", "newest")
+
+
+def missing(what):
+    """A skip for a contributor, and a failure in CI."""
+    (pytest.fail if os.environ.get("ARCHBUILD_REQUIRE_TOOLCHAINS") else pytest.skip)(f"needs {what}")
+
+
+def program(name):
+    return Path(shutil.which(name) or missing(name))
+
+
+def _fetch(name, command):
+    folder, done = CACHE / name, CACHE / f"{name}.done"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            result = subprocess.run(command(folder), capture_output=True, text=True)
+            if result.returncode:
+                missing(f"{name}, which could not be fetched:\n{result.stderr[-1000:]}")
+            done.touch()
+    return folder
+
+
+def from_pypi(name, *requirements):
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
+    return _fetch(name, lambda folder: [*install, "--target", folder, *requirements])
+
+
+def from_conda_forge(name, *packages):
+    def command(folder):
+        client = shutil.which("mamba") or shutil.which("conda")
+        client = shutil.which("micromamba") or client or missing("micromamba, mamba or conda")
+        return [client, "create", "-q", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", *packages]
+
+    return _fetch(name, command)
+
+
+def nvcc_wheels(release):
+    """The folder that the wheels are installed in, as site-packages would hold them."""
+    version = "13.*" if release == "newest" else f"{release}.*"
+    return from_pypi(f"cuda-{release}", f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={version}")
+
+
+def cuda_home(release):
+    if release.startswith("12."):
+        packages = (f"cuda-version={release}", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
+        return from_conda_forge(f"cuda-{release}", *packages)
+    return nvcc_wheels(release) / "nvidia/cu13"
+
+
+def nvcc(release):
+    return cuda_home(release) / "bin/nvcc"
+
+
+def ptxas(release):
+    if not release.startswith(("11.", "12.")):
+        return cuda_home(release) / "bin/ptxas"
+    wheel = f"nvidia-cuda-nvcc-cu{release[:2]}=={release}.*"
+    return from_pypi(f"ptxas-{release}", wheel) / "nvidia/cuda_nvcc/bin/ptxas"
+
+
+def cuobjdump():
+    return from_pypi("binary-tools", "nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm") / "nvidia/cu13/bin/cuobjdump"
+
+
+def cmake(release):
+    folder = from_pypi(f"cmake-{release}", "cmake" if release == "newest" else f"cmake=={release}.*")
+    return folder / "cmake/data/bin/cmake"
+
+
+def fetch_all():
+    for release in PTXAS_RELEASES:
+        ptxas(release)
+    for release in NVCC_RELEASES:
+        nvcc(release)
+    cuobjdump()
+    cmake("3.25")
+    cmake("newest")
+
+
+if __name__ == "__main__":
+    fetch_all()
