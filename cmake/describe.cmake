@@ -9,10 +9,13 @@ function(_archbuild_describe_settings out)
   foreach(name ARCHBUILD_PLATFORM ARCHBUILD_PROJECT_DIR ARCHBUILD_STRICT ARCHBUILD_TARGETS SKBUILD
                CMAKE_CUDA_COMPILER CMAKE_CUDA_ARCHITECTURES TORCH_CUDA_ARCH_LIST
                CMAKE_HIP_COMPILER CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS PYTORCH_ROCM_ARCH GPU_ARCHS)
-    # The help text tells a cache entry that the user gave from one that CMake or a package made up.
+    # An entry from -D has no type or no help text of its own, unlike one that CMake or a package made up.
     set(help "")
     if(DEFINED CACHE{${name}} AND "${${name}}" STREQUAL "$CACHE{${name}}")
-      get_property(help CACHE ${name} PROPERTY HELPSTRING)
+      get_property(type CACHE ${name} PROPERTY TYPE)
+      if(NOT type STREQUAL "UNINITIALIZED")
+        get_property(help CACHE ${name} PROPERTY HELPSTRING)
+      endif()
     endif()
     if(${name})
       _archbuild_record(records variable ${name} "${${name}}" "${help}")

@@ -42,7 +42,7 @@ def _compiler_for_cmake(config_settings: ConfigSettings) -> dict[str, str]:
     ):
         return {}
     toolkit = discovery.find_toolkit("cuda", os.environ)
-    return {"CUDACXX": str(wheels.linkable_compiler(toolkit, wheels.lasting_folder(toolkit)))} if toolkit else {}
+    return {"CUDACXX": str(wheels.linkable_compiler(toolkit))} if toolkit else {}
 
 
 def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:

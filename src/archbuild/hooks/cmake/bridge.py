@@ -69,7 +69,7 @@ def _open(build: Description, *, needs_language: bool) -> _Context:
 
 
 def _find_compiler(context: _Context) -> Iterator[str]:
-    compiler = linkable_compiler(context.toolkit, context.build.scratch / "toolkit")
+    compiler = linkable_compiler(context.toolkit)
     yield command("set", "language", LANGUAGES[context.toolkit.platform])
     yield command("set", "compiler", compiler.as_posix())
 

@@ -79,9 +79,8 @@ def with_given_compiler(request: api.Request, build: Description, settings: Sett
 def with_edited_architectures(request: api.Request, build: Description, toolkit: Toolkit) -> api.Request:
     """CMake's own cache entry counts as the user's only once it differs from what CMake would put there."""
     variable = build.variables.get("CMAKE_CUDA_ARCHITECTURES")
-    if not variable or variable.value in (toolkit.default_architecture, request.environ.get("CUDAARCHS")):
-        return request
-    if variable.value == _first_seen(build, request).get("CUDAARCHS"):
+    made_up = (toolkit.default_architecture, _first_seen(build, request).get("CUDAARCHS"))
+    if not variable or variable.value in made_up:
         return request
     return replace(request, environ={**request.environ, "CMAKE_CUDA_ARCHITECTURES": variable.value})
 
