@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV := .venv
+DEMO := .demo
+
+.PHONY: demo test lint clean
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+test: $(VENV)/.installed
+	PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+demo:
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/python examples/demo.py
+
+clean:
+	rm -rf $(VENV) $(DEMO)

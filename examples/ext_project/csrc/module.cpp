@@ -1,0 +1,120 @@
+// The Python module. It moves buffers to and from the GPU, and answers from archbuild's header which kernels serve one.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+
+#include "archbuild_kernels.h"
+#include "kernels.h"
+
+namespace {
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+// A Python buffer and its copy on the GPU.
+struct Buffer {
+  Py_buffer host = {};
+  void* device = nullptr;
+
+  ~Buffer() {
+    if (device) (void)cudaFree(device);
+    if (host.obj) PyBuffer_Release(&host);
+  }
+  template <class T>
+  T* upload() {
+    if (host.len == 0) return nullptr;
+    check(cudaMalloc(&device, host.len));
+    check(cudaMemcpy(device, host.buf, host.len, cudaMemcpyHostToDevice));
+    return static_cast<T*>(device);
+  }
+  void download() {
+    check(cudaGetLastError());
+    check(cudaMemcpy(host.buf, device, host.len, cudaMemcpyDeviceToHost));
+  }
+};
+
+template <class Body>
+PyObject* raising(Body body) {
+  try {
+    return body();
+  } catch (const std::runtime_error& error) {
+    return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+  }
+}
+
+PyObject* current_gpu(PyObject*, PyObject*) {
+  return raising([] {
+    int index;
+    cudaDeviceProp gpu;
+    check(cudaGetDevice(&index));
+    check(cudaGetDeviceProperties(&gpu, index));
+    return Py_BuildValue("ss", gpu.name, (std::to_string(gpu.major) + "." + std::to_string(gpu.minor)).c_str());
+  });
+}
+
+PyObject* kernels_for(PyObject*, PyObject* args) {
+  const char* architecture;
+  if (!PyArg_ParseTuple(args, "s", &architecture)) return nullptr;
+  int major = 0, minor = 0;
+  std::sscanf(architecture, "%d.%d", &major, &minor);
+  return Py_BuildValue("{sisisi}",
+                       "axpy", archbuild_axpy_runs_on(major, minor),
+                       "fp8_rowwise_gemm", archbuild_csrc_rowwise_runs_on(major, minor),
+                       "hopper_fp16_gemm", archbuild_hopper_runs_on(major, minor));
+}
+
+#ifdef ARCHBUILD_HAVE_AXPY
+PyObject* axpy(PyObject*, PyObject* args) {
+  float alpha;
+  Buffer x, y;
+  if (!PyArg_ParseTuple(args, "fy*w*", &alpha, &x.host, &y.host)) return nullptr;
+  return raising([&] {
+    launch_axpy(alpha, x.upload<float>(), y.upload<float>(), y.host.len / sizeof(float));
+    y.download();
+    return Py_NewRef(Py_None);
+  });
+}
+#endif
+
+template <void (*launch)(const Gemm&)>
+PyObject* gemm(PyObject*, PyObject* args) {
+  Buffer a, b, a_scale, b_scale, out;
+  int m, n, row_bytes;
+  if (!PyArg_ParseTuple(args, "y*y*y*y*w*iii", &a.host, &b.host, &a_scale.host, &b_scale.host, &out.host, &m, &n,
+                        &row_bytes)) {
+    return nullptr;
+  }
+  return raising([&] {
+    launch({a.upload<std::uint8_t>(), b.upload<std::uint8_t>(), a_scale.upload<float>(), b_scale.upload<float>(),
+            out.upload<float>(), m, n, row_bytes});
+    out.download();
+    return Py_NewRef(Py_None);
+  });
+}
+
+// A file that serves none of the targets is not compiled, and its macro stays undefined.
+PyMethodDef methods[] = {
+    {"current_gpu", current_gpu, METH_NOARGS, "The GPU's name and architecture."},
+    {"kernels_for", kernels_for, METH_VARARGS, "Whether each kernel serves an architecture."},
+#ifdef ARCHBUILD_HAVE_AXPY
+    {"axpy", axpy, METH_VARARGS, nullptr},
+#endif
+#ifdef ARCHBUILD_HAVE_CSRC_ROWWISE
+    {"fp8_rowwise_gemm", gemm<launch_fp8_rowwise_gemm>, METH_VARARGS, nullptr},
+#endif
+#ifdef ARCHBUILD_HAVE_HOPPER
+    {"hopper_fp16_gemm", gemm<launch_hopper_fp16_gemm>, METH_VARARGS, nullptr},
+#endif
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C", nullptr, -1, methods};
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&definition); }
