@@ -1,11 +1,14 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
+from support.installs import Environment
+from support.projects import REPOSITORY, run
 
 from archbuild.project.lists import LIST_VARIABLES
+from archbuild.toolkits.local import nvidia_gpus
 
-pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=400)
 settings.load_profile("seeded")
 
@@ -26,3 +29,25 @@ def _neutral_environment():
         patch.setenv("ARCHBUILD_TEST_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
+
+
+@pytest.fixture(scope="session")
+def distributions(tmp_path_factory):
+    """URLs of archbuild as a wheel and as an sdist, built from the working tree."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "hatchling", "build", "--directory", folder, cwd=REPOSITORY)
+    return {kind: next(folder.glob(pattern)).as_uri() for kind, pattern in (("wheel", "*.whl"), ("sdist", "*.tar.gz"))}
+
+
+@pytest.fixture
+def environment(tmp_path, distributions):
+    return lambda *packages: Environment(tmp_path / "venv", distributions["wheel"], *packages)
+
+
+@pytest.fixture
+def gpu_environment():
+    """The variables that show the machine's GPU again. Without one, the test is skipped."""
+    variables = {"CUDA_VISIBLE_DEVICES": os.environ["ARCHBUILD_TEST_VISIBLE_DEVICES"]}
+    if not nvidia_gpus(os.environ | variables)[0]:
+        pytest.skip("needs a GPU")
+    return variables

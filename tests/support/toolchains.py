@@ -1,4 +1,4 @@
-"""Real compilers and tools, fetched once into a cache. Run this module to fetch them all ahead of the tests."""
+"""Real compilers and tools, fetched once into a cache."""
 
 import fcntl
 import os
@@ -82,17 +82,3 @@ def cuobjdump():
 def cmake(release):
     folder = from_pypi(f"cmake-{release}", "cmake" if release == "newest" else f"cmake=={release}.*")
     return folder / "cmake/data/bin/cmake"
-
-
-def fetch_all():
-    for release in PTXAS_RELEASES:
-        ptxas(release)
-    for release in NVCC_RELEASES:
-        nvcc(release)
-    cuobjdump()
-    cmake("3.25")
-    cmake("newest")
-
-
-if __name__ == "__main__":
-    fetch_all()

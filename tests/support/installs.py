@@ -1,0 +1,66 @@
+"""Fresh environments, in which real pip and uv install projects under build isolation."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support import toolchains
+from support.projects import run, write
+from support.terminal import run_on_terminal
+
+OLD_PIP = "pip==22.3.1"
+
+
+class Environment:
+    """`archbuild` is a URL. Builds are bound to it, since the name could mean a stranger's package on an index."""
+
+    def __init__(self, folder, archbuild, *packages):
+        self.folder, self.python, self.uv = folder, folder / "bin/python", toolchains.program("uv")
+        run(self.uv, "venv", "--quiet", "--python", sys.executable, folder)
+        write(folder, {"constraints.txt": f"archbuild @ {archbuild}\n"})
+        constraints = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
+        self.env = dict.fromkeys(constraints, folder / "constraints.txt") | {
+            "VIRTUAL_ENV": folder,
+            "PIP_NO_COMPILE": "0",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        }
+        if packages:
+            run(self.uv, "pip", "install", "--quiet", *packages, env=self.env)
+
+    def installer(self, name):
+        return (self.uv, "pip") if name == "uv" else (self.python, "-m", "pip")
+
+    def install(self, *arguments, installer="uv", prefix=(), env=None, **options):
+        return run(*prefix, *self.installer(installer), "install", *arguments, env=self.env | (env or {}), **options)
+
+    def install_on_terminal(self, *arguments, installer, cwd, env):
+        return run_on_terminal(*self.installer(installer), "install", *arguments, cwd=cwd, env=self.env | env)
+
+    def evaluate(self, code, **options):
+        return run(self.python, "-c", code, cwd=self.folder, **options)
+
+    def extension(self, package):
+        (found,) = self.folder.glob(f"lib/*/site-packages/{package}/*.so")
+        return found
+
+
+def without_system_toolkit():
+    """A command prefix under which every CUDA and HIP compiler of this machine is out of reach.
+
+    It covers them up in a mount namespace of the command's own, which nothing else sees.
+    """
+    folders = {path.resolve() for path in [*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("rocm*")]}
+    path = os.environ["PATH"].split(os.pathsep)
+    programs = {found for folder in path for name in ("nvcc", "hipcc") if (found := shutil.which(name, path=folder))}
+    steps = [f"mount --bind /dev/null {shlex.quote(program)}" for program in programs]
+    steps += [f"mount -t tmpfs none {shlex.quote(str(folder))}" for folder in folders]
+    if not steps:
+        return ()
+    prefix = ("unshare", "--mount", *(["--map-root-user"] if os.geteuid() else []))
+    prefix += ("sh", "-ec", "; ".join([*steps, 'exec "$@"']), "sh")
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        toolchains.missing("mount namespaces, to hide the system's toolkit")
+    return prefix
