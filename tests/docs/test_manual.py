@@ -1,0 +1,71 @@
+"""The manual against the product."""
+
+import doctest
+import re
+import runpy
+import shlex
+
+import pytest
+from support.projects import REPOSITORY, archbuild
+
+import archbuild as package
+from archbuild.cli.main import COMMANDS
+from archbuild.model.diagnostic import CODES
+from archbuild.project.settings import GROUP_KEYS, KEYS, read_settings
+
+DOCS = REPOSITORY / "docs"
+PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def section(page, heading):
+    return re.search(rf"(?ms)^#+ {heading}\n(.*?)(?=^#+ |\Z)", (DOCS / page).read_text())[1]
+
+
+def first_column(text):
+    return re.findall(r"(?m)^\| `([^`]+)` \|", text)
+
+
+def test_generated_pages_are_current():
+    for name, render in runpy.run_path(str(DOCS / "generate.py"))["PAGES"].items():
+        assert (DOCS / name).read_text() == render(), "run docs/generate.py"
+
+
+def test_references_are_complete():
+    assert first_column(section("configuration.md", "Project keys")) == list(KEYS)
+    assert first_column(section("configuration.md", "Group keys")) == list(GROUP_KEYS)
+    assert first_column(section("diagnostics.md", "Diagnostics")) == list(CODES)
+    assert sorted(first_column(section("commands.md", "Python API"))) == sorted(package.__all__)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_is_described_with_its_options(command):
+    usage = archbuild(command, "--help").stdout.partition("\n\n")[0]
+    synopsis = section("commands.md", command).split("```")[1]
+    options = r"(?<![\w-])--?[a-zA-Z][\w-]*"
+    assert set(re.findall(options, synopsis)) == set(re.findall(options, usage)) - {"-h"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_tables_parse(page, tmp_path):
+    text = page.read_text()
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    for block in re.findall(r"(?s)```toml\n(.*?)```", text):
+        (tmp_path / "pyproject.toml").write_text(block)
+        read_settings(tmp_path)
+
+
+def test_the_readme_shows_real_output():
+    command, shown = re.search(r"(?s)```console\n\$ archbuild (.*?)\n(.*?)```", PAGES[0].read_text()).groups()
+    assert archbuild(*shlex.split(command), cwd=REPOSITORY).stdout.startswith(shown)
+
+
+def test_the_api_example(monkeypatch):
+    monkeypatch.chdir(REPOSITORY)
+    failed, attempted = doctest.testfile(str(DOCS / "commands.md"), module_relative=False)
+    assert attempted
+    assert not failed
