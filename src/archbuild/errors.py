@@ -1,7 +1,8 @@
 """The one exception that users' mistakes raise, and the words for suggesting a cure."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ArchbuildError(Exception):
@@ -24,6 +25,15 @@ def report(error: ArchbuildError) -> int:
     """Shows the error, and gives the status to exit with."""
     print(error.text, file=sys.stderr)
     return error.exit_status
+
+
+@contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """Within another tool's process, a user's mistake ends it without a traceback."""
+    try:
+        yield
+    except ArchbuildError as error:
+        raise SystemExit(report(error)) from None
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

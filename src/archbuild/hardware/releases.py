@@ -8,6 +8,7 @@ from archbuild.hardware.gpus import FORMER_NUMBERS, known_gpus
 _JIT_DRIVERS: dict[Release, str] = {Release.parse(name): branch for name, branch in NVIDIA["releases"].items()}
 
 CUDA_RELEASES = tuple(sorted(_JIT_DRIVERS))
+THREADS_SINCE = Release.parse(NVIDIA["threads"]["since"])
 COMPRESS_MODE_SINCE = Release.parse(NVIDIA["compression"]["since"])
 COMPRESS_MODE_DRIVER: str = NVIDIA["compression"]["driver"]
 

@@ -18,6 +18,7 @@ Cover = Literal["listed", "minimal"]
 Compression = Literal["size", "speed", "none"]
 
 GPU_SUFFIXES = (".cu", ".hip")
+HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 
 
 def identifier(name: str) -> str:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu
 from archbuild.hardware.images import AmdImage, CudaImage, Image, in_order
-from archbuild.hardware.releases import cuda_architectures
+from archbuild.hardware.releases import THREADS_SINCE, cuda_architectures
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,16 @@ class Toolkit:
     default_architecture: str | None = None
     foreign_parts: tuple[tuple[str, Release], ...] = ()
     """The parts that come from another release than the compiler."""
+    driver: Literal["nvcc", "hipcc", "clang"] = "nvcc"
+    """Whose options the compiler takes."""
+    banner: str = ""
+    """Its answer to --version."""
+    options: tuple[str, ...] = ()
+    """What every compile needs, such as the place of the device libraries."""
+    environment: tuple[tuple[str, str], ...] = ()
+    host_options: tuple[str, ...] = ()
+    """What host code needs in order to include the runtime's headers."""
+    library_dirs: tuple[Path, ...] = ()
 
     @classmethod
     def from_data(cls, release: Release) -> "Toolkit":
@@ -33,6 +44,10 @@ class Toolkit:
     def release(self) -> Release:
         """The version for comparisons, in which an unknown one meets no minimum."""
         return self.version or Release(0, 0)
+
+    @property
+    def has_threads(self) -> bool:
+        return self.driver == "nvcc" and self.release >= THREADS_SINCE
 
     @property
     def plain_images(self) -> tuple[Image, ...]:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -16,3 +18,21 @@ def cache_folder(name: str) -> Path:
         if os.access(folder, os.W_OK):
             return folder
     return Path(tempfile.mkdtemp(prefix=f"archbuild-{name}-"))
+
+
+def fingerprint(texts: Iterable[str]) -> str:
+    """A short name that is the same for the same texts."""
+    from hashlib import sha256
+
+    return sha256(os.fsencode("\0".join(texts))).hexdigest()[:12]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other builds out of a folder for a moment."""
+    with open(folder / "lock", "w") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -56,6 +56,11 @@ def describe_nvcc(compiler: Path, version_text: str, origin: str, environ: Mappi
         foreign_parts=tuple(
             (part, release) for part, release in sorted(parts.items()) if release and release != version
         ),
+        banner=version_text,
+        host_options=tuple(f"-I{os.path.normpath(folder)}" for folder in _include_folders(profile.get("INCLUDES", ""))),
+        library_dirs=tuple(
+            Path(os.path.normpath(name)) for name in re.findall(r'"-L([^"]*)"', profile.get("LIBRARIES", ""))
+        ),
     )
 
 
