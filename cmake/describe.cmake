@@ -5,10 +5,14 @@ function(_archbuild_describe_settings out)
   get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
   get_property(policy GLOBAL PROPERTY _ARCHBUILD_DEVICE_LINK_POLICY)
   _archbuild_record(records build "${CMAKE_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_BINARY_DIR}"
-                    "${languages}" "${policy}")
-  foreach(name ARCHBUILD_PLATFORM ARCHBUILD_PROJECT_DIR ARCHBUILD_STRICT ARCHBUILD_TARGETS SKBUILD
+                    "${languages}" "${policy}" "${CMAKE_GENERATOR}")
+  foreach(name ARCHBUILD_LAUNCHER ARCHBUILD_PLATFORM ARCHBUILD_PROJECT_DIR ARCHBUILD_STRICT ARCHBUILD_TARGETS SKBUILD
                CMAKE_CUDA_COMPILER CMAKE_CUDA_ARCHITECTURES TORCH_CUDA_ARCH_LIST
                CMAKE_HIP_COMPILER CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS PYTORCH_ROCM_ARCH GPU_ARCHS)
+    # find_package(Torch) hides the user's list behind OFF.
+    if(name STREQUAL "CMAKE_CUDA_ARCHITECTURES" AND NOT ${name} AND DEFINED NVCC_FLAGS_EXTRA)
+      unset(${name})
+    endif()
     # An entry from -D has no type or no help text of its own, unlike one that CMake or a package made up.
     set(help "")
     if(DEFINED CACHE{${name}} AND "${${name}}" STREQUAL "$CACHE{${name}}")
@@ -53,7 +57,7 @@ function(_archbuild_describe_target out target directory)
     return()
   endif()
   set(records "")
-  _archbuild_record(records target "${target}" "${TYPE}" "${_ARCHBUILD_MANAGED}" "${SOURCE_DIR}"
+  _archbuild_record(records target "${target}" "${TYPE}" "${_ARCHBUILD_MANAGED}" "${SOURCE_DIR}" "${BINARY_DIR}"
                     "${CUDA_SEPARABLE_COMPILATION}" "${CUDA_RESOLVE_DEVICE_SYMBOLS}")
   string(REGEX MATCHALL "TARGET_OBJECTS:[^>]+" objects "${SOURCES}")
   string(REPLACE "TARGET_OBJECTS:" "" objects "${objects}")
@@ -95,7 +99,8 @@ endfunction()
 
 function(_archbuild_describe_options out target directory)
   set(records "")
-  foreach(property COMPILE_OPTIONS INTERFACE_COMPILE_OPTIONS COMPILE_FLAGS CUDA_ARCHITECTURES HIP_ARCHITECTURES)
+  foreach(property COMPILE_OPTIONS INTERFACE_COMPILE_OPTIONS COMPILE_FLAGS CUDA_ARCHITECTURES HIP_ARCHITECTURES
+                   CUDA_COMPILER_LAUNCHER HIP_COMPILER_LAUNCHER)
     get_property(value TARGET "${target}" PROPERTY ${property})
     _archbuild_record(records option ${property} "${value}")
   endforeach()

@@ -79,6 +79,17 @@ def cuobjdump():
     return from_pypi("binary-tools", "nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm") / "nvidia/cu13/bin/cuobjdump"
 
 
+def torch():
+    """A folder for PYTHONPATH, with a CUDA build of torch."""
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "torch==2.14.1", "numpy"]
+    install.append("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]")
+    return _fetch("torch", lambda folder: [*install, "--target", folder / "site-packages"]) / "site-packages"
+
+
+def sccache():
+    return from_conda_forge("sccache", "sccache") / "bin/sccache"
+
+
 def cmake(release):
     folder = from_pypi(f"cmake-{release}", "cmake" if release == "newest" else f"cmake=={release}.*")
     return folder / "cmake/data/bin/cmake"

@@ -3,12 +3,13 @@
 import json
 import os
 import tempfile
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from archbuild import api
-from archbuild.errors import ArchbuildError, report, suggestion
+from archbuild.errors import ArchbuildError, exiting_on_error, suggestion
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.hooks.announce import raise_warnings
 from archbuild.hooks.frontend import RELAY_VARIABLE, TARGETS_OPTION, TARGETS_VARIABLE
@@ -18,6 +19,7 @@ from archbuild.toolkits import discovery, wheels
 
 ConfigSettings = dict[str, str | list[str]] | None
 
+_STOCK_BACKEND = "setuptools.build_meta"
 _VARIABLES = {
     "archbuild.targets": TARGETS_VARIABLE,
     "archbuild.platform": "ARCHBUILD_PLATFORM",
@@ -41,16 +43,25 @@ def changed_environment(changes: Mapping[str, str]) -> Iterator[None]:
 @contextmanager
 def wrapped(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
     """Puts the `archbuild.*` settings into effect and gives the others. A user's mistake ends the process cleanly."""
-    try:
+    with exiting_on_error(), tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
         ours, theirs = _split(config_settings or {})
-        with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-            relay = Path(folder, "warnings.json")
-            with changed_environment({**ours, RELAY_VARIABLE: str(relay)}):
-                yield theirs or None
-            if relay.exists():
-                raise_warnings(json.loads(relay.read_text(encoding="utf-8")))
-    except ArchbuildError as error:
-        raise SystemExit(report(error)) from None
+        relay = Path(folder, "warnings.json")
+        with changed_environment({**ours, RELAY_VARIABLE: str(relay)}):
+            yield theirs or None
+        if relay.exists():
+            raise_warnings(json.loads(relay.read_text(encoding="utf-8")))
+
+
+def refuse_ignored_settings() -> None:
+    """setuptools' own backend drops `-C archbuild.*` without a word, and shows them to no plugin but on the stack."""
+    for frame, _ in traceback.walk_stack(None):
+        settings = frame.f_locals.get("config_settings") if frame.f_globals.get("__name__") == _STOCK_BACKEND else None
+        for key in settings or ():
+            if key.partition(".")[0] == "archbuild":
+                raise ArchbuildError(
+                    f"-C {key} has no effect under {_STOCK_BACKEND}.\n"
+                    'Set build-backend = "archbuild.hooks.setuptools", or use a variable such as ARCHBUILD_TARGETS.'
+                )
 
 
 def _split(config_settings: Mapping[str, str | list[str]]) -> tuple[dict[str, str], dict[str, str | list[str]]]:

@@ -72,6 +72,8 @@ def _find_compiler(context: _Context) -> Iterator[str]:
     compiler = linkable_compiler(context.toolkit)
     yield command("set", "language", LANGUAGES[context.toolkit.platform])
     yield command("set", "compiler", compiler.as_posix())
+    root = context.toolkit.root if compiler == context.toolkit.compiler else compiler.parents[1]
+    yield command("set", "root", root.as_posix() if root else "")
 
 
 def _query(context: _Context) -> Iterator[str]:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from archbuild.api import location
 from archbuild.hardware.facts import Platform
-from archbuild.model.project import GPU_SUFFIXES
+from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 
 LANGUAGES: dict[Platform, str] = {"cuda": "CUDA", "hip": "HIP"}
-_HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 
 
 def is_true(text: str) -> bool:
@@ -42,7 +41,7 @@ class CMakeSource:
 
     @property
     def compiled(self) -> bool:
-        return self.on_gpu or bool(self.language) or self.path.suffix in _HOST_SUFFIXES
+        return self.on_gpu or bool(self.language) or self.path.suffix in HOST_SUFFIXES
 
 
 @dataclass(eq=False)
@@ -51,6 +50,7 @@ class CMakeTarget:
     type: str
     managed: bool
     source_dir: Path
+    binary_dir: Path
     separable: bool
     resolves_device_symbols: bool | None
     links: list[str] = field(default_factory=list)
@@ -71,6 +71,7 @@ class Description:
     binary_dir: Path
     languages: list[str]
     device_link_takes_options: bool
+    generator: str
     variables: dict[str, Variable] = field(default_factory=dict)
     queries: list[str] = field(default_factory=list)
     targets: dict[str, CMakeTarget] = field(default_factory=dict)
@@ -86,8 +87,10 @@ class Description:
 def read_description(path: Path) -> Description:
     records = [line.split(" ") for line in path.read_text(encoding="ascii").splitlines()]
     decoded = [(kind, [os.fsdecode(bytes.fromhex(value)) for value in values]) for kind, *values in records]
-    source_dir, calling_dir, binary_dir, languages, policy = decoded[0][1]
-    build = Description(Path(source_dir), Path(calling_dir), Path(binary_dir), languages.split(";"), policy == "NEW")
+    source_dir, calling_dir, binary_dir, languages, policy, generator = decoded[0][1]
+    build = Description(
+        Path(source_dir), Path(calling_dir), Path(binary_dir), languages.split(";"), policy == "NEW", generator
+    )
     for kind, values in decoded[1:]:
         if kind == "variable":
             name, value, help_text = values
@@ -95,12 +98,13 @@ def read_description(path: Path) -> Description:
         elif kind == "query":
             build.queries += values
         elif kind == "target":
-            name, target_type, managed, folder, separable, resolves = values
+            name, target_type, managed, folder, output_folder, separable, resolves = values
             target = build.targets[name] = CMakeTarget(
                 name,
                 target_type,
                 is_true(managed),
                 Path(folder),
+                Path(output_folder),
                 is_true(separable),
                 is_true(resolves) if resolves else None,
             )

@@ -1,11 +1,9 @@
 """Which sources end up in which of a CMake project's targets."""
 
-import re
 from collections.abc import Callable
 
+from archbuild.building.commands import RELOCATABLE
 from archbuild.hooks.cmake.description import CMakeSource, CMakeTarget, Description
-
-_RELOCATABLE = re.compile(r"(?:-rdc|--relocatable-device-code)[= ;]true|(?<![\w-])(?:-dc|--device-c)\b")
 
 
 def _closure(build: Description, start: CMakeTarget, onward: Callable[[CMakeTarget], list[str]]) -> list[CMakeTarget]:
@@ -40,7 +38,7 @@ def parts_of(build: Description, target: CMakeTarget) -> list[CMakeTarget]:
 
 def is_relocatable(target: CMakeTarget) -> bool:
     texts = (text for name, text in target.options.items() if not name.startswith("INTERFACE_"))
-    return target.separable or any(map(_RELOCATABLE.search, texts))
+    return target.separable or any(map(RELOCATABLE.search, texts))
 
 
 def links_device_code(target: CMakeTarget) -> bool:

@@ -1,10 +1,14 @@
 """Turns a plan into calls of the functions in cmake/apply.cmake."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from archbuild.building.commands import check_nvcc_can_take
 from archbuild.building.files import write_if_changed
 from archbuild.building.header import HEADER_NAME, render_header
+from archbuild.building.launcher import cache_friendly, launcher_for
 from archbuild.hooks.cmake import checks, graph
 from archbuild.hooks.cmake.description import LANGUAGES, CMakeTarget, Description
 from archbuild.hooks.cmake.script import as_list, command, conditional, literal
@@ -28,6 +32,8 @@ def apply_plan(build: Description, plan: Plan, root: Path) -> Iterator[str]:
     language = LANGUAGES[plan.toolkit.platform]
     by_path = {source.path: source for source in plan.sources.values()}
     managed = [target for target in build.targets.values() if target.managed]
+    launcher = _launcher(build, language)
+    cached = bool(launcher) or any(target.options[f"{language}_COMPILER_LAUNCHER"] for target in managed)
     flagged: set[tuple[Path, str]] = set()
     for target in managed:
         yield command(
@@ -35,17 +41,40 @@ def apply_plan(build: Description, plan: Plan, root: Path) -> Iterator[str]:
             target.name,
             language,
             as_list(f"{macro}=1" for macro in plan.defines),
-            literal(include_dir.as_posix()),
             conditional(f"$<COMPILE_LANGUAGE:{language}>", [f"--pre-include={_GUARD_NAME}"]),
             conditional("DEVICE_LINK", _link_flags(build, target, plan, by_path)),
         )
+        for each in ("C", "CXX", language) if launcher else ():
+            yield command(
+                "set_property", "TARGET", target.name, "PROPERTY", f"{each}_COMPILER_LAUNCHER", as_list(launcher)
+            )
+        yield from _include(build, target, include_dir, cached=cached)
         yield from _leave_out_unbuilt(build, target, by_path)
         for source in graph.sources_of(build, target):
             if source.on_gpu and by_path[source.path].code and (target.source_dir, source.spelt) not in flagged:
+                if plan.toolkit.driver == "nvcc":
+                    check_nvcc_can_take(source.spelt)
                 flagged.add((target.source_dir, source.spelt))
-                options = conditional(_IN_MANAGED_TARGET, [*by_path[source.path].flags, "-DARCHBUILD_PLANNED"])
+                flags = [*by_path[source.path].flags, "-DARCHBUILD_PLANNED"]
+                options = conditional(_IN_MANAGED_TARGET, cache_friendly(flags) if cached else flags)
                 yield command("_archbuild_set_source_options", target.name, as_list([source.spelt]), options)
     yield from _check_generated_later(build, managed, plan, root)
+
+
+def _launcher(build: Description, language: str) -> tuple[str, ...]:
+    """CMake applies its own variable by itself."""
+    text = build.value("ARCHBUILD_LAUNCHER") or os.environ.get("ARCHBUILD_LAUNCHER", "")
+    return launcher_for(language, {"PATH": os.environ.get("PATH", ""), "ARCHBUILD_LAUNCHER": text})
+
+
+def _include(build: Description, target: CMakeTarget, include_dir: Path, *, cached: bool) -> Iterator[str]:
+    append = ("set_property", "TARGET", target.name, "APPEND", "PROPERTY")
+    if cached and re.search("Ninja|Makefiles", build.generator):
+        # scikit-build-core's build folder is new each time, so its path would make every compile miss the cache.
+        start = build.binary_dir if "Ninja" in build.generator else target.binary_dir
+        yield command(*append, "COMPILE_OPTIONS", f"-I{Path(os.path.relpath(include_dir, start)).as_posix()}")
+    else:
+        yield command(*append, "INCLUDE_DIRECTORIES", literal(include_dir.as_posix()))
 
 
 def _link_flags(build: Description, target: CMakeTarget, plan: Plan, by_path: Mapping[Path, SourcePlan]) -> list[str]:

@@ -1,0 +1,5 @@
+#include "kernels.h"
+
+__global__ void scale(float* value, float factor) { *value *= factor; }
+
+void launch_scale(float* value, float factor) { scale<<<1, 1>>>(value, factor); }

@@ -1,0 +1,1 @@
+"""Builds the extensions of setuptools and torch from a plan."""
