@@ -16,6 +16,10 @@ function(_archbuild_set_source_options target path options)
   set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" APPEND PROPERTY COMPILE_OPTIONS "${options}")
 endfunction()
 
+function(_archbuild_set_language target path language)
+  set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" PROPERTY LANGUAGE ${language})
+endfunction()
+
 # Takes entries out of a target's own sources, and puts `replacement` in, if there is one.
 function(_archbuild_remove_sources target entries replacement)
   get_property(sources TARGET "${target}" PROPERTY SOURCES)

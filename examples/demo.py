@@ -71,5 +71,6 @@ def show() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["ARCHBUILD_PLATFORM"] = "cuda"  # The example lists both vendors, and what follows reads CUDA code.
     install()
     show()

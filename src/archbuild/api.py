@@ -110,12 +110,24 @@ def choose_platform(settings: Settings, request: Request) -> Platform | None:
 def detect(settings: Settings, request: Request) -> Toolkit:
     platform = choose_platform(settings, request)
     if request.toolkit:
-        return discovery.open_toolkit(request.toolkit, platform, request.environ)
+        either = platform or _lists(settings, request).sole_platform() or "hip"
+        return discovery.open_toolkit(request.toolkit, platform, request.environ, either=either)
     platforms = (platform,) if platform else PLATFORMS
     for candidate in platforms:
         if toolkit := discovery.find_toolkit(candidate, request.environ):
             return toolkit
     raise discovery.no_compiler(platforms)
+
+
+def detect_for_build(settings: Settings, request: Request) -> Toolkit:
+    """A clang without device libraries can be planned for, but could not compile."""
+    toolkit = detect(settings, request)
+    if toolkit.clang and toolkit.clang.lacks_device_libraries:
+        raise ArchbuildError(
+            f"{toolkit.compiler}, from {toolkit.origin}, finds no ROCm device libraries.\n"
+            "Install rocm-device-libs, and set HIP_DEVICE_LIB_PATH to their amdgcn/bitcode folder."
+        )
+    return toolkit
 
 
 def plan_project(project: Project, toolkit: Toolkit, request: Request) -> Plan:
@@ -127,14 +139,15 @@ def plan_project(project: Project, toolkit: Toolkit, request: Request) -> Plan:
         cibuildwheel=_is_set(environ, "CIBUILDWHEEL"),
         outside_flags=(
             *((name, split_flags(environ.get(name, ""))) for name in _FLAG_VARIABLES[toolkit.platform]),
+            (f"The compiler's own setting, {toolkit.origin},", toolkit.options),
             *request.outside_flags,
         ),
     )
     # A release from the data stands for a build elsewhere, which this machine's GPUs say nothing about.
     builds_here = toolkit.compiler and not machine.ci
-    if toolkit.platform == "cuda" and (builds_here or not targets or "native" in targets.entries):
-        gpus, driver = local.nvidia_gpus(environ)
-        machine = replace(machine, gpus=gpus, driver=driver)
+    if builds_here or not targets or "native" in targets.entries:
+        found = local.local_gpus(toolkit.platform, environ)
+        machine = replace(machine, gpus=found.gpus, driver=found.driver, target_ids=found.target_ids)
     targets = targets or fallback_list(has_gpus=bool(machine.gpus))
     strict = _strict(project.settings, request)
 

@@ -1,8 +1,11 @@
-"""What a binary holds, according to NVIDIA's own tools."""
+"""What a binary holds, according to the vendors' own tools."""
 
 import os
 import re
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 from support import toolchains
 
@@ -30,6 +33,24 @@ def images_by_kernel(path, *kernels):
         kernel: {image for image, body in sections if re.search(rf"(Function|\.entry) \S*?\d{kernel}(?![a-z_])", body)}
         for kernel in kernels
     }
+
+
+def amd_code(path):
+    """For each code object, its target and its disassembly."""
+    objdump = toolchains.program("llvm-objdump-22")
+    with tempfile.TemporaryDirectory() as folder:
+        # It writes the code objects beside its input.
+        copy = shutil.copy(path, Path(folder, "binary"))
+        subprocess.run([objdump, "--offloading", copy], capture_output=True, check=True)
+        return [
+            (part.name.partition("--")[2], subprocess.run([objdump, "-d", part], capture_output=True, text=True).stdout)
+            for part in sorted(Path(folder).glob("binary.*amdhsa*"))
+        ]
+
+
+def amd_images_by_kernel(path, *kernels):
+    code = amd_code(path)
+    return {kernel: {name for name, text in code if re.search(rf"\d{kernel}(?![a-z_])", text)} for kernel in kernels}
 
 
 def sass(path, image):

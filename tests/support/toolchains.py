@@ -86,6 +86,27 @@ def torch():
     return _fetch("torch", lambda folder: [*install, "--target", folder / "site-packages"]) / "site-packages"
 
 
+def new_clang_for_hip():
+    """The variables under which clang 22 compiles HIP, with conda-forge's device libraries and Debian's headers."""
+    libraries = from_conda_forge("rocm-device-libs", "rocm-device-libs=6.4.3") / "lib/amdgcn/bitcode"
+    header = Path(__file__).with_name("wavefront_size.h")
+    return {"HIPCXX": program("clang++-22"), "HIP_DEVICE_LIB_PATH": libraries, "HIPFLAGS": f"-include {header}"}
+
+
+def cuda_for_clang(folder):
+    """Clang knows only the layout of NVIDIA's installer, and its own headers include cuRAND's."""
+    home = cuda_home("12.8")
+    (target,) = home.glob("targets/*")
+    folder.mkdir()
+    for name, real in {"nvvm": home / "nvvm", "include": target / "include", "lib64": target / "lib"}.items():
+        (folder / name).symlink_to(real)
+    (folder / "bin").mkdir()
+    for name in ("nvcc", "ptxas", "fatbinary", "nvlink"):
+        shutil.copy(home / "bin" / name, folder / "bin")
+    curand = from_pypi("curand", "--no-deps", "nvidia-curand") / "nvidia/cu13/include"
+    return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand}
+
+
 def sccache():
     return from_conda_forge("sccache", "sccache") / "bin/sccache"
 

@@ -3,6 +3,10 @@
 
 #include <cstdint>
 
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
+
 // out[i][j] = a_scale[i] * b_scale[j] * dot(a[i], b[j]). Rows are contiguous, and either scale may be null.
 struct Gemm {
   const std::uint8_t* a;

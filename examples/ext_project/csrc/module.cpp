@@ -1,19 +1,18 @@
 // The Python module. It moves buffers to and from the GPU, and answers from archbuild's header which kernels serve one.
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <cuda_runtime_api.h>
 
-#include <cstdio>
 #include <stdexcept>
 #include <string>
 
 #include "archbuild_kernels.h"
 #include "kernels.h"
+#include "runtime.h"
 
 namespace {
 
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+void check(GPU(Error_t) status) {
+  if (status != GPU(Success)) throw std::runtime_error(GPU(GetErrorString)(status));
 }
 
 // A Python buffer and its copy on the GPU.
@@ -22,19 +21,19 @@ struct Buffer {
   void* device = nullptr;
 
   ~Buffer() {
-    if (device) (void)cudaFree(device);
+    if (device) (void)GPU(Free)(device);
     if (host.obj) PyBuffer_Release(&host);
   }
   template <class T>
   T* upload() {
     if (host.len == 0) return nullptr;
-    check(cudaMalloc(&device, host.len));
-    check(cudaMemcpy(device, host.buf, host.len, cudaMemcpyHostToDevice));
+    check(GPU(Malloc)(&device, host.len));
+    check(GPU(Memcpy)(device, host.buf, host.len, GPU(MemcpyHostToDevice)));
     return static_cast<T*>(device);
   }
   void download() {
-    check(cudaGetLastError());
-    check(cudaMemcpy(host.buf, device, host.len, cudaMemcpyDeviceToHost));
+    check(GPU(GetLastError)());
+    check(GPU(Memcpy)(host.buf, device, host.len, GPU(MemcpyDeviceToHost)));
   }
 };
 
@@ -50,22 +49,20 @@ PyObject* raising(Body body) {
 PyObject* current_gpu(PyObject*, PyObject*) {
   return raising([] {
     int index;
-    cudaDeviceProp gpu;
-    check(cudaGetDevice(&index));
-    check(cudaGetDeviceProperties(&gpu, index));
-    return Py_BuildValue("ss", gpu.name, (std::to_string(gpu.major) + "." + std::to_string(gpu.minor)).c_str());
+    Properties gpu;
+    check(GPU(GetDevice)(&index));
+    check(get_properties(&gpu, index));
+    return Py_BuildValue("ss", gpu.name, architecture_of(gpu).c_str());
   });
 }
 
 PyObject* kernels_for(PyObject*, PyObject* args) {
   const char* architecture;
   if (!PyArg_ParseTuple(args, "s", &architecture)) return nullptr;
-  int major = 0, minor = 0;
-  std::sscanf(architecture, "%d.%d", &major, &minor);
   return Py_BuildValue("{sisisi}",
-                       "axpy", archbuild_axpy_runs_on(major, minor),
-                       "fp8_rowwise_gemm", archbuild_csrc_rowwise_runs_on(major, minor),
-                       "hopper_fp16_gemm", archbuild_hopper_runs_on(major, minor));
+                       "axpy", ask(archbuild_axpy_runs_on, architecture),
+                       "fp8_rowwise_gemm", ask(archbuild_csrc_rowwise_runs_on, architecture),
+                       "hopper_fp16_gemm", ask(archbuild_hopper_runs_on, architecture));
 }
 
 #ifdef ARCHBUILD_HAVE_AXPY

@@ -1,5 +1,17 @@
 // A GEMM of FP8 (E4M3) matrices with a scale for each row.
 // needs: fp8_rowwise
+#ifdef __HIP__
+#include "amd_fp8.cuh"
+
+namespace {
+
+__global__ void __launch_bounds__(64) fp8_rowwise_gemm(Gemm gemm) { amd_gemm_tile(gemm); }
+
+}  // namespace
+
+void launch_fp8_rowwise_gemm(const Gemm& gemm) { fp8_rowwise_gemm<<<amd_tile_count(gemm), wavefront_size()>>>(gemm); }
+
+#else
 #include "tile.cuh"
 #include "wgmma.cuh"
 
@@ -23,3 +35,5 @@ __global__ void __launch_bounds__(kThreads) fp8_rowwise_gemm(Gemm gemm) { gemm_t
 }  // namespace
 
 void launch_fp8_rowwise_gemm(const Gemm& gemm) { fp8_rowwise_gemm<<<tile_count(gemm), kThreads>>>(gemm); }
+
+#endif

@@ -65,7 +65,7 @@ def named_gpus(text: str, place: str) -> list[Gpu]:
             gpus += entry.listed
         elif entry != "native":
             gpus += _all_gpus()
-        elif found := local.nvidia_gpus(os.environ)[0]:
+        elif found := [gpu for each in PLATFORMS for gpu in local.local_gpus(each, os.environ).gpus]:
             gpus += found
         else:
             raise ArchbuildError(

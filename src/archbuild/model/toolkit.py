@@ -11,6 +11,23 @@ from archbuild.hardware.releases import THREADS_SINCE, cuda_architectures
 
 
 @dataclass(frozen=True)
+class Clang:
+    """What is known only of a clang, be it behind hipcc."""
+
+    program: Path
+    runtime: Path | None = None
+    """The folder of HIP's headers and library."""
+    device_libraries: Path | None = None
+    lacks_device_libraries: bool = False
+    """It can then say what it would build, but not build."""
+    without_library: frozenset[str] = frozenset()
+    """The processors that it lists, but that its device libraries lack."""
+    compresses: bool = False
+    needs_code_object_option: bool = False
+    needs_spirv_backend: bool = False
+
+
+@dataclass(frozen=True)
 class Toolkit:
     platform: Platform
     version: Release | None
@@ -35,6 +52,7 @@ class Toolkit:
     host_options: tuple[str, ...] = ()
     """What host code needs in order to include the runtime's headers."""
     library_dirs: tuple[Path, ...] = ()
+    clang: Clang | None = None
 
     @classmethod
     def from_data(cls, release: Release) -> "Toolkit":
@@ -67,7 +85,7 @@ class Toolkit:
 
     def __str__(self) -> str:
         if self.platform == "cuda":
-            return f"CUDA {self.version}"
+            return f"{self.clang.program.name} with CUDA {self.version}" if self.clang else f"CUDA {self.version}"
         runtime = f"HIP {self.version}" if self.version else "no HIP runtime found"
         return f"{self.compiler.name} ({runtime})" if self.compiler else runtime
 
@@ -78,6 +96,8 @@ class Machine:
 
     arm: bool = False
     gpus: tuple[Gpu, ...] = ()
+    target_ids: tuple[AmdImage, ...] = ()
+    """The AMD GPUs again, with their modes."""
     driver: Release | None = None
     """The newest CUDA version that the driver supports."""
     ci: bool = False

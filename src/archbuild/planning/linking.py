@@ -8,6 +8,7 @@ from archbuild.hardware.images import in_order
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.model.wording import some_files
+from archbuild.planning.options import image_flags
 from archbuild.planning.selection import without_conflicts
 
 
@@ -29,7 +30,7 @@ def check_device_link(owner: str, sources: Mapping[str, SourcePlan]) -> Iterator
 def device_link_flags(sources: Iterable[SourcePlan], plan: Plan) -> list[str]:
     """Given no images, a device link would take the compiler's default and silently keep no kernel."""
     images = in_order(without_conflicts(image for source in sources for image in source.code))
-    return [*(image.flag for image in images), *plan.link_flags] if images else []
+    return [*image_flags(images, plan.toolkit), *plan.link_flags] if images else []
 
 
 def nothing_left(owner: str, sources: Mapping[str, SourcePlan], plan: Plan, cure: str) -> ArchbuildError:

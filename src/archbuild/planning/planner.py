@@ -47,6 +47,7 @@ def make_plan(project: Project, targets: TargetList, toolkit: Toolkit, machine: 
         *surroundings.check_toolkit(toolkit),
         *substitutions.explain_changes(base, targets.origin, images, adviser),
         *substitutions.note_unknown_gpus(base),
+        *substitutions.note_unavoidable_images(project.sources, images, base, adviser),
         *shortfalls.explain_jit(batches, base, adviser),
         *(found for batch in batches for found in shortfalls.explain_unserved(batch, base, adviser)),
         *(found for group in project.groups for found in _check_group(group, members[group], base, adviser)),
@@ -84,14 +85,15 @@ def _plan_sources(
     plans = {}
     for source in sources:
         given = [(group, adviser.images(recipe, toolkit)) for group, recipe in source.recipes]
-        code = in_order(without_conflicts(image for _, images in given for image in images))
+        chosen = without_conflicts(image for _, images in given for image in images)
+        code = in_order(options.with_unavoidable_images(chosen, toolkit))
         if code not in coverages:
             coverages[code] = {str(gpu): coverage(code, gpu) for gpu in wanted}
         extra = (flag for group, images in given if group and images for flag in options.group_flags(group, toolkit))
         plans[source.name] = SourcePlan(
             source.path,
             code,
-            flags=(*(image.flag for image in code), *common_flags, *extra) if code else (),
+            flags=(*options.image_flags(code, toolkit), *common_flags, *extra) if code else (),
             coverage=coverages[code],
             groups=tuple(group.name for group, _ in given if group),
             needs=tuple(dict.fromkeys(feature.name for _, recipe in source.recipes for feature in recipe.needs)),

@@ -1,12 +1,13 @@
 """Tells the user of every target that did not get the image it spells."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from archbuild.hardware.facts import Release
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, in_order, pick
 from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.project import Source
 from archbuild.model.wording import agree, series
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, Change, Outcome, wanted_by
@@ -56,8 +57,11 @@ def jit_cost(gpu: Gpu, images_by_file: Mapping[str, frozenset[Image]]) -> str:
 def _cure(asked: Image, base: Base) -> str:
     gpu = asked.gpu
     if not isinstance(asked, CudaImage) or not gpu:
-        release = gpu.first_rocm if gpu else None
-        return f"ROCm {release} and later support it." if release else "It needs a newer compiler."
+        release, clang = gpu.first_rocm if gpu else None, base.toolkit.clang
+        cure = f"ROCm {release} and later support it." if release else "It needs a newer ROCm."
+        if clang and isinstance(asked, AmdImage) and asked.processor in clang.without_library:
+            return f"The compiler lists it, but {clang.device_libraries} has no device library for it. {cure}"
+        return cure
     if gpu.last_cuda and base.toolkit.release > gpu.last_cuda:
         return f"CUDA {gpu.last_cuda} is the last release that emits it; otherwise take {gpu} off the list."
     first: Release | None = gpu.first_cuda.get(asked.suffix)
@@ -83,6 +87,17 @@ def _dropped(change: Change, base: Base, origin: str, cure: str) -> Diagnostic:
         "; ".join(cost + kept) + "." if cost or kept else "It is left out.",
         cure,
     )
+
+
+def note_unavoidable_images(
+    sources: Iterable[Source], images_by_file: Mapping[str, frozenset[Image]], base: Base, adviser: Adviser
+) -> Iterator[Diagnostic]:
+    added: set[Image] = set()
+    for source in sources if base.toolkit.clang else ():
+        added |= images_by_file[source.name].difference(*(adviser.images(r, base.toolkit) for _, r in source.recipes))
+    if added:
+        headline = f"{base.toolkit} cannot emit PTX without its SASS, so it also builds {series(in_order(added))}."
+        yield Diagnostic.of("note", "ptx-replaced", headline)
 
 
 def note_unknown_gpus(base: Base) -> Iterator[Diagnostic]:

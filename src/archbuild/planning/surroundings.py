@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from archbuild.hardware.features import has, provides
-from archbuild.hardware.images import coverage, pick
+from archbuild.hardware.images import AmdImage, coverage, in_order, pick
 from archbuild.hardware.releases import driver_needed
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Settings
@@ -101,6 +101,18 @@ def check_local_gpus(batches: Sequence[Batch], base: Base, machine: Machine) -> 
                 f"This machine's GPU, {gpu.described}, is not among the targets.",
                 f"The kernels of {some_files(dict.fromkeys(missed))} will not run here.",
                 f"Add {gpu} to the list, or set ARCHBUILD_TARGETS=native.",
+            )
+    for local in machine.target_ids:
+        built = [
+            image for image in base.images if isinstance(image, AmdImage) and local.gpu and image.runs_on(local.gpu)
+        ]
+        if built and not any(set(image.modes) <= set(local.modes) for image in built):
+            yield Diagnostic.of(
+                "warning",
+                "local-gpu-uncovered",
+                f"This machine's GPU runs as {local}, and the targets have only {series(in_order(built))} for it.",
+                "The kernels will not load here in that mode.",
+                f"List {local.processor} without modes, or add this one.",
             )
     if toolkit.platform == "cuda" and machine.driver:
         jit = any(coverage(batch.images, gpu) == "jit" for batch in batches for gpu in machine.gpus)

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archbuild.errors import ArchbuildError, suggestion
@@ -15,11 +15,12 @@ from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.releases import CUDA_RELEASES
 from archbuild.model.toolkit import Toolkit
 from archbuild.model.wording import series
-from archbuild.toolkits.hip import describe_hip, is_clang
+from archbuild.toolkits import clang
 from archbuild.toolkits.nvcc import describe_nvcc, is_nvcc
 from archbuild.toolkits.process import NoAnswer, ask
 
 WHEELS = "NVIDIA's wheels"
+ROCM_WHEELS = "AMD's wheels"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Candidate:
     origin: str
     location: str
     """A compiler, by path or name, or a toolkit's folder."""
+    flags: tuple[str, ...] = ()
+    """What the build adds to each of its commands."""
 
 
 def candidates(platform: Platform, environ: Mapping[str, str]) -> Iterator[Candidate]:
@@ -54,6 +57,9 @@ def candidates(platform: Platform, environ: Mapping[str, str]) -> Iterator[Candi
             yield Candidate(variable, location)
     if platform == "cuda":
         yield from (Candidate(WHEELS, str(nvcc)) for nvcc in _nvcc_wheels())
+    else:
+        packages = (Path(entry, name) for name in ("_rocm_sdk_devel", "_rocm_sdk_core") for entry in sys.path)
+        yield from (Candidate(ROCM_WHEELS, str(home)) for home in packages if _program_in_toolkit(home, platform))
     found = [("PATH", Path(folder)) for folder in environ.get("PATH", os.defpath).split(os.pathsep) if folder]
     found += [("conda", Path(environ[name], "bin")) for name in ("BUILD_PREFIX", "CONDA_PREFIX") if environ.get(name)]
     versioned = sorted(habits.system_folder.glob(f"{habits.system_name}?*"), key=_numbers_in, reverse=True)
@@ -61,6 +67,19 @@ def candidates(platform: Platform, environ: Mapping[str, str]) -> Iterator[Candi
     for origin, folder in found:
         if program := _program_in([folder], habits.programs):
             yield Candidate(origin, str(program))
+    # Many machines have a clang, but it compiles HIP only beside HIP's headers.
+    if platform == "hip" and (plain := shutil.which("clang++", path=environ.get("PATH"))):
+        yield from [Candidate("PATH", plain)] if Path(plain).parents[1].joinpath("include/hip").is_dir() else []
+
+
+def _program_in_toolkit(home: Path, platform: Platform | None) -> Path | None:
+    program = _program_in([home / "bin", home], _programs(platform))
+    bundled = [home / "lib/llvm/bin", home / "llvm/bin"] if platform != "cuda" else []
+    return program or _program_in(bundled, ("amdclang++", "clang++"))
+
+
+def _programs(platform: Platform | None) -> tuple[str, ...]:
+    return tuple(name for key, habits in HABITS.items() if platform in (key, None) for name in habits.programs)
 
 
 def _numbers_in(path: Path) -> list[int]:
@@ -98,9 +117,11 @@ def other_toolkits(chosen: Toolkit, environ: Mapping[str, str]) -> tuple[Toolkit
     return tuple(found.values())
 
 
-def open_toolkit(candidate: Candidate, platform: Platform | None, environ: Mapping[str, str]) -> Toolkit:
-    """With no `platform`, the compiler decides it."""
-    toolkit = _from_data(candidate) or _from_compiler(candidate, platform, environ)
+def open_toolkit(
+    candidate: Candidate, platform: Platform | None, environ: Mapping[str, str], *, either: Platform = "hip"
+) -> Toolkit:
+    """With no `platform`, the compiler decides it; for clang, which compiles both, `either` does."""
+    toolkit = _from_data(candidate) or _from_compiler(candidate, platform, either, environ)
     if platform and toolkit.platform != platform:
         raise ArchbuildError(
             f"{candidate.origin} gives {toolkit}, which does not compile for the platform '{platform}'.\n"
@@ -121,15 +142,28 @@ def _from_data(candidate: Candidate) -> Toolkit | None:
     raise ArchbuildError(f"--toolkit: archbuild has no data for '{candidate.location}'.\n{known} {hint}".strip())
 
 
-def _from_compiler(candidate: Candidate, platform: Platform | None, environ: Mapping[str, str]) -> Toolkit:
-    compiler = _locate(candidate, platform, environ)
-    environ = {"HIP_PLATFORM": "amd", **environ}
+def _from_compiler(
+    candidate: Candidate, platform: Platform | None, either: Platform, environ: Mapping[str, str]
+) -> Toolkit:
+    compiler, options = _locate(candidate, platform, environ)
+    environ = {**dict(clang.AMD_ENVIRONMENT), **environ}
     try:
-        version_text = ask(compiler, "--version", environ=environ)
-        if is_nvcc(version_text):
-            return describe_nvcc(compiler, version_text, candidate.origin, environ)
-        if is_clang(version_text):
-            return describe_hip(compiler, version_text, candidate.origin, environ)
+        banner = ask(compiler, "--version", environ=environ)
+        if is_nvcc(banner) and clang.is_hipcc(banner):
+            raise ArchbuildError(
+                f"{compiler}, from {candidate.origin}, hands over to nvcc, as HIP_PLATFORM tells it to.\n"
+                "Unset HIP_PLATFORM to build for AMD GPUs, or name nvcc itself to build for NVIDIA's."
+            )
+        if is_nvcc(banner):
+            return replace(describe_nvcc(compiler, banner, candidate.origin, environ), options=options)
+        if clang.is_clang(banner):
+            chosen = "hip" if clang.is_hipcc(banner) else platform or either
+            # hipcc's search for GPUs may print a traceback first.
+            banner = "\n".join(re.findall(r".*(?:HIP|clang) version.*", banner))
+            start = Toolkit(chosen, None, frozenset(), compiler, candidate.origin, banner=banner, options=options)
+            start = replace(start, driver="hipcc" if clang.is_hipcc(banner) else "clang")
+            flags = [*environ.get(f"{chosen.upper()}FLAGS", "").split(), *candidate.flags]
+            return (clang.describe_hip if chosen == "hip" else clang.describe_cuda)(start, flags, environ)
         raise NoAnswer("is not nvcc, hipcc or clang, by its --version")
     except NoAnswer as problem:
         variable = HABITS[platform or "cuda"].compiler_variable
@@ -139,20 +173,22 @@ def _from_compiler(candidate: Candidate, platform: Platform | None, environ: Map
         ) from None
 
 
-def _locate(candidate: Candidate, platform: Platform | None, environ: Mapping[str, str]) -> Path:
+def _locate(
+    candidate: Candidate, platform: Platform | None, environ: Mapping[str, str]
+) -> tuple[Path, tuple[str, ...]]:
+    """The compiler, and any options that follow it, as CMake allows in CUDACXX and HIPCXX."""
     location = os.path.expanduser(candidate.location)
-    programs = tuple(name for key, habits in HABITS.items() if platform in (key, None) for name in habits.programs)
     if os.path.isdir(location):
-        if program := _program_in([Path(location, "bin"), Path(location)], programs):
-            return program
-        problem = f"holds no bin/{series(programs, word='or')}"
+        if program := _program_in_toolkit(Path(location), platform):
+            return program, ()
+        problem = f"holds no bin/{series(_programs(platform), word='or')}"
     else:
-        # CUDACXX may carry options after the compiler, as CMake allows.
-        names = [location]
+        readings = [[location]]
         with suppress(ValueError):
-            names += shlex.split(location)[:1]
-        if found := next(filter(None, (shutil.which(name, path=environ.get("PATH")) for name in names)), None):
-            return Path(found).absolute()
+            readings.append(shlex.split(location))
+        for name, *options in filter(None, readings):
+            if found := shutil.which(name, path=environ.get("PATH")):
+                return Path(found).absolute(), tuple(options)
         problem = "is not executable" if os.path.exists(location) else "does not exist"
     if candidate.origin == "--toolkit":
         cure = suggestion(location, (f"cuda-{release}" for release in CUDA_RELEASES), "")
@@ -166,7 +202,7 @@ def no_compiler(platforms: tuple[Platform, ...]) -> ArchbuildError:
     lines = []
     for platform in platforms:
         habits = HABITS[platform]
-        places = [habits.compiler_variable, *habits.home_variables, *([WHEELS] if platform == "cuda" else [])]
+        places = [habits.compiler_variable, *habits.home_variables, WHEELS if platform == "cuda" else ROCM_WHEELS]
         places += ["PATH", "conda", f"{habits.system_folder / habits.system_name}*"]
         lines.append(f"Found no {habits.programs[0]} in {series(places, word='or')}.")
     habits = HABITS[platforms[0]]

@@ -6,10 +6,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from archbuild.hardware.facts import Release
+from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.gpus import Gpu, nvidia_gpu
+from archbuild.model.toolkit import Machine
+from archbuild.toolkits import kfd
 
 TIMEOUT_SECONDS = 15
+
+
+def local_gpus(platform: Platform, environ: Mapping[str, str]) -> Machine:
+    if platform == "cuda":
+        gpus, driver = nvidia_gpus(environ)
+        return Machine(gpus=gpus, driver=driver)
+    target_ids = kfd.amd_gpus(environ)
+    return Machine(gpus=tuple(sorted({gpu for each in target_ids for gpu in each.members})), target_ids=target_ids)
 
 
 def nvidia_gpus(environ: Mapping[str, str]) -> tuple[tuple[Gpu, ...], Release | None]:

@@ -20,7 +20,7 @@ def is_nvcc(version_text: str) -> bool:
 
 
 def describe_nvcc(compiler: Path, version_text: str, origin: str, environ: Mapping[str, str]) -> Toolkit:
-    version = _release_in(version_text)
+    version = release_in(version_text)
     if not version:
         raise NoAnswer("does not state its release")
     # A dry run shows the folders that nvcc will really use, even from behind a wrapper script.
@@ -34,13 +34,13 @@ def describe_nvcc(compiler: Path, version_text: str, origin: str, environ: Mappi
     if profile and not (ptxas and cicc):
         raise NoAnswer(f"belongs to an incomplete toolkit, which lacks {'nvvm/bin/cicc' if ptxas else 'ptxas'}")
 
-    offered = _architectures_in(ask(compiler, "--help", environ=environ))
+    offered = architectures_in(ask(compiler, "--help", environ=environ))
     parts = {"nvvm": _release_of_cicc(cicc), "headers": _release_of_headers(profile.get("INCLUDES", ""))}
     if ptxas:
-        parts["ptxas"] = _release_in(ask(Path(ptxas), "--version", environ=environ))
+        parts["ptxas"] = release_in(ask(Path(ptxas), "--version", environ=environ))
         # nvcc's help leaves out some suffixes that it accepts; ptxas has the last word on all of them.
         plain = {name.rstrip("af") for name in offered}
-        assembled = _architectures_in(ask(Path(ptxas), "--help", environ=environ))
+        assembled = architectures_in(ask(Path(ptxas), "--help", environ=environ))
         offered = {name for name in assembled if name.rstrip("af") in plain}
     if not offered:
         raise NoAnswer("lists no GPU architecture in its help")
@@ -64,12 +64,12 @@ def describe_nvcc(compiler: Path, version_text: str, origin: str, environ: Mappi
     )
 
 
-def _release_in(text: str) -> Release | None:
+def release_in(text: str) -> Release | None:
     match = re.search(rf"{_BANNER}(\d+)\.(\d+)", text)
     return Release(int(match[1]), int(match[2])) if match else None
 
 
-def _architectures_in(help_text: str) -> set[str]:
+def architectures_in(help_text: str) -> set[str]:
     """Only quoted names count: the prose around them gives examples that the release may lack."""
     return set(re.findall(r"'sm_(\d+[af]?)'", help_text))
 
@@ -82,7 +82,7 @@ def _release_of_cicc(cicc: str | None) -> Release | None:
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
         start = content.rfind(_BANNER.encode())
-        return _release_in(content[start : start + 64].decode("latin-1")) if start >= 0 else None
+        return release_in(content[start : start + 64].decode("latin-1")) if start >= 0 else None
     return None
 
 

@@ -24,7 +24,7 @@ class UnsupportedGpuError(RuntimeError):
 
 
 def kernels_for(architecture: str) -> list[str]:
-    """The kernels that serve a GPU, such as "8.9"."""
+    """The kernels that serve a GPU, such as "8.9" or "gfx942"."""
     return [name for name, serves in _C.kernels_for(architecture).items() if serves]
 
 

@@ -10,7 +10,7 @@ from archbuild import api
 from archbuild.building.files import write_if_changed
 from archbuild.errors import ArchbuildError, report, suggestion
 from archbuild.hooks import announce
-from archbuild.hooks.cmake import checks, graph, reply, settings
+from archbuild.hooks.cmake import checks, graph, language, reply, settings
 from archbuild.hooks.cmake.description import LANGUAGES, Description, read_description
 from archbuild.hooks.cmake.script import as_list, command
 from archbuild.model.plan import GroupPlan
@@ -18,7 +18,6 @@ from archbuild.model.project import Project, Settings, identifier
 from archbuild.model.toolkit import Toolkit
 from archbuild.project.settings import FILE_NAME, read_settings
 from archbuild.project.sources import BuildFile, load_project
-from archbuild.toolkits.wheels import linkable_compiler
 
 
 @dataclass(frozen=True)
@@ -64,16 +63,12 @@ def _open(build: Description, *, needs_language: bool) -> _Context:
     root = settings.find_project(build, request)
     declared = read_settings(root)
     request = settings.with_given_compiler(request, build, declared)
-    toolkit = api.detect(declared, request)
+    toolkit = api.detect_for_build(declared, request)
     return _Context(build, root, declared, settings.with_edited_architectures(request, build, toolkit), toolkit)
 
 
 def _find_compiler(context: _Context) -> Iterator[str]:
-    compiler = linkable_compiler(context.toolkit)
-    yield command("set", "language", LANGUAGES[context.toolkit.platform])
-    yield command("set", "compiler", compiler.as_posix())
-    root = context.toolkit.root if compiler == context.toolkit.compiler else compiler.parents[1]
-    yield command("set", "root", root.as_posix() if root else "")
+    return language.describe_compiler(context.toolkit)
 
 
 def _query(context: _Context) -> Iterator[str]:

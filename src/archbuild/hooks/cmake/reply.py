@@ -22,6 +22,7 @@ _GUARD = """\
 #error "archbuild did not see this source while configuring. Add it to its target by a plain path."
 #endif
 """
+_SUFFIXES = {"CUDA": ".cu", "HIP": ".hip"}
 _IN_MANAGED_TARGET = "$<BOOL:$<TARGET_PROPERTY:_ARCHBUILD_MANAGED>>"
 
 
@@ -41,8 +42,15 @@ def apply_plan(build: Description, plan: Plan, root: Path) -> Iterator[str]:
             target.name,
             language,
             as_list(f"{macro}=1" for macro in plan.defines),
-            conditional(f"$<COMPILE_LANGUAGE:{language}>", [f"--pre-include={_GUARD_NAME}"]),
-            conditional("DEVICE_LINK", _link_flags(build, target, plan, by_path)),
+            conditional(
+                f"$<COMPILE_LANGUAGE:{language}>",
+                [f"{'--pre-include' if plan.toolkit.driver == 'nvcc' else '--include'}={_GUARD_NAME}"],
+            ),
+            # HIP has no device link of its own: the one link does both.
+            conditional(
+                "DEVICE_LINK" if language == "CUDA" else "$<LINK_LANGUAGE:HIP>",
+                _link_flags(build, target, plan, by_path),
+            ),
         )
         for each in ("C", "CXX", language) if launcher else ():
             yield command(
@@ -54,6 +62,9 @@ def apply_plan(build: Description, plan: Plan, root: Path) -> Iterator[str]:
             if source.on_gpu and by_path[source.path].code and (target.source_dir, source.spelt) not in flagged:
                 if plan.toolkit.driver == "nvcc":
                     check_nvcc_can_take(source.spelt)
+                # Left to its suffix, a source of the other vendor's kind would be passed over in silence.
+                if source.path.suffix != _SUFFIXES[language] and source.language != language:
+                    yield command("_archbuild_set_language", target.name, as_list([source.spelt]), language)
                 flagged.add((target.source_dir, source.spelt))
                 flags = [*by_path[source.path].flags, "-DARCHBUILD_PLANNED"]
                 options = conditional(_IN_MANAGED_TARGET, cache_friendly(flags) if cached else flags)

@@ -73,7 +73,11 @@ def with_given_compiler(request: api.Request, build: Description, settings: Sett
         raise ArchbuildError(
             f"{LANGUAGES[platform]} is not enabled in {build.calling_dir}.\nEnable it at the top level."
         )
-    return replace(request, build_platform=platform, toolkit=Candidate("CMake", compiler.split(";")[0]))
+    program, *options = compiler.split(";")
+    flags = [*options, *api.split_flags(build.value(f"CMAKE_{LANGUAGES[platform]}_FLAGS"))]
+    if platform == "cuda" and (home := build.value("CMAKE_CUDA_COMPILER_LIBRARY_ROOT")):
+        flags.insert(0, f"--cuda-path={home}")
+    return replace(request, build_platform=platform, toolkit=Candidate("CMake", program, tuple(flags)))
 
 
 def with_edited_architectures(request: api.Request, build: Description, toolkit: Toolkit) -> api.Request:

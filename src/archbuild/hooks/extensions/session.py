@@ -126,7 +126,7 @@ class Session:
         ]
         request = replace(self._dialect.request(), outside_flags=tuple(self._outside_flags(jobs)))
         project = load_project(root, settings, files, scan=False, build_dir=self._base)
-        plan = api.plan_project(project, api.detect(settings, request), request)
+        plan = api.plan_project(project, api.detect_for_build(settings, request), request)
         self._maker = maker = StepMaker(plan, self._dialect, self._recorder, self._folder)
         self.plan = plan
         links = (check_device_link(job.extension.name, self._plans(maker.relocatable_sources(job))) for job in jobs)

@@ -15,6 +15,7 @@ from archbuild.building.launcher import cache_friendly, launcher_for, split_laun
 from archbuild.building.ninja import Step
 from archbuild.building.schedule import Load
 from archbuild.building.stable_paths import StablePaths, from_here
+from archbuild.errors import ArchbuildError
 from archbuild.hooks.extensions.dialect import Dialect
 from archbuild.hooks.extensions.jobs import Job, Recorder, is_gpu_source
 from archbuild.model.plan import Plan, SourcePlan
@@ -156,6 +157,10 @@ class StepMaker:
             named = (Path(folder, f"lib{name}.a") for name in ext.libraries for folder in folders)
             archives += [str(path) for path in named if path.is_file() and not path.name.startswith("libcuda")]
             options = [*host, "-dlink", "-Xcompiler=-fPIC", *flags, *own, *objects, *archives]
+        elif toolkit.platform == "cuda":
+            raise ArchbuildError(
+                f"{ext.name} needs a device link, which archbuild does with nvcc alone.\nSet CUDACXX to nvcc."
+            )
         else:
             options = [*toolkit.options, "-fgpu-rdc", "--hip-link", "-r", "-fPIC", *flags, *objects]
         command = (str(linkable_compiler(toolkit)), *options, "-o", output)

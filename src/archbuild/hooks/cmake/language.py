@@ -1,0 +1,29 @@
+"""Tells CMake which compiler to enable, and what it must know to accept it."""
+
+import shlex
+from collections.abc import Iterator
+
+from archbuild.hooks.cmake.description import LANGUAGES
+from archbuild.hooks.cmake.script import as_list, command
+from archbuild.model.toolkit import Toolkit
+from archbuild.toolkits.wheels import linkable_compiler
+
+
+def describe_compiler(toolkit: Toolkit) -> Iterator[str]:
+    compiler, root, options, clang = linkable_compiler(toolkit), toolkit.root, list(toolkit.options), toolkit.clang
+    if compiler != toolkit.compiler:
+        root = compiler.parents[1]
+    if clang and toolkit.platform == "hip":
+        root = clang.runtime
+        if toolkit.driver == "hipcc":
+            # CMake refuses hipcc, so it gets the clang behind it, and the paths that hipcc would pass on.
+            compiler = clang.program
+            places = {"--rocm-path": clang.runtime, "--rocm-device-lib-path": clang.device_libraries}
+            options += [f"{option}={path}" for option, path in places.items() if path]
+    # Debian keeps HIP's CMake package under the folder of the machine's architecture, where CMake does not look yet.
+    packages = root.glob("lib/*/cmake/hip-lang") if root and toolkit.platform == "hip" else ()
+    yield command("set", "language", LANGUAGES[toolkit.platform])
+    yield command("set", "compiler", compiler.as_posix())
+    yield command("set", "root", root.as_posix() if root else "")
+    yield command("set", "options", shlex.join(options))
+    yield command("set", "package_dirs", as_list(folder.parent.as_posix() for folder in packages))

@@ -1,0 +1,86 @@
+"""The AMD data against the code that clang 22 generates, in both directions."""
+
+import os
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+from support import toolchains
+
+from archbuild.hardware.facts import tomllib
+from archbuild.hardware.features import BUILTIN_FEATURES
+from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
+
+PROBES = tomllib.loads(Path(__file__).with_name("amd_probes.toml").read_text())
+PROCESSORS = sorted(set(AMD_MODES) - {SPIRV})
+TYPES = {"f": "float", "h": "_Float16", "b": "__bf16", "i": "int", "s": "short"}
+PREAMBLE = "".join(
+    f"typedef {name} {letter}{size} __attribute__((ext_vector_type({size})));\n"
+    for letter, name in TYPES.items()
+    for size in (2, 4, 8, 16, 32)
+)
+PREAMBLE += "#define in(T) (*(volatile T *)p)\n#define out(x) (*(decltype(x) *)p = x)\n"
+STATEMENTS = sorted({probe for probes in PROBES.values() for probe in probes if isinstance(probe, str)})
+
+
+def clang(*options, source=""):
+    command = [toolchains.program("clang++-22"), "-nogpulib", *options]
+    return subprocess.run(
+        command, input=source, capture_output=True, text=True, env=os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"}
+    )
+
+
+def generate(target, statements):
+    lines = (f"__attribute__((global)) void k{n}(void *p) {{ {text} }}\n" for n, text in enumerate(statements))
+    options = ("-x", "hip", "-nogpuinc", "--cuda-device-only", f"--offload-arch={target}", "-O1", "-ferror-limit=0")
+    options += ("-fno-crash-diagnostics",)
+    return clang(*options, "-S", "-o-", "-", source=f"{PREAMBLE}#line 1\n{''.join(lines)}")
+
+
+def accepted_among(processor, statements):
+    """Most probes are refused by name, many at a time. A failure in code generation names none, so it is bisected."""
+    if not statements or not (result := generate(processor, statements)).returncode:
+        return statements
+    if refused := {statements[int(line) - 1] for line in re.findall(r"<stdin>:(\d+):\d+: error", result.stderr)}:
+        return accepted_among(processor, [text for text in statements if text not in refused])
+    half = len(statements) // 2
+    return accepted_among(processor, statements[:half]) + accepted_among(processor, statements[half:]) if half else []
+
+
+@cache
+def accepted(processor):
+    return accepted_among(processor, STATEMENTS)
+
+
+def compiles(name, processor):
+    return any(
+        probe in accepted(processor)
+        if isinstance(probe, str)
+        else compiles(probe["as"], processor) and not compiles(probe.get("unless"), processor)
+        for probe in PROBES.get(name, ())
+    )
+
+
+def test_data_agrees_with_clang():
+    for name, feature in BUILTIN_FEATURES.items():
+        claimed = [processor for processor in PROCESSORS if feature.provided_by(AmdImage(processor), None)]
+        assert claimed == [processor for processor in PROCESSORS if compiles(name, processor)], name
+    assert {text for processor in PROCESSORS for text in accepted(processor)} == set(STATEMENTS), "a probe is broken"
+
+
+def test_data_has_clangs_processors_from_gfx900_on():
+    listing = clang("--target=amdgcn-amd-amdhsa", "--print-supported-cpus").stderr
+    assert sorted(re.findall(r"(?m)^\s+(gfx[19]\S+)$", listing)) == PROCESSORS
+
+
+@pytest.mark.parametrize("mode", ["sramecc", "xnack"])
+def test_data_has_clangs_modes(mode):
+    options = ("-###", "-x", "hip", "-nogpuinc", "-c", "/dev/null")
+    taken = [
+        name
+        for name in PROCESSORS
+        if "error" not in clang(*options, f"--offload-arch={name}:{mode}+").stderr.split('"')[0]
+    ]
+    assert taken == [name for name in PROCESSORS if mode in AMD_MODES[name]]
