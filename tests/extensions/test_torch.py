@@ -6,6 +6,7 @@ import pytest
 from support import binaries, toolchains
 from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject, compiled
+from support.installs import installed_manifest
 from support.projects import copy_example, kernel, run
 
 LIST = "8.6;9.0;10.0f;12.0+PTX"
@@ -45,6 +46,7 @@ def test_the_example_registers_its_operator(tmp_path, with_torch):
     (library,) = tmp_path.glob("site/torch_project/*.so")
     found = binaries.images_by_kernel(library, "scale", "round_to_fp8")
     assert found == {"scale": {"sm_80", "sm_86", "sm_90"}, "round_to_fp8": {"sm_89", "sm_90"}}
+    assert list(installed_manifest(library)["binaries"]) == [f"torch_project/{library.name}"]
     code = "import torch, torch_project; print(torch.ops.torch_project.scaled_fp8_round.default._schema)"
     assert "(Tensor x, float factor)" in run(sys.executable, "-c", code, cwd=tmp_path / "site", env=with_torch).stdout
 

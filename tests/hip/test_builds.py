@@ -6,6 +6,7 @@ import pytest
 from support import binaries, toolchains
 from support.cmake import CMakeProject
 from support.extensions import MODULE, SetuptoolsProject, compiled
+from support.installs import installed_manifest
 from support.projects import copy_example, kernel, run
 
 HEADER = "#include <hip/hip_runtime.h>\n"
@@ -142,6 +143,7 @@ def test_the_example(tmp_path, environment):
         "fp8_rowwise_gemm": {"gfx942", "gfx950", "gfx1201"},
         "hopper_fp16_gemm": set(),
     }
+    assert [len(units) for units in installed_manifest(extension)["binaries"].values()] == [2]
     code = binaries.amd_code(extension)
     assert any(name == "gfx942" and "v_mfma_f32_16x16x32_fp8_fp8" in text for name, text in code)
     assert any(name == "gfx1201" and "v_wmma_f32_16x16x16_fp8_fp8" in text for name, text in code)

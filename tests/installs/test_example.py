@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support import binaries, toolchains
-from support.installs import Environment, without_system_toolkit
+from support.installs import Environment, installed_manifest, without_system_toolkit
 from support.projects import REPOSITORY, copy_example, run
 
 KERNELS = ("axpy", "fp8_rowwise_gemm", "hopper_fp16_gemm")
@@ -32,6 +32,13 @@ def test_pip_builds_it_with_a_fetched_toolkit_on_a_machine_that_has_none(example
     assert "QGMMA" in binaries.sass(extension, "sm_90a")
     assert "HGMMA" in binaries.sass(extension, "sm_90a")
     venv.evaluate("import archbuild", ok=False)
+    manifest = installed_manifest(extension)
+    assert manifest["targets"]["from"] == "pyproject.toml"
+    assert [unit["kernels"] for unit in manifest["binaries"][f"ext_project/{extension.name}"]] == [
+        ["axpy"],
+        ["hopper_fp16_gemm"],
+        ["fp8_rowwise_gemm"],
+    ]
     run(venv.python, "-m", "pytest", "-q", "tests/test_dispatch.py", cwd=example)
 
 

@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 from support import binaries, toolchains
-from support.installs import OLD_PIP, without_system_toolkit
+from support.installs import OLD_PIP, installed_manifest, without_system_toolkit
 from support.projects import copy_example, run
 
 KERNELS = {"scale": {"sm_80", "sm_86", "sm_90"}, "round_to_fp8": {"sm_89", "sm_90"}}
@@ -37,6 +37,7 @@ def test_an_editable_install_with_the_wrapper_and_a_fetched_toolkit(example, env
     library = venv.evaluate("from setuptools_project import _C; print(_C.__file__)").stdout.strip()
     assert library.startswith(str(example))
     assert binaries.images(library) == {"sm_90"}
+    assert installed_manifest(None, next(venv.folder.glob("lib/*/site-packages")))["targets"]["list"] == ["9.0"]
 
 
 def test_the_stock_backend_does_not_ignore_a_list_in_silence(example, environment):

@@ -2,7 +2,7 @@
 
 import pytest
 from support import binaries, toolchains
-from support.installs import OLD_PIP
+from support.installs import OLD_PIP, installed_manifest
 from support.projects import copy_example, run
 
 HEADLINE = "warning[jit-fallback]: CUDA 12.4 cannot emit SASS for 12.0"
@@ -41,6 +41,7 @@ def test_the_warning_reaches_the_terminal_once(tmp_path, environment, old_toolki
     assert screen.count(HEADLINE) == 1, screen
     assert "SASS for 12.0 needs CUDA 12.8 or later" in screen
     assert binaries.images_by_kernel(venv.extension("ext_project"), "axpy") == {"axpy": {"sm_80", "compute_90"}}
+    assert installed_manifest(venv.extension("ext_project"))["diagnostics"][0]["code"] == "jit-fallback"
 
 
 def test_the_newest_pip_shows_it_without_a_terminal_but_not_from_an_sdist(tmp_path, environment, old_toolkit):

@@ -5,13 +5,14 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from support import toolchains
 
 
-def cuobjdump(path, *options):
-    tool = toolchains.cuobjdump()
+def cuobjdump(path, *options, old=False):
+    tool = toolchains.cuobjdump(old=old)
     environ = os.environ | {"PATH": f"{tool.parent}:{os.environ['PATH']}"}
     return subprocess.run([tool, *options, path], env=environ, capture_output=True, text=True).stdout
 
@@ -26,6 +27,12 @@ def images(path):
     return {image for image, _ in _sections(cuobjdump(path))}
 
 
+def image_counts(path, *, old=False):
+    """By its listing, which names an `f` image as a plain one."""
+    found = re.findall(r"sm_(\w+)\.(cubin|ptx)$", cuobjdump(path, "-lelf", "-lptx", old=old), re.MULTILINE)
+    return Counter(f"{'sm' if kind == 'cubin' else 'compute'}_{arch}" for arch, kind in found)
+
+
 def images_by_kernel(path, *kernels):
     """For each named kernel, the images that hold code for it."""
     sections = list(_sections(cuobjdump(path, "-res-usage", "-ptx")))
@@ -35,7 +42,7 @@ def images_by_kernel(path, *kernels):
     }
 
 
-def amd_code(path):
+def amd_code(path, *, disassemble=True):
     """For each code object, its target and its disassembly."""
     objdump = toolchains.program("llvm-objdump-22")
     with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +50,10 @@ def amd_code(path):
         copy = shutil.copy(path, Path(folder, "binary"))
         subprocess.run([objdump, "--offloading", copy], capture_output=True, check=True)
         return [
-            (part.name.partition("--")[2], subprocess.run([objdump, "-d", part], capture_output=True, text=True).stdout)
+            (
+                part.name.partition("--")[2],
+                disassemble and subprocess.run([objdump, "-d", part], capture_output=True, text=True).stdout,
+            )
             for part in sorted(Path(folder).glob("binary.*amdhsa*"))
         ]
 

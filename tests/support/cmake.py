@@ -33,8 +33,13 @@ class CMakeProject:
             self.cmake, "-S", self.root, "-B", self.out, *common, *options, env=self.env | (env or {}), ok=ok
         ).output
 
-    def build(self, ok=True):
-        return run(self.cmake, "--build", self.out, "-j2", env=self.env, ok=ok).output
+    def build(self, ok=True, install=True):
+        """A build that succeeds is also installed, which checks it against the plan."""
+        output = run(self.cmake, "--build", self.out, "-j2", env=self.env, ok=ok).output
+        return output + (self.install() if ok and install else "")
+
+    def install(self, ok=True):
+        return run(self.cmake, "--install", self.out, "--prefix", self.out / "prefix", env=self.env, ok=ok).output
 
     def library(self, name):
         (found,) = self.out.rglob(f"lib{name}.so")

@@ -1,14 +1,18 @@
 """Fresh environments, in which real pip and uv install projects under build isolation."""
 
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
+
 from support import toolchains
-from support.projects import run, write
+from support.projects import REPOSITORY, run, write
 from support.terminal import run_on_terminal
 
 OLD_PIP = "pip==22.3.1"
@@ -45,6 +49,16 @@ class Environment:
     def extension(self, package):
         (found,) = self.folder.glob(f"lib/*/site-packages/{package}/*.so")
         return found
+
+
+def installed_manifest(extension, site=None):
+    """It is where the installer's record says, follows its schema, and names no folder of this machine."""
+    (path,) = (site or extension.parents[1]).glob("*.dist-info/archbuild.json")
+    assert path.with_name("RECORD").read_text().count("/archbuild.json,") == 1
+    manifest = json.loads(path.read_text())
+    jsonschema.validate(manifest, json.loads((REPOSITORY / "src/archbuild/schemas/manifest.schema.json").read_text()))
+    assert not re.search(r'[ "]/\w', path.read_text())
+    return manifest
 
 
 def without_system_toolkit():

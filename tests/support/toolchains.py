@@ -75,7 +75,10 @@ def ptxas(release):
     return from_pypi(f"ptxas-{release}", wheel) / "nvidia/cuda_nvcc/bin/ptxas"
 
 
-def cuobjdump():
+def cuobjdump(*, old=False):
+    """The newest one refuses some cubins of early CUDA 12 releases."""
+    if old:
+        return from_conda_forge("cuobjdump-12.4", "cuda-version=12.4", "cuda-cuobjdump") / "bin/cuobjdump"
     return from_pypi("binary-tools", "nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm") / "nvidia/cu13/bin/cuobjdump"
 
 
@@ -105,6 +108,15 @@ def cuda_for_clang(folder):
         shutil.copy(home / "bin" / name, folder / "bin")
     curand = from_pypi("curand", "--no-deps", "nvidia-curand") / "nvidia/cu13/include"
     return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand}
+
+
+def bitsandbytes_wheel():
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "bitsandbytes==0.50.2"]
+    return next(_fetch("bitsandbytes", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+
+
+def actionlint():
+    return from_conda_forge("actionlint", "actionlint") / "bin/actionlint"
 
 
 def sccache():

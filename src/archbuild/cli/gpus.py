@@ -4,15 +4,13 @@ import argparse
 import json
 import os
 
+from archbuild.auditing.questions import parse_questions
 from archbuild.cli import options as shared
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.hardware.features import BUILTIN_FEATURES, has
 from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.model.plan import SCHEMA
-from archbuild.model.target import Target
-from archbuild.project.spellings import parse_list
-from archbuild.toolkits import local
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    gpus = named_gpus(" ".join(options.names), "GPU") if options.names else _all_gpus()
+    gpus = _named_gpus(" ".join(options.names)) if options.names else _all_gpus()
     gpus = [gpu for gpu in gpus if options.platform in (None, gpu.platform)]
     if options.json:
         described = {
@@ -54,26 +52,6 @@ def run(options: argparse.Namespace) -> None:
     tables.print_table(tables.console(), list(map(tables.left, titles)), (row[: len(titles)] for row in rows))
 
 
-def named_gpus(text: str, place: str) -> list[Gpu]:
-    gpus: list[Gpu] = []
-    for entry in parse_list(text, place):
-        if isinstance(entry, Target):
-            if not entry.listed or not all(gpu.known for gpu in entry.listed):
-                raise ArchbuildError(
-                    f"{place}: '{entry.text}' is no GPU that archbuild knows.\n`archbuild gpus` lists them."
-                )
-            gpus += entry.listed
-        elif entry != "native":
-            gpus += _all_gpus()
-        elif found := [gpu for each in PLATFORMS for gpu in local.local_gpus(each, os.environ).gpus]:
-            gpus += found
-        else:
-            raise ArchbuildError(
-                f"{place}: 'native' means this machine's GPUs, and none is visible.\nName one instead."
-            )
-    return list(dict.fromkeys(gpus))
-
-
 def describe_architecture(gpu: Gpu) -> str:
     return f"{gpu.architecture} (Tegra)" if gpu.tegra else gpu.architecture
 
@@ -82,6 +60,15 @@ def describe_toolkits(gpu: Gpu) -> str:
     if "" in gpu.first_cuda:
         return f"CUDA {gpu.first_cuda['']} {f'to {gpu.last_cuda}' if gpu.last_cuda else 'on'}"
     return f"ROCm {gpu.first_rocm} on" if gpu.first_rocm else ""
+
+
+def _named_gpus(text: str) -> list[Gpu]:
+    if text.casefold() == "all":
+        return _all_gpus()
+    gpus = list(dict.fromkeys(question.gpu for question in parse_questions(text, "GPU", os.environ)))
+    if unknown := [gpu for gpu in gpus if not gpu.known]:
+        raise ArchbuildError(f"GPU: '{unknown[0]}' is no GPU that archbuild knows.\n`archbuild gpus` lists them.")
+    return gpus
 
 
 def _all_gpus() -> list[Gpu]:

@@ -15,6 +15,8 @@ COMMANDS = {
     "flags": "print the compiler options for one source",
     "features": "list the features that a source can need or want",
     "gpus": "list the known GPUs, or look some up by name",
+    "inspect": "show which GPUs a wheel or binary really runs on",
+    "verify": "check wheels against their plan, and against the GPUs they must serve",
 }
 
 

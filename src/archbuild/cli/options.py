@@ -28,6 +28,12 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def add_format_options(parser: argparse.ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--json", action="store_true", help="print JSON")
+    either.add_argument("--format", choices=("text", "markdown"), default="text", help="the form of the report")
+
+
 def add_planning_options(parser: argparse.ArgumentParser) -> None:
     add_project_option(parser)
     parser.add_argument("--targets", metavar="LIST", help="the GPUs to build for, such as '8.0;9.0+PTX' or 'H100'")

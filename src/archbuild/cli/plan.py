@@ -7,13 +7,14 @@ from pathlib import Path
 from archbuild import api
 from archbuild.building.files import write_if_changed
 from archbuild.building.header import HEADER_NAME, render_header
+from archbuild.building.reports import markdown, plan_blocks, report_plan_to_ci
 from archbuild.cli import options as shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="the sources to show (default: all)")
     shared.add_planning_options(parser)
-    shared.add_json_option(parser)
+    shared.add_format_options(parser)
     parser.add_argument("--header", type=Path, metavar="PATH", help=f"also write {HEADER_NAME} to this path")
 
 
@@ -23,11 +24,14 @@ def run(options: argparse.Namespace) -> None:
     plan = api.plan_files(project, files, shared.request_of(options))
     if options.json:
         print(json.dumps(plan.to_json(), indent=2))
+    elif options.format == "markdown":
+        print(markdown(plan_blocks(plan)), end="")
     else:
         from archbuild.cli.plan_table import print_plan
 
         print_plan(plan)
     shared.show_diagnostics(plan.diagnostics)
+    report_plan_to_ci(plan)
     api.enforce(plan)
     if options.header:
         write_if_changed(

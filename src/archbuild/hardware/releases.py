@@ -26,6 +26,13 @@ def cuda_architectures(release: Release) -> frozenset[str]:
     return frozenset(names)
 
 
+@cache
+def release_of_ptx(major: int, minor: int) -> Release:
+    """The first CUDA release that reads this version of PTX."""
+    irregular = NVIDIA["ptx-versions"]["irregular"].get(f"{major}.{minor}")
+    return Release.parse(irregular) if irregular else Release(major + NVIDIA["ptx-versions"]["offset"], minor)
+
+
 def driver_needed(release: Release, *, jit: bool) -> tuple[Release, str | None]:
     """The CUDA version that a driver must support to run this release's code, and its branch where known."""
     sass_branch: str | None = NVIDIA["sass-drivers"].get(str(release.major))

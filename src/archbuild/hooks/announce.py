@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from archbuild.api import parse_switch
+from archbuild.building.reports import report_plan_to_ci
 from archbuild.hooks.frontend import RELAY_VARIABLE, what_is_shown
 from archbuild.model.plan import Plan
 from archbuild.model.wording import series
@@ -21,6 +22,7 @@ def announce(plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_bac
         print(f"{prefix}archbuild: {line}".encode(errors="backslashreplace").decode(), flush=True)
     for diagnostic in plan.diagnostics:
         print(diagnostic, file=sys.stderr, flush=True)
+    report_plan_to_ci(plan)
     texts = [str(diagnostic) for diagnostic in plan.diagnostics if diagnostic.level == "warning"]
     # Front ends show all of a failed build's output.
     if not texts or not plan.ok:

@@ -25,6 +25,9 @@ class SourcePlan:
     groups: tuple[str, ...]
     needs: tuple[str, ...]
     wants: tuple[str, ...]
+    meant_for: tuple[Gpu, ...]
+    """The GPUs, wanted or not, that have what it needs and that its groups do not rule out."""
+    serves: tuple[Gpu, ...]
 
     @property
     def images(self) -> tuple[str, ...]:

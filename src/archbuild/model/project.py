@@ -76,11 +76,14 @@ class Settings:
     """The entries of the project's own features, kept so that they can be checked against the toolkit."""
 
 
+Recipes = tuple[tuple[Group | None, Recipe], ...]
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
     path: Path
-    recipes: tuple[tuple[Group | None, Recipe], ...]
+    recipes: Recipes
     """For each of its groups, that group's recipe with the file's own declarations added."""
     tests_arch_macro: bool = False
     """Whether it mentions `__CUDA_ARCH_FEAT_SM1…`, which an `f` image leaves undefined."""

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.features import provides
-from archbuild.hardware.images import CudaImage, Image, coverage, in_order
+from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import GroupPlan, Plan, SourcePlan
-from archbuild.model.project import Group, Project, Recipe, Source
+from archbuild.model.project import Group, Project, Recipe, Recipes, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.model.wording import series
 from archbuild.planning import options, shortfalls, substitutions, surroundings
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, resolve_base
-from archbuild.planning.expansion import check_exists, expand
-from archbuild.planning.selection import without_conflicts
+from archbuild.planning.expansion import check_exists, expand, universe
+from archbuild.planning.selection import is_meant_for, without_conflicts
 from archbuild.planning.shortfalls import Batch
 
 _SEVERITY = {"error": 0, "warning": 1, "note": 2}
@@ -80,26 +80,37 @@ def graded(diagnostics: Iterable[Diagnostic], allow: frozenset[str]) -> tuple[Di
 def _plan_sources(
     sources: Iterable[Source], base: Base, adviser: Adviser, common_flags: tuple[str, ...]
 ) -> dict[str, SourcePlan]:
-    toolkit, wanted = base.toolkit, sorted(base.wanted)
-    coverages = {}
+    """Files with the same groups and declarations are planned once."""
+    alike: dict[Recipes, SourcePlan] = {}
     plans = {}
     for source in sources:
-        given = [(group, adviser.images(recipe, toolkit)) for group, recipe in source.recipes]
-        chosen = without_conflicts(image for _, images in given for image in images)
-        code = in_order(options.with_unavoidable_images(chosen, toolkit))
-        if code not in coverages:
-            coverages[code] = {str(gpu): coverage(code, gpu) for gpu in wanted}
-        extra = (flag for group, images in given if group and images for flag in options.group_flags(group, toolkit))
-        plans[source.name] = SourcePlan(
-            source.path,
-            code,
-            flags=(*options.image_flags(code, toolkit), *common_flags, *extra) if code else (),
-            coverage=coverages[code],
-            groups=tuple(group.name for group, _ in given if group),
-            needs=tuple(dict.fromkeys(feature.name for _, recipe in source.recipes for feature in recipe.needs)),
-            wants=tuple(dict.fromkeys(feature.name for _, recipe in source.recipes for feature in recipe.wants)),
-        )
+        # A file's own group differs from another's only in its name.
+        key = tuple((group if group and group.flags else None, recipe) for group, recipe in source.recipes)
+        if key not in alike:
+            alike[key] = _plan_source(source, base, adviser, common_flags)
+        groups = tuple(group.name for group, _ in source.recipes if group)
+        plans[source.name] = replace(alike[key], path=source.path, groups=groups)
     return plans
+
+
+def _plan_source(source: Source, base: Base, adviser: Adviser, common_flags: tuple[str, ...]) -> SourcePlan:
+    toolkit, recipes = base.toolkit, [recipe for _, recipe in source.recipes]
+    given = [(group, adviser.images(recipe, toolkit)) for group, recipe in source.recipes]
+    chosen = without_conflicts(image for _, images in given for image in images)
+    code = in_order(options.with_unavoidable_images(chosen, toolkit))
+    extra = (flag for group, images in given if group and images for flag in options.group_flags(group, toolkit))
+    gpus = sorted({*universe(toolkit), *base.wanted})
+    return SourcePlan(
+        source.path,
+        code,
+        flags=(*options.image_flags(code, toolkit), *common_flags, *extra) if code else (),
+        coverage={str(gpu): coverage(code, gpu) for gpu in sorted(base.wanted)},
+        groups=(),
+        needs=tuple(dict.fromkeys(feature.name for recipe in recipes for feature in recipe.needs)),
+        wants=tuple(dict.fromkeys(feature.name for recipe in recipes for feature in recipe.wants)),
+        meant_for=tuple(gpu for gpu in gpus if any(is_meant_for(gpu, recipe, toolkit) for recipe in recipes)),
+        serves=tuple(gpu for gpu in gpus if any(provides(pick(code, gpu), r.needs, toolkit.version) for r in recipes)),
+    )
 
 
 def _members(project: Project) -> Mapping[Group | None, Mapping[Recipe, list[str]]]:

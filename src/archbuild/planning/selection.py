@@ -26,6 +26,11 @@ def allowed_images(recipe: Recipe, toolkit: Toolkit) -> list[Image]:
     return [image for target in recipe.images if target.platform == toolkit.platform for image in target.images]
 
 
+def is_meant_for(gpu: Gpu, recipe: Recipe, toolkit: Toolkit) -> bool:
+    allowed = not recipe.images or any(image.runs_on(gpu) for image in allowed_images(recipe, toolkit))
+    return allowed and has(gpu, recipe.needs) and gpu not in excluded_gpus(recipe)
+
+
 def wants_of(gpu: Gpu, recipe: Recipe) -> Features:
     """The wanted features that the GPU has, together with the needed ones."""
     return tuple(want for want in recipe.wants if has(gpu, (*recipe.needs, want)))

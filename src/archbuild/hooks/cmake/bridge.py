@@ -10,7 +10,7 @@ from archbuild import api
 from archbuild.building.files import write_if_changed
 from archbuild.errors import ArchbuildError, report, suggestion
 from archbuild.hooks import announce
-from archbuild.hooks.cmake import checks, graph, language, reply, settings
+from archbuild.hooks.cmake import audit, checks, graph, language, reply, settings
 from archbuild.hooks.cmake.description import LANGUAGES, Description, read_description
 from archbuild.hooks.cmake.script import as_list, command
 from archbuild.model.plan import GroupPlan
@@ -46,6 +46,8 @@ def main(step: str, request_file: str) -> int:
     try:
         if step == "check-generated":
             checks.check_generated(Path(request_file))
+        elif step == "audit":
+            audit.run(Path(request_file))
         else:
             context = _open(read_description(Path(request_file)), needs_language=step != "find-compiler")
             write_if_changed(Path(request_file).with_suffix(".cmake"), "".join(steps[step](context)))
@@ -110,6 +112,7 @@ def _apply(context: _Context) -> Iterator[str]:
     api.enforce(plan)
     yield context.watch(project, generated)
     yield from reply.apply_plan(build, plan, context.root)
+    yield from audit.arrange(build, plan, context.settings)
 
 
 def _declared_among(files: list[BuildFile], context: _Context) -> list[BuildFile]:

@@ -10,6 +10,7 @@ from typing import Any
 from setuptools.errors import CompileError
 
 from archbuild import api
+from archbuild.auditing.manifest import start_manifest
 from archbuild.building import ninja
 from archbuild.building.commands import runtime_libraries
 from archbuild.building.files import write_if_changed
@@ -50,6 +51,7 @@ class Session:
         self._done: set[Step] = set()
         self._maker: StepMaker | None = None
         self.plan: Plan | None = None
+        self.manifest: dict[str, Any] = {}
         self.left_out: list[str] = []
 
     def build(self, ext: Any, proceed: Callable[[Any], None]) -> None:
@@ -64,6 +66,7 @@ class Session:
 
         def link_objects(objects: list[str], output: str, **named: Any) -> None:
             link(objects, output, **self._with_runtime(ext, named))
+            self._audit(ext, Path(output))
 
         original = compiler.compile
         # Dates cannot tell that a flag has changed, so the link always runs, and ninja decides about the compiles.
@@ -143,6 +146,7 @@ class Session:
                 f"A source of {jobs[0].extension.name} appeared late, and changes the macros of those built before.\n"
                 "Generate it before the first extension is built, as in `run` or `build_extensions`."
             )
+        self.manifest = start_manifest(plan) | {"binaries": self.manifest.get("binaries", {})}
         write_if_changed(self._folder / "include" / HEADER_NAME, render_header(plan))
         if not earlier and not self._ninja and self._dialect.use_ninja:
             cure = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
@@ -178,9 +182,21 @@ class Session:
             raise CompileError("a compile failed, with the message above")
         self._done.update(wanted)
 
+    def _audit(self, ext: Any, binary: Path) -> None:
+        if (compilation := self._compilations.get(ext.name)) and compilation.gpu_objects:
+            from archbuild.auditing.built import Link, audit
+
+            allow_extra = "stray-arch-flag" in read_settings(Path.cwd()).allow
+            try:
+                units = audit(self.manifest, Link(binary, compilation.gpu_objects), allow_extra=allow_extra)
+            except ArchbuildError:
+                binary.unlink()
+                raise
+            self.manifest["binaries"][Path(os.path.relpath(binary, self._command.build_lib)).as_posix()] = units
+
     def _with_runtime(self, ext: Any, named: dict[str, Any]) -> dict[str, Any]:
         """The arguments of the link, with the GPU runtime added."""
-        if not self.plan or not (compilation := self._compilations.get(ext.name)) or not compilation.on_gpu:
+        if not self.plan or not (compilation := self._compilations.get(ext.name)) or not compilation.gpu_objects:
             return named
         toolkit, libraries = self.plan.toolkit, list(named.get("libraries") or ())
         runtime = runtime_libraries(toolkit, relocatable=compilation.relocatable)

@@ -36,7 +36,8 @@ class Compilation:
     steps: list[Step]
     objects: list[str]
     """What the host's linker takes."""
-    on_gpu: bool
+    gpu_objects: dict[Path, str]
+    """Each with its source's name in the plan."""
     relocatable: bool = False
 
 
@@ -45,6 +46,7 @@ class StepMaker:
         self._plan, self._toolkit, self._dialect, self._recorder = plan, plan.toolkit, dialect, recorder
         self._folder = folder
         self._by_path = {source.path: source for source in plan.sources.values()}
+        self._names = {source.path: name for name, source in plan.sources.items()}
         self._paths = StablePaths(folder / "packages")
         self._graphs: dict[tuple[str, ...], IncludeGraph] = {}
         self._common = [f"-I{folder / 'include'}", *(f"-D{macro}=1" for macro in plan.defines)]
@@ -69,15 +71,17 @@ class StepMaker:
         built = [source for source in dict.fromkeys(job.sources) if not (plan := self.planned(source)) or plan.code]
         steps = {source: self._compile(job, source) for source in built}
         objects = [step.output for step in steps.values()]
+        plans = {Path(steps[source].output): self.planned(source) for source in filter(is_gpu_source, built)}
+        gpu_objects = {path: self._names[plan.path] for path, plan in plans.items() if plan}
         relocatable = self.relocatable_sources(job)
         if not relocatable and (self._dialect.device_link_options(job) is None or not job.gpu_sources):
-            return Compilation(list(steps.values()), objects, on_gpu=any(map(is_gpu_source, built)))
+            return Compilation(list(steps.values()), objects, gpu_objects)
         linked = {source: steps[source] for source in relocatable or filter(is_gpu_source, built)}
         link = self._device_link(job, linked)
         # Clang's device link takes the host code of its inputs along.
         absorbed = link.inputs if self._toolkit.driver != "nvcc" else ()
         objects = [*(name for name in objects if name not in absorbed), link.output]
-        return Compilation([*steps.values(), link], objects, on_gpu=True, relocatable=True)
+        return Compilation([*steps.values(), link], objects, gpu_objects, relocatable=True)
 
     def _compile(self, job: Job, source: str) -> Step:
         toolkit, plan = self._toolkit, self.planned(source)

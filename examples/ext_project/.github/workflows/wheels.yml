@@ -1,0 +1,40 @@
+# Builds one wheel set for each vendor from the same [tool.archbuild] table. No GPU is needed.
+name: Wheels
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+jobs:
+  wheels:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          # With no compiler in the image, fetch-toolkit takes NVIDIA's wheels.
+          - platform: cuda
+            image: manylinux_2_28
+            require: A100;RTX 4090;H100
+          - platform: hip
+            image: pytorch/manylinux2_28-builder:rocm7.0
+            require: MI250X;MI300X;MI355X;RX 7900;RX 9070
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          submodules: true
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install cibuildwheel ./third_party/archbuild
+      - run: cibuildwheel --output-dir wheelhouse
+        env:
+          ARCHBUILD_PLATFORM: ${{ matrix.platform }}
+          CIBW_MANYLINUX_X86_64_IMAGE: ${{ matrix.image }}
+      - run: archbuild verify wheelhouse/*.whl --require "$REQUIRE"
+        env:
+          REQUIRE: ${{ matrix.require }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ matrix.platform }}
+          path: wheelhouse/*.whl

@@ -1,0 +1,88 @@
+"""Damaged input is refused with a message, or read; nothing else may happen."""
+
+import io
+import os
+import random
+import struct
+import sys
+import zipfile
+
+import pytest
+from support.projects import run
+
+from archbuild.binaries.files import Reader
+from archbuild.cli import coverage_report
+from archbuild.errors import ArchbuildError
+
+ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "300"))
+EXTREMES = [0, 1, 16, 2**16, 2**31, 2**32 - 1, 2**63, 2**64 - 1, 2**64 - 64]
+
+
+def mutate(data, chance):
+    """Most changes fall near a header, where they matter."""
+    data = bytearray(data)
+    marks = [
+        0,
+        len(data) - 1500,
+        *(data.find(magic) for magic in (b"\x50\xed\x55\xba", b"__CLANG_OFF", b"CCOB", b"PK\1\2")),
+    ]
+    for _ in range(chance.randint(1, 4)):
+        at = max(0, chance.choice(marks) + chance.randrange(chance.choice([64, 200, 1500])))
+        if chance.random() < 0.5:
+            at -= at % 4
+            data[at : at + 8] = struct.pack("<Q", chance.choice(EXTREMES))
+        else:
+            data[at : at + 1] = chance.randbytes(1)
+    return data[: chance.randrange(len(data))] if chance.random() < 0.1 else data
+
+
+@pytest.mark.parametrize("name", ["new.o", "lz4.o", "plain-hip.o", "packed-hip.o", "rdc-hip.o", "lib.a", "k.whl"])
+def test_fuzz(samples, tmp_path, name):
+    run("ar", "rc", tmp_path / "lib.a", samples / "lto.o", samples / "packed-hip.o")
+    with zipfile.ZipFile(tmp_path / "k.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.write(samples / "lz4.o", "k.so")
+    original = (samples / name if name.endswith(".o") else tmp_path / name).read_bytes()
+    chance, refused = random.Random(name), 0
+    for _ in range(ROUNDS):
+        (tmp_path / "mutant").write_bytes(mutate(original, chance))
+        try:
+            coverage_report.describe(Reader(wants_names=lambda units: units).read(tmp_path / "mutant"), [])
+        except ArchbuildError:
+            refused += 1
+    assert 0 < refused < ROUNDS
+
+
+def fat_binary(header_size=64, size=0, total=64):
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, total) + struct.pack("<HHIQ12xI32x", 2, 0, header_size, size, 80)
+
+
+def bomb():
+    content = io.BytesIO()
+    with (
+        zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as wheel,
+        wheel.open("k.so", "w") as member,
+    ):
+        member.write(b"\x7fELF")
+        for _ in range(1025):
+            member.write(bytes(2**20))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("make", "says"),
+    [
+        (lambda: fat_binary(header_size=0), "has a header of 0 bytes"),
+        (lambda: fat_binary(size=2**64 - 64), "runs past the end"),
+        (lambda: fat_binary(total=2**40), "runs past the end"),
+        (lambda: b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", 2**60), "no offload bundle"),
+        (lambda: b"CCOB" + struct.pack("<HHQQQ", 3, 1, 0, 2**60, 0), "runs past the end"),
+        (lambda: b"\x7fELF\2\1", "cut short"),
+        (lambda: b"PK\3\4 and no more", "is damaged, or is no wheel"),
+        (bomb, "over 50 times its size"),
+    ],
+)
+def test_a_refusal_under_a_cap_on_memory_and_time(tmp_path, make, says):
+    (tmp_path / "input").write_bytes(make())
+    capped = ("prlimit", f"--as={300 * 2**20}", "--cpu=5", "--fsize=0")
+    result = run(*capped, sys.executable, "-B", "-m", "archbuild", "inspect", "input", cwd=tmp_path, ok=False)
+    assert (result.returncode, says in result.stderr) == (2, True), result.stderr

@@ -1,0 +1,138 @@
+"""Wheels that keep their promise, and wheels that break it."""
+
+import json
+import sys
+import zipfile
+
+import pytest
+from support import toolchains
+from support.cmake import CMakeProject
+from support.extensions import SetuptoolsProject
+from support.projects import archbuild, kernel, run, script
+
+FILES = {
+    "a.cu": kernel("a"),
+    "b.cu": kernel("b"),
+    "fp8.cu": kernel("rowwise", "needs: fp8_rowwise"),
+    "x.cu": kernel("x"),
+}
+
+
+def nvcc(*arguments, cwd):
+    run(toolchains.nvcc("12.8"), "-Xcompiler=-fPIC", *arguments, cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """With code from another library in it, for the very images of its own files."""
+    extension = "ext_modules=[Extension('ext', ['module.cpp', 'a.cu', 'b.cu', 'fp8.cu'], extra_objects=['x.o'])]"
+    environ = {"CUDA_HOME": toolchains.cuda_home("12.8")}
+    project = SetuptoolsProject(tmp_path_factory.mktemp("p"), extension, FILES, {"targets": "8.0;9.0+PTX"}, env=environ)
+    nvcc(
+        "-gencode=arch=compute_80,code=sm_80",
+        "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+        "-c",
+        "x.cu",
+        cwd=project.root,
+    )
+    return project, project.wheel()
+
+
+def altered(wheel, folder, ending, content):
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(folder / wheel.name, "w") as new:
+        for name in old.namelist():
+            if content is not None or not name.endswith(ending):
+                new.writestr(name, content if name.endswith(ending) else old.read(name))
+    return folder / wheel.name
+
+
+def verify(*arguments, status, **options):
+    result = archbuild("verify", *arguments, ok=None, **options)
+    assert result.returncode == status, result.output
+    return result.output
+
+
+def test_it_holds_after_repair_and_strip(built, tmp_path):
+    assert "1 unit comes from other libraries" in verify(built[1], status=0)
+    run(sys.executable, "-m", "auditwheel", "repair", "--strip", "-w", tmp_path, built[1])
+    verify(*tmp_path.glob("*.whl"), "--require", "A100;RTX 4090;H100", status=0)
+
+
+@pytest.mark.parametrize(
+    ("replacement", "says"),
+    [
+        (["-arch=sm_90"], "b.cu lacks sm_80."),
+        (["-arch=sm_90", "-gencode=arch=compute_80,code=[sm_80,sm_86]"], "b.cu holds sm_86, against the plan."),
+        (None, "the code of b.cu is missing"),
+    ],
+)
+def test_a_swapped_object(built, tmp_path, replacement, says):
+    project, wheel = built
+    objects = [project.root / "x.o", *(o for o in project.root.glob("build/**/*.o") if o.name != "b.cu.o")]
+    if replacement:
+        nvcc(*replacement, "-c", project.root / "b.cu", cwd=tmp_path)
+        objects.append("b.o")
+    run("c++", "-shared", "-s", *objects, "-o", "ext.so", cwd=tmp_path)
+    said = verify(altered(wheel, tmp_path, ".so", (tmp_path / "ext.so").read_bytes()), status=1)
+    assert (says in said, said.count("failure:")) == (True, 1), said
+
+
+def test_required_gpus(built, tmp_path):
+    found = json.loads(archbuild("verify", built[1], "--json", "--require", "T4;8.0;B200;MI300X", ok=False).stdout)
+    assert found["wheels"][0]["failures"] == [
+        "Nothing in it runs on T4 (7.5).",
+        "B200 (10.0) is missing from fp8.cu.",
+        "B200 (10.0) would JIT-compile a.cu and b.cu.",
+        "Nothing in it runs on MI300X (gfx942).",
+    ]
+    bare = altered(built[1], tmp_path, "archbuild.json", None)
+    assert "has no archbuild.json" in verify(bare, status=1)
+    assert "8.0 cannot run the unit with rowwise" in verify(bare, "--require", "8.0;9.0", status=0)
+    assert "10.0 would JIT-compile" in verify(bare, "--require", "10.0", status=1)
+    assert "7.5 is missing" in verify(bare, "--require", "7.5", status=1)
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [("{", "not valid JSON"), ('{"schema": 2}', "Upgrade archbuild"), ('{"schema": 1, "sources": []}', "at 'sources'")],
+)
+def test_a_broken_manifest(built, tmp_path, content, says):
+    assert says in verify(altered(built[1], tmp_path, "archbuild.json", content), status=2)
+
+
+def test_github_gets_annotations_and_a_summary(built, tmp_path):
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": tmp_path / "summary.md"}
+    said = verify(built[1], "--require", "12.0", "--format", "markdown", status=1, env=github)
+    assert "::12.0 would JIT-compile a.cu and b.cu.\n" in said
+    table = "| 12.0 (RTX 50 series) |  |  | 3 | 1 |"
+    assert table in said
+    said = archbuild("plan", "--toolkit", "cuda-12.4", "--targets", "12.0", cwd=built[0].root, env=github).stderr
+    assert "::warning title=archbuild%3A jit-fallback::CUDA 12.4 cannot emit SASS" in said
+    assert table in (tmp_path / "summary.md").read_text()
+    assert "| a.cu | jit | jit | compute_90 |" in (tmp_path / "summary.md").read_text()
+
+
+def meddling_nvcc(folder, rewrite):
+    real = toolchains.nvcc("12.8")
+    return {"CUDACXX": script(folder / "nvcc", f'case "$*" in {rewrite};; esac\nexec {real} "$@"')}
+
+
+def test_setuptools_refuses_a_flag_that_a_wrapper_slips_in(tmp_path):
+    environ = meddling_nvcc(tmp_path, '*b.cu*) set -- "$@" -gencode=arch=compute_75,code=sm_75')
+    arguments = "ext_modules=[Extension('ext', ['a.cu', 'b.cu'])]"
+    project = SetuptoolsProject(tmp_path / "p", arguments, FILES, {"targets": "8.0"}, env=environ)
+    assert "b.cu holds sm_75, against the plan" in project.build(ok=False)
+    assert not list(project.root.rglob("*.so"))
+
+
+def test_cmake_refuses_a_default_device_link(tmp_path):
+    environ = meddling_nvcc(tmp_path, "*-dlink*) set -- $(echo \"$@\" | sed 's/-gencode=[^ ]*//g')")
+    lists = """
+        add_library(k SHARED a.cu b.cu)
+        set_target_properties(k PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
+        archbuild_apply(k)
+    """
+    project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "8.0"}, env=environ)
+    project.configure()
+    project.build(install=False)
+    assert "The device link of a.cu and b.cu lacks sm_80" in project.install(ok=False)

@@ -1,0 +1,43 @@
+"""The schema, and the example's files for CI, against the tools that read them."""
+
+import sys
+
+import pytest
+from support import toolchains
+from support.projects import REPOSITORY, run, write
+
+from archbuild.project.schema import get_schema
+from archbuild.project.settings import GROUP_KEYS, KEYS
+
+EXAMPLE = REPOSITORY / "examples/ext_project"
+
+
+def test_the_schema_has_the_keys_that_are_read():
+    schema = get_schema()
+    for table, keys in ((schema, KEYS), (schema["definitions"]["group"], GROUP_KEYS)):
+        assert set(table["properties"]) == {*keys, *(key.replace("-", "_") for key in keys)}
+
+
+def test_validate_pyproject_finds_the_schema(tmp_path):
+    validate = (sys.executable, "-m", "validate_pyproject")
+    shown = (REPOSITORY / "docs/configuration.md").read_text().split("```")[1].removeprefix("toml")
+    write(tmp_path, {"good.toml": shown, "bad.toml": shown.replace("needs =", "need =")})
+    run(*validate, tmp_path / "good.toml", *REPOSITORY.glob("examples/*/pyproject.toml"))
+    assert "need" in run(*validate, tmp_path / "bad.toml", ok=False).output
+
+
+def test_the_workflow():
+    run(toolchains.actionlint(), EXAMPLE / ".github/workflows/wheels.yml")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="cibuildwheel needs Python 3.11")
+def test_cibuildwheels_options():
+    from cibuildwheel.options import CommandLineArguments, Options
+
+    arguments = CommandLineArguments.defaults()
+    arguments.package_dir = EXAMPLE
+    options = Options("linux", arguments, {"ARCHBUILD_PLATFORM": "hip"}).build_options("cp312-manylinux_x86_64")
+    environment = options.environment.as_dictionary({})
+    assert (environment["ARCHBUILD_STRICT"], environment["ARCHBUILD_PLATFORM"]) == ("1", "hip")
+    assert options.build_selector("cp312-manylinux_x86_64")
+    assert not options.build_selector("cp312-musllinux_x86_64")
