@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 DEMO := .demo
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-slow lint clean
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -11,6 +11,9 @@ $(VENV)/.installed: pyproject.toml
 
 test: $(VENV)/.installed
 	PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
+
+test-slow: PYTEST_ARGS = -m slow --numprocesses 0
+test-slow: test
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .

@@ -69,14 +69,18 @@ def plan(
 
 def plan_files(root: Path, files: list[Path], request: Request) -> Plan:
     """Plans the whole project, since its macros depend on every file; with `files`, reports on those alone."""
-    root = project_root(root)
-    project = load_project(root, read_settings(root), (BuildFile(file.absolute()) for file in files), scan=True)
+    project = load_files(root, files)
     whole = plan_project(project, detect(project.settings, request), request)
     if not files:
         return whole
     asked = {location(file) for file in files}
     sources = {name: source for name, source in whole.sources.items() if source.path in asked}
     return replace(whole, sources=sources, diagnostics=tuple(d for d in whole.diagnostics if d.concerns(sources)))
+
+
+def load_files(root: Path, files: Iterable[Path]) -> Project:
+    root = project_root(root)
+    return load_project(root, read_settings(root), (BuildFile(file.absolute()) for file in files), scan=True)
 
 
 def location(path: Path) -> Path:

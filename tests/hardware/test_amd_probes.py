@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import toolchains
 
+from archbuild.analysis.code import read_code
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
@@ -84,3 +85,12 @@ def test_data_has_clangs_modes(mode):
         if "error" not in clang(*options, f"--offload-arch={name}:{mode}+").stderr.split('"')[0]
     ]
     assert taken == [name for name in PROCESSORS if mode in AMD_MODES[name]]
+
+
+@pytest.mark.parametrize("processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
+def test_each_feature_is_known_by_the_code_of_its_probes(processor):
+    kernels = read_code(generate(processor, accepted(processor)).stdout, "hip").kernels
+    for number, statement in enumerate(accepted(processor)):
+        for name in (name for name in BUILTIN_FEATURES if statement in PROBES.get(name, ())):
+            used = BUILTIN_FEATURES[name].used_in(kernels[f"k{number}"].instructions, "hip")
+            assert used is (None if name == "wave32" else True), (name, kernels[f"k{number}"].instructions)

@@ -9,8 +9,10 @@ import pytest
 from support import toolchains
 from support.projects import run
 
+from archbuild.analysis.code import read_code
+from archbuild.analysis.rejections import feature_behind
 from archbuild.hardware.facts import Release, tomllib
-from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
+from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with, own_images
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import cuda_architectures
 
@@ -74,3 +76,19 @@ def test_data_agrees_with_ptxas(name, tmp_path):
             if assembles != BUILTIN_FEATURES[feature].provided_by(image, ptxas.release):
                 disagreements.append(f"{feature} {'assembles' if assembles else 'fails'} for {image}")
     assert not disagreements
+
+
+def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
+    ptxas = Ptxas("13.0", tmp_path)
+    for name, probes in PROBES.items():
+        for probe in (probe for probe in probes if isinstance(probe, str)):
+            seen = read_code(KERNEL.format(isa=0, architecture=0, probe=probe), "cuda").instructions
+            assert BUILTIN_FEATURES[name].used_in(seen, "cuda") is (None if name == "wave32" else True), name
+            if refusal := ptxas._assemble(ptxas.isa, "75", probe).stderr:
+                advised = feature_behind(refusal, "cuda", CudaImage(75))
+                lowest = next(
+                    i for gpu in gpus_with(advised, "cuda") for i in own_images(gpu) if advised.provided_by(i, None)
+                )
+                assert ptxas.assembles(str(lowest).removeprefix("sm_"), probe), (name, advised.name)
+    nothing = read_code(KERNEL.format(isa=0, architecture=0, probe=""), "cuda").instructions
+    assert not any(feature.used_in(nothing, "cuda") for feature in BUILTIN_FEATURES.values())

@@ -106,13 +106,23 @@ def cuda_for_clang(folder):
     (folder / "bin").mkdir()
     for name in ("nvcc", "ptxas", "fatbinary", "nvlink"):
         shutil.copy(home / "bin" / name, folder / "bin")
-    curand = from_pypi("curand", "--no-deps", "nvidia-curand") / "nvidia/cu13/include"
-    return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand}
+    return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand_headers()}
 
 
 def bitsandbytes_wheel():
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "bitsandbytes==0.50.2"]
     return next(_fetch("bitsandbytes", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+
+
+def cutlass():
+    """CUTLASS's source folder, and the options that its examples compile with."""
+    source = from_pypi("cutlass-4.2", "--no-deps", "nvidia-cutlass==4.2.0.0") / "cutlass_library/source"
+    folders = [source / name for name in ("include", "tools/util/include", "examples/common")]
+    return source, [f"-I{folder}" for folder in (*folders, curand_headers())]
+
+
+def curand_headers():
+    return from_pypi("curand", "--no-deps", "nvidia-curand") / "nvidia/cu13/include"
 
 
 def actionlint():

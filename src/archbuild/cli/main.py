@@ -17,6 +17,9 @@ COMMANDS = {
     "gpus": "list the known GPUs, or look some up by name",
     "inspect": "show which GPUs a wheel or binary really runs on",
     "verify": "check wheels against their plan, and against the GPUs they must serve",
+    "check": "compile the sources, and compare what they use with what they declare",
+    "init": "work out the declarations, and print a [tool.archbuild] table",
+    "doctor": "show the toolkits, GPUs and settings of this machine, and what is amiss",
 }
 
 

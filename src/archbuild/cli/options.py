@@ -34,12 +34,14 @@ def add_format_options(parser: argparse.ArgumentParser) -> None:
     either.add_argument("--format", choices=("text", "markdown"), default="text", help="the form of the report")
 
 
-def add_planning_options(parser: argparse.ArgumentParser) -> None:
+def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True) -> None:
     add_project_option(parser)
     parser.add_argument("--targets", metavar="LIST", help="the GPUs to build for, such as '8.0;9.0+PTX' or 'H100'")
     add_platform_option(parser, "the vendor to plan for")
     parser.add_argument("--toolkit", metavar="T", help="a compiler, a toolkit's folder, or a release such as cuda-12.8")
-    parser.add_argument("--strict", action="store_true", default=None, help="fail on any warning")
+    parser.set_defaults(strict=None)
+    if strict:
+        parser.add_argument("--strict", action="store_true", default=None, help="fail on any warning")
 
 
 def project_of(options: argparse.Namespace) -> Path:

@@ -21,6 +21,10 @@ class Feature(ABC):
     def provided_by(self, image: Image, release: Release | None) -> bool:
         """Whether `image` provides it when built by `release`; None stands for any release."""
 
+    def used_in(self, code: str, platform: Platform) -> bool | None:
+        """Whether PTX or AMD assembly has its instructions; None if it has none to be known by."""
+        return None
+
 
 @dataclass(frozen=True)
 class CudaRule:
@@ -58,6 +62,12 @@ class CudaRule:
 class BuiltinFeature(Feature):
     cuda: tuple[CudaRule, ...]
     hip: tuple[str, ...]
+    instructions: Mapping[Platform, str | None]
+    rejection: str | None
+
+    def used_in(self, code: str, platform: Platform) -> bool | None:
+        pattern = self.instructions[platform]
+        return bool(re.search(pattern, code)) if pattern else None
 
     def provided_by(self, image: Image, release: Release | None) -> bool:
         if isinstance(image, AmdImage):
@@ -71,6 +81,10 @@ class CombinedFeature(Feature):
 
     parts: tuple[Feature, ...]
     needs_all: bool
+
+    def used_in(self, code: str, platform: Platform) -> bool | None:
+        known = [used for part in self.parts if (used := part.used_in(code, platform)) is not None]
+        return (all if self.needs_all else any)(known) if known else None
 
     def provided_by(self, image: Image, release: Release | None) -> bool:
         return (all if self.needs_all else any)(part.provided_by(image, release) for part in self.parts)
@@ -111,6 +125,16 @@ def gpus_with(feature: Feature, platform: Platform) -> list[Gpu]:
     return [gpu for gpu in known_gpus(platform) if has(gpu, [feature])]
 
 
+def narrowest_first(features: Iterable[Feature], platform: Platform) -> list[Feature]:
+    """By how few GPUs have them. Of equals, the one that plain images provide comes first."""
+
+    def breadth(feature: Feature) -> tuple[int, int]:
+        gpus = gpus_with(feature, platform)
+        return len(gpus), -sum(feature.provided_by(own_images(gpu)[0], None) for gpu in gpus)
+
+    return sorted(features, key=breadth)
+
+
 def _inherited(name: str, platform: Platform) -> list[Any]:
     own = FEATURES[name].get(platform, ())
     entries = list(own.items() if isinstance(own, dict) else own)
@@ -119,12 +143,16 @@ def _inherited(name: str, platform: Platform) -> list[Any]:
     ]
 
 
-BUILTIN_FEATURES: Mapping[str, Feature] = {
+BUILTIN_FEATURES: Mapping[str, BuiltinFeature] = {
     name: BuiltinFeature(
         name,
         summary=facts["summary"],
         cuda=tuple(CudaRule.parse(*entry) for entry in _inherited(name, "cuda")),
         hip=tuple(_inherited(name, "hip")),
+        instructions={"cuda": facts.get("ptx"), "hip": facts.get("amdgcn")},
+        rejection=facts.get("rejected"),
     )
     for name, facts in FEATURES.items()
 }
+FORMATS = frozenset(name for name, facts in FEATURES.items() if facts.get("format"))
+"""Number formats share their instructions with other features, so code alone seldom shows that one is meant."""

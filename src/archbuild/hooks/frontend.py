@@ -6,13 +6,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast, get_args
 
 TARGETS_OPTION = "-C archbuild.targets"
 TARGETS_VARIABLE = "_ARCHBUILD_CONFIG_TARGETS"
 """Carries that option from a wrapper backend to the build that it starts."""
 RELAY_VARIABLE = "_ARCHBUILD_RELAY"
 """Names a file that takes warnings back to the backend's process."""
+
+SHOWN_VARIABLE = "_ARCHBUILD_SHOWN"
+"""What the front end shows, as found before a wrapper came between it and the build's output."""
 
 Shown = Literal["no front end", "output", "warnings", "nothing"]
 
@@ -50,6 +53,9 @@ def _lineage() -> Iterator[_Process]:
 
 
 def what_is_shown(environ: Mapping[str, str]) -> Shown:
+    for known in get_args(Shown):
+        if environ.get(SHOWN_VARIABLE) == known:
+            return cast(Shown, known)
     lineage = list(_lineage())
     if not lineage:
         return "nothing" if "PIP_BUILD_TRACKER" in environ or "UV" in environ else "no front end"

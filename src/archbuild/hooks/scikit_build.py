@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from archbuild import api
+from archbuild.hooks.frontend import SHOWN_VARIABLE, what_is_shown
+from archbuild.hooks.listening import explaining_failures
 from archbuild.hooks.wrapping import ConfigSettings, changed_environment, current_request, toolkit_requirements, wrapped
 from archbuild.project.settings import read_settings
 from archbuild.toolkits import discovery, wheels
@@ -27,7 +29,12 @@ __all__ = [
 
 @contextmanager
 def _building(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
-    with wrapped(config_settings) as others, changed_environment(_compiler_for_cmake(others)):
+    shown = {SHOWN_VARIABLE: what_is_shown(os.environ)}
+    with (
+        wrapped(config_settings) as others,
+        changed_environment(shown | _compiler_for_cmake(others)),
+        explaining_failures(),
+    ):
         yield others
 
 

@@ -43,7 +43,9 @@ class OwnFeatures:
             if feature_key(name) in self._tables:
                 table.fail(name, "another feature has this name, apart from case or '-'.\nRename one of them.")
             self._tables[feature_key(name)] = table.table(name)
-        self.features = {name: feature for name, feature in BUILTIN_FEATURES.items() if name not in self._tables}
+        self.features: dict[str, Feature] = {
+            name: feature for name, feature in BUILTIN_FEATURES.items() if name not in self._tables
+        }
         self.images: list[Target] = []
         self._sizes: dict[str, int] = {}
         for name in self._tables:

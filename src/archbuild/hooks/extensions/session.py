@@ -22,6 +22,7 @@ from archbuild.hooks.announce import announce
 from archbuild.hooks.extensions.dialect import Dialect
 from archbuild.hooks.extensions.jobs import Job, Recorder, is_gpu_source, replaced
 from archbuild.hooks.extensions.steps import FOLDED_VARIABLES, Compilation, StepMaker
+from archbuild.hooks.listening import explaining_failures
 from archbuild.hooks.wrapping import refuse_ignored_settings
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.planning.linking import check_device_link, nothing_left
@@ -174,12 +175,13 @@ class Session:
         ninja.write_database(database / "compile_commands.json", steps)
         environ = {name: value for name, value in os.environ.items() if name not in FOLDED_VARIABLES}
         environ |= dict(self.plan.toolkit.environment)
-        if self._ninja:
-            succeeded = ninja.run_with_ninja(self._ninja, self._folder, steps, wanted, environ)
-        else:
-            succeeded = ninja.run_serially(wanted, environ)
-        if not succeeded:
-            raise CompileError("a compile failed, with the message above")
+        with explaining_failures(self.plan.sources):
+            if self._ninja:
+                succeeded = ninja.run_with_ninja(self._ninja, self._folder, steps, wanted, environ)
+            else:
+                succeeded = ninja.run_serially(wanted, environ)
+            if not succeeded:
+                raise CompileError("a compile failed, with the message above")
         self._done.update(wanted)
 
     def _audit(self, ext: Any, binary: Path) -> None:

@@ -1,0 +1,1 @@
+"""What `check` and `init` learn from compiling."""
