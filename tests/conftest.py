@@ -9,7 +9,8 @@ from support.projects import REPOSITORY, run
 from archbuild.project.lists import LIST_VARIABLES
 from archbuild.toolkits.local import nvidia_gpus
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=400)
+ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "400"))
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=ROUNDS)
 settings.load_profile("seeded")
 
 _AMBIENT = (

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from support import toolchains
@@ -63,5 +63,12 @@ def amd_images_by_kernel(path, *kernels):
     return {kernel: {name for name, text in code if re.search(rf"\d{kernel}(?![a-z_])", text)} for kernel in kernels}
 
 
+def sass_by_image(path):
+    found = defaultdict(str)
+    for name, body in _sections(cuobjdump(path, "-sass")):
+        found[name] += body
+    return found
+
+
 def sass(path, image):
-    return "".join(body for name, body in _sections(cuobjdump(path, "-sass")) if name == image)
+    return sass_by_image(path)[image]

@@ -11,6 +11,7 @@ import pytest
 
 CACHE = Path(os.environ.get("ARCHBUILD_TEST_CACHE") or Path.home() / ".cache/archbuild-tests")
 PTXAS_RELEASES = ("11.8", "12.0", "12.1", "12.4", "12.8", "12.9", "13.0", "newest")
+TORCH = "2.14.1"
 NVCC_RELEASES = ("12.4", "12.8", "12.9", "13.0", "newest")
 
 
@@ -84,7 +85,7 @@ def cuobjdump(*, old=False):
 
 def torch():
     """A folder for PYTHONPATH, with a CUDA build of torch."""
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "torch==2.14.1", "numpy"]
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", f"torch=={TORCH}", "numpy"]
     install.append("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]")
     return _fetch("torch", lambda folder: [*install, "--target", folder / "site-packages"]) / "site-packages"
 
@@ -109,9 +110,17 @@ def cuda_for_clang(folder):
     return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand_headers()}
 
 
+def _wheel(name, version):
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"{name}=={version}"]
+    return next(_fetch(f"{name}-wheel", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+
+
 def bitsandbytes_wheel():
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "bitsandbytes==0.50.2"]
-    return next(_fetch("bitsandbytes", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+    return _wheel("bitsandbytes", "0.50.2")
+
+
+def torch_wheel():
+    return _wheel("torch", TORCH)
 
 
 def cutlass():

@@ -48,7 +48,8 @@ def infer(survey: Survey, base: Base) -> Declaration:
     working = {gpu: good for gpu in survey.gpus if (good := list(filter(survey.works, variants(gpu, survey.probe))))}
     everything = resolve_base(tuple(Target.for_gpu(gpu, "", "") for gpu in survey.gpus), base.toolkit)
     found = {f for images in working.values() for image in images for f in survey.features(image)}
-    used = narrowest_first((f for f in BUILTIN_FEATURES.values() if f in found), survey.platform)
+    # Among equals, the data lists the more demanding feature later.
+    used = narrowest_first((f for f in reversed(list(BUILTIN_FEATURES.values())) if f in found), survey.platform)
     used.sort(key=lambda feature: feature.name in FORMATS)
     # A declaration that holds for every GPU stays right when the list grows; failing that, one for this list will do.
     for bases in ([everything, base], [base]):

@@ -1,6 +1,6 @@
 """What one file's code does on each image: whether it compiles, which features it uses, and whether it is hollow."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from archbuild.analysis.code import DeviceCode, Kernel
@@ -44,14 +44,9 @@ class Survey:
         return [image for image in provided if feature.used_in(self._codes[image].instructions, self.platform)]
 
     def features(self, image: Image) -> frozenset[Feature]:
+        """Those whose instructions its code has."""
         code = self.probe.generated(image).code
-        return frozenset(
-            feature
-            for feature in BUILTIN_FEATURES.values()
-            if code
-            and feature.provided_by(image, self.probe.toolkit.version)
-            and feature.used_in(code.instructions, self.platform)
-        )
+        return self._used(code.instructions) if code else frozenset()
 
     def works(self, image: Image) -> bool:
         """It compiles, and none of its kernels does less than it does on another image."""
@@ -59,18 +54,18 @@ class Survey:
         if not self._codes or not compiled.code or compiled.errors:
             return False
         own = compiled.code.kernels
-        return not any(
-            self._is_hollow(own[name], other)
-            for code in self._codes.values()
-            for name, other in code.kernels.items()
-            if name in own
-        ) and bool(own or not any(code.kernels for code in self._codes.values()))
+        others = [entry for code in self._codes.values() for entry in code.kernels.items()]
+        if not own:
+            return not others
+        return not any(self._is_hollow(own[name], other) for name, other in others if name in own)
 
     def _is_hollow(self, kernel: Kernel, other: Kernel) -> bool:
         if not kernel.stores or not other.stores:
             return other.stores
         # Libraries such as CUTLASS keep the kernel, and put a trap where each missing instruction would be.
-        return kernel.gives_up > other.gives_up and bool(set(self._used(other)) - set(self._used(kernel)))
+        return kernel.gives_up > other.gives_up and bool(
+            self._used(other.instructions) - self._used(kernel.instructions)
+        )
 
-    def _used(self, kernel: Kernel) -> Iterable[Feature]:
-        return (feature for feature in BUILTIN_FEATURES.values() if feature.used_in(kernel.instructions, self.platform))
+    def _used(self, instructions: str) -> frozenset[Feature]:
+        return frozenset(each for each in BUILTIN_FEATURES.values() if each.used_in(instructions, self.platform))

@@ -14,7 +14,7 @@ from archbuild.model.project import Compression, Cover, FlagSet, Group, Recipe, 
 from archbuild.model.target import Target, TargetList
 from archbuild.project.features import OwnFeatures, look_up
 from archbuild.project.spellings import parse_list, parse_targets
-from archbuild.project.table import Table
+from archbuild.project.table import BACKSLASH_CURE, Table
 from archbuild.project.text import read_text
 
 if TYPE_CHECKING:
@@ -119,6 +119,8 @@ def _group(name: str, table: Table, features: Mapping[str, Feature], cover: Cove
     patterns = tuple(pattern.strip() for pattern in table.strings("sources"))
     if not name or not patterns or not all(patterns):
         table.fail(None, 'a group needs a name and `sources`.\nAdd a line such as sources = ["csrc/*.cu"].')
+    if any(re.search(r"[\0-\x1f]", pattern) for pattern in patterns):
+        table.fail("sources", f"a pattern holds a control character.\n{BACKSLASH_CURE}")
     for macro in table.words("define"):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", macro):
             table.fail("define", f"'{macro}' is not a macro's name.\nGive the name alone: it is defined as 1.")

@@ -1,6 +1,7 @@
 """A TOML table that checks its keys and types, and knows the line that each stands on."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,14 @@ from archbuild.project.text import read_text
 _Choice = TypeVar("_Choice", bound=str)
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _LINE = re.compile(rf"\s*(\[*)\s*({_KEY}(?:\s*\.\s*{_KEY})*)\s*[=\]]")
+BACKSLASH_CURE = "Between double quotes a backslash starts an escape: write / in paths."
+
+
+def _likely_cause(line: str) -> str:
+    if "\\" in line:
+        return BACKSLASH_CURE
+    odd = re.search(r"[^\w\t -~]", line)
+    return f"The line holds a {unicodedata.name(odd[0], 'control character').lower()}: retype it." if odd else ""
 
 
 class _Decimal:
@@ -58,10 +67,11 @@ class Table:
         except RecursionError:
             raise ArchbuildError(f"{shown_as} nests its values too deeply to read.") from None
         except ValueError as error:
-            line = re.search(r"at line (\d+)", str(error))
-            quoted = f"\n    {text.split(chr(10))[int(line[1]) - 1].strip()[:200]}" if line else ""
-            place = f"{shown_as}:{line[1]}" if line else shown_as
-            raise ArchbuildError(f"{place}: this is not valid TOML: {error}.{quoted}") from None
+            number = re.search(r"at line (\d+)", str(error))
+            line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
+            place = f"{shown_as}:{number[1]}" if number else shown_as
+            said = (f"{place}: this is not valid TOML: {error}.", line and f"    {line}", _likely_cause(line))
+            raise ArchbuildError("\n".join(filter(None, said))) from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._written)
@@ -109,7 +119,9 @@ class Table:
         return [self._text(key, item, "a string or a list of strings", numbers) for item in items]
 
     def words(self, key: str) -> list[str]:
-        return [word for text in self.strings(key) for word in re.findall(r"[^\s,;]+", text)]
+        return [
+            word for text in self.strings(key) for word in re.findall(r"[^\s,;]+", unicodedata.normalize("NFKC", text))
+        ]
 
     def choice(self, key: str, choices: Collection[_Choice]) -> _Choice | None:
         if key not in self:
