@@ -22,6 +22,8 @@ MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 50, 2**30
 
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
 _MAGICS = (elf.MAGIC, _ARCHIVE, _THIN_ARCHIVE, fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)
+_TEXT_SUFFIXES = (".py", ".pyi", ".h", ".hpp", ".cuh")
+"""A wheel may have thousands of these, which are not worth opening."""
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OverflowError)
 
 
@@ -66,7 +68,8 @@ class Reader:
 
     def _in_wheel(self, path: Path) -> Iterator[Binary]:
         with opened_wheel(path) as wheel:
-            members = [member for member in wheel.infolist() if start_of_member(wheel, member, 24).startswith(_MAGICS)]
+            unknown = (member for member in wheel.infolist() if not member.filename.endswith(_TEXT_SUFFIXES))
+            members = [member for member in unknown if start_of_member(wheel, member, 24).startswith(_MAGICS)]
             total, done = sum(member.file_size for member in members), 0
             if total > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size):
                 raise ArchbuildError(

@@ -47,7 +47,7 @@ def plan_blocks(plan: Plan) -> list[Block]:
         [name, *(source.coverage[gpu] for gpu in gpus), " ".join(source.images) or "not built"]
         for name, source in plan.sources.items()
     ]
-    targets = " ".join(dict.fromkeys(map(str, plan.targets)))
+    targets = " ".join(plan.target_names)
     return [
         Heading(f"archbuild: {plan.toolkit}"),
         f"Targets {targets}, from {plan.targets_from}.",

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from archbuild import api
 from archbuild.cli import options as shared
+from archbuild.cli import tables
 from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.hardware.features import Feature, gpus_with, own_images
 from archbuild.hardware.gpus import Gpu, known_gpus
@@ -33,16 +34,13 @@ def run(options: argparse.Namespace) -> None:
         }
         print(json.dumps({"schema": SCHEMA, "features": described}, indent=2))
         return
-    from archbuild.cli import tables
-
-    out = tables.console()
     titles = ("Feature", "NVIDIA", "AMD", "What it is")
     rows = [(f.name, *(gpu_ranges(f, platform) for platform in PLATFORMS), f.summary) for f in features]
-    tables.print_table(out, list(map(tables.left, titles)), rows)
+    tables.print_table(titles, rows)
     for feature in features if options.names else ():
         if details := [(gpu.described, *_first_images(feature, gpu)) for gpu in gpus_with(feature, "cuda")]:
             print()
-            tables.print_table(out, list(map(tables.left, (f"{feature.name} on", "Images", "From CUDA"))), details)
+            tables.print_table((f"{feature.name} on", "Images", "From CUDA"), details)
 
 
 def gpu_ranges(feature: Feature, platform: Platform) -> str:

@@ -6,6 +6,7 @@ import os
 
 from archbuild.auditing.questions import parse_questions
 from archbuild.cli import options as shared
+from archbuild.cli import tables
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.hardware.features import BUILTIN_FEATURES, has
@@ -36,8 +37,6 @@ def run(options: argparse.Namespace) -> None:
         }
         print(json.dumps({"schema": SCHEMA, "gpus": described}, indent=2))
         return
-    from archbuild.cli import tables
-
     titles = ("GPU", "Architecture", "Toolkits", "Products", *(["Features"] if options.names else []))
     rows = (
         (
@@ -49,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
         )
         for gpu in gpus
     )
-    tables.print_table(tables.console(), list(map(tables.left, titles)), (row[: len(titles)] for row in rows))
+    tables.print_table(titles, (row[: len(titles)] for row in rows))
 
 
 def describe_architecture(gpu: Gpu) -> str:

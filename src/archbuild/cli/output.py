@@ -5,22 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from archbuild.building.reports import Block, Grid, Heading, markdown, printable
+from archbuild.cli import tables
 
 
 def show(blocks: Sequence[Block], form: str) -> None:
     if form == "markdown":
         print(markdown(blocks), end="")
         return
-    from archbuild.cli import tables
-
-    out = tables.console()
     for index, block in enumerate(blocks):
         if index and (isinstance(block, Grid | Heading) or isinstance(blocks[index - 1], Grid)):
             print()
         if isinstance(block, Grid):
-            tables.print_table(out, list(map(tables.left, block.titles)), (list(map(printable, r)) for r in block.rows))
+            tables.print_table(block.titles, (list(map(printable, r)) for r in block.rows))
         else:
-            out.print(printable(block), style="bold" if isinstance(block, Heading) else None, soft_wrap=True)
+            print(tables.styled(printable(block), "bold" if isinstance(block, Heading) else ""))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from archbuild.building.files import write_if_changed
 from archbuild.building.header import HEADER_NAME, render_header
 from archbuild.building.reports import markdown, plan_blocks, report_plan_to_ci
 from archbuild.cli import options as shared
+from archbuild.cli.plan_table import print_plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +28,6 @@ def run(options: argparse.Namespace) -> None:
     elif options.format == "markdown":
         print(markdown(plan_blocks(plan)), end="")
     else:
-        from archbuild.cli.plan_table import print_plan
-
         print_plan(plan)
     shared.show_diagnostics(plan.diagnostics)
     report_plan_to_ci(plan)

@@ -45,7 +45,7 @@ def raise_warnings(texts: list[str]) -> None:
 
 
 def _summary(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
-    targets = " ".join(dict.fromkeys(map(str, plan.targets)))
+    targets = " ".join(plan.target_names)
     yield f"{plan.toolkit} ({plan.toolkit.compiler}); targets {targets}, from {plan.targets_from}"
     files = defaultdict(list)
     for name, source in plan.sources.items():

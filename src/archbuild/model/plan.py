@@ -67,13 +67,17 @@ class Plan:
         fatal = ("error", "warning") if self.strict else ("error",)
         return not any(diagnostic.level in fatal for diagnostic in self.diagnostics)
 
+    @property
+    def target_names(self) -> list[str]:
+        return list(dict.fromkeys(map(str, self.targets)))
+
     def to_json(self) -> dict[str, Any]:
         """The value that `archbuild plan --json` prints."""
         version = self.toolkit.version
         return {
             "schema": SCHEMA,
             "toolkit": {"platform": self.toolkit.platform, "version": str(version) if version else None},
-            "targets": {"from": self.targets_from, "list": list(dict.fromkeys(map(str, self.targets)))},
+            "targets": {"from": self.targets_from, "list": self.target_names},
             "sources": {
                 name: {"images": list(source.images), "flags": list(source.flags), "coverage": dict(source.coverage)}
                 for name, source in self.sources.items()
