@@ -125,14 +125,15 @@ def test_setuptools_refuses_a_flag_that_a_wrapper_slips_in(tmp_path):
     assert not list(project.root.rglob("*.so"))
 
 
-def test_cmake_refuses_a_default_device_link(tmp_path):
+@pytest.mark.parametrize("generator", ["Ninja", "Ninja Multi-Config"])
+def test_cmake_refuses_a_default_device_link(tmp_path, generator):
     environ = meddling_nvcc(tmp_path, "*-dlink*) set -- $(echo \"$@\" | sed 's/-gencode=[^ ]*//g')")
     lists = """
         add_library(k SHARED a.cu b.cu)
         set_target_properties(k PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
         archbuild_apply(k)
     """
-    project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "8.0"}, env=environ)
+    project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "8.0"}, env=environ, generator=generator)
     project.configure()
     project.build(install=False)
-    assert "The device link of a.cu and b.cu lacks sm_80" in project.install(ok=False)
+    assert "The device link of a.cu and b.cu lacks sm_80" in project.install("--config", "Debug", ok=False)

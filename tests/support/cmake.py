@@ -27,7 +27,7 @@ class CMakeProject:
     def configure(self, *options, env=None, ok=True):
         package = Path(archbuild.__file__).parent
         common = ("-G", self.generator, f"-Darchbuild_ROOT={package}", f"-DARCHBUILD_PYTHON={sys.executable}")
-        if self.generator == "Ninja":
+        if "Ninja" in self.generator:
             common += (f"-DCMAKE_MAKE_PROGRAM={toolchains.program('ninja')}",)
         return run(
             self.cmake, "-S", self.root, "-B", self.out, *common, *options, env=self.env | (env or {}), ok=ok
@@ -38,8 +38,10 @@ class CMakeProject:
         output = run(self.cmake, "--build", self.out, "-j2", env=self.env, ok=ok).output
         return output + (self.install() if ok and install else "")
 
-    def install(self, ok=True):
-        return run(self.cmake, "--install", self.out, "--prefix", self.out / "prefix", env=self.env, ok=ok).output
+    def install(self, *options, ok=True):
+        return run(
+            self.cmake, "--install", self.out, "--prefix", self.out / "prefix", *options, env=self.env, ok=ok
+        ).output
 
     def library(self, name):
         (found,) = self.out.rglob(f"lib{name}.so")

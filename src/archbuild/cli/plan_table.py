@@ -16,8 +16,9 @@ _MARKS: dict[Coverage, tuple[str, str, str, str]] = {
 def print_plan(plan: Plan) -> None:
     toolkit = plan.toolkit
     where = f"{toolkit.compiler}, from {toolkit.origin}" if toolkit.compiler else "from archbuild's data"
-    print(f"Toolkit  {styled(str(toolkit), 'bold')}  {styled(where, 'dim')}")
-    print(f"Targets  {styled(' '.join(plan.target_names), 'bold')}  {styled(f'from {plan.targets_from}', 'dim')}\n")
+    tables.say(f"Toolkit  {styled(str(toolkit), 'bold')}  {styled(where, 'dim')}")
+    tables.say(f"Targets  {styled(' '.join(plan.target_names), 'bold')}  {styled(f'from {plan.targets_from}', 'dim')}")
+    print()
     if not plan.sources:
         print("No .cu or .hip files found.")
         return
@@ -27,9 +28,10 @@ def print_plan(plan: Plan) -> None:
     legend = [f"{styled(mark.text, mark.style)} {_MARKS[value][3]}" for value, mark in marks.items() if value in used]
     if len(plan.listed) < len(plan.wanted):
         legend.append("( ) reached, not listed")
-    print(f"\n{'   '.join(legend)}")
+    print()
+    tables.say("   ".join(legend))
     if plan.defines:
-        print("Defines ", *plan.defines)
+        tables.say(f"Defines  {' '.join(plan.defines)}")
 
 
 def _print_matrix(plan: Plan, marks: dict[Coverage, Cell]) -> None:

@@ -47,6 +47,16 @@ def _coloured(text: str, style: str) -> str:
     return captured.get()
 
 
+def say(line: str) -> None:
+    """On a terminal, a long line is broken between words."""
+    if len(line) <= width():
+        print(line)
+        return
+    from rich.text import Text
+
+    _console().print(Text.from_ansi(line))
+
+
 def _columns_of(text: str) -> int:
     if text.isascii():
         return len(text)

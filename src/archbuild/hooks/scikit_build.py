@@ -8,7 +8,14 @@ from pathlib import Path
 from archbuild import api
 from archbuild.hooks.frontend import SHOWN_VARIABLE, what_is_shown
 from archbuild.hooks.listening import explaining_failures
-from archbuild.hooks.wrapping import ConfigSettings, changed_environment, current_request, toolkit_requirements, wrapped
+from archbuild.hooks.wrapping import (
+    ConfigSettings,
+    changed_environment,
+    current_request,
+    hook,
+    toolkit_requirements,
+    wrapped,
+)
 from archbuild.project.settings import read_settings
 from archbuild.toolkits import discovery, wheels
 
@@ -52,11 +59,6 @@ def _compiler_for_cmake(config_settings: ConfigSettings) -> dict[str, str]:
     return {"CUDACXX": str(wheels.linkable_compiler(toolkit))} if toolkit else {}
 
 
-def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:
-    with wrapped(config_settings) as others:
-        return _backend.get_requires_for_build_sdist(others)
-
-
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
     with wrapped(config_settings) as others:
         return [*toolkit_requirements(), *_backend.get_requires_for_build_wheel(others)]
@@ -67,33 +69,13 @@ def get_requires_for_build_editable(config_settings: ConfigSettings = None) -> l
         return [*toolkit_requirements(), *_backend.get_requires_for_build_editable(others)]
 
 
-def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
-    with wrapped(config_settings) as others:
-        return _backend.build_sdist(sdist_directory, others)
-
-
-def build_wheel(
-    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
-) -> str:
-    with _building(config_settings) as others:
-        return _backend.build_wheel(wheel_directory, others, metadata_directory)
-
-
-def build_editable(
-    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
-) -> str:
-    with _building(config_settings) as others:
-        return _backend.build_editable(wheel_directory, others, metadata_directory)
-
+get_requires_for_build_sdist = hook(_backend.get_requires_for_build_sdist)
+build_sdist = hook(_backend.build_sdist)
+build_wheel = hook(_backend.build_wheel, _building)
+build_editable = hook(_backend.build_editable, _building)
 
 # scikit-build-core offers these only where the metadata cannot depend on the build's outcome.
 if hasattr(_backend, "prepare_metadata_for_build_wheel"):
     __all__ += ["prepare_metadata_for_build_editable", "prepare_metadata_for_build_wheel"]
-
-    def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
-        with wrapped(config_settings) as others:
-            return _backend.prepare_metadata_for_build_wheel(metadata_directory, others)
-
-    def prepare_metadata_for_build_editable(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
-        with wrapped(config_settings) as others:
-            return _backend.prepare_metadata_for_build_editable(metadata_directory, others)
+    prepare_metadata_for_build_wheel = hook(_backend.prepare_metadata_for_build_wheel)
+    prepare_metadata_for_build_editable = hook(_backend.prepare_metadata_for_build_editable)

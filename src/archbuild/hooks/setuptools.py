@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archbuild.hooks.wrapping import ConfigSettings, changed_environment, toolkit_requirements, wrapped
+from archbuild.hooks.wrapping import ConfigSettings, changed_environment, hook, toolkit_requirements, wrapped
 from archbuild.toolkits import discovery, wheels
 
 try:
@@ -27,15 +27,22 @@ __all__ = [
 
 
 @contextmanager
-def _running_setup(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
+def _building(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
     with wrapped(config_settings) as others, changed_environment(_home_for_torch()):
         yield others
 
 
+@contextmanager
+def _describing(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
+    """torch cannot even describe an extension without a CUDA_HOME, and the toolkit may be yet to come."""
+    with _building(config_settings) as others:
+        placeholder = {"CUDA_HOME": str(Path("toolkit-not-fetched-yet").absolute())} if toolkit_requirements() else {}
+        with changed_environment(placeholder):
+            yield others
+
+
 def _home_for_torch() -> dict[str, str]:
-    """torch does not look in NVIDIA's wheels, and cannot even describe an extension without a CUDA_HOME."""
-    if toolkit_requirements():
-        return {"CUDA_HOME": str(Path("toolkit-not-fetched-yet").absolute())}
+    """torch does not look in NVIDIA's wheels."""
     first = next(discovery.candidates("cuda", os.environ), None)
     if not first or first.origin != discovery.WHEELS:
         return {}
@@ -45,13 +52,8 @@ def _home_for_torch() -> dict[str, str]:
 def _requirements(theirs: Callable[[ConfigSettings], list[str]], config_settings: ConfigSettings) -> list[str]:
     with wrapped(config_settings):
         ours = [*toolkit_requirements(), *([] if shutil.which("ninja") else ["ninja"])]
-    with _running_setup(config_settings) as others:
+    with _describing(config_settings) as others:
         return [*ours, *theirs(others)]
-
-
-def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:
-    with _running_setup(config_settings) as others:
-        return _backend.get_requires_for_build_sdist(others)
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
@@ -62,30 +64,9 @@ def get_requires_for_build_editable(config_settings: ConfigSettings = None) -> l
     return _requirements(_backend.get_requires_for_build_editable, config_settings)
 
 
-def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
-    with _running_setup(config_settings) as others:
-        return _backend.prepare_metadata_for_build_wheel(metadata_directory, others)
-
-
-def prepare_metadata_for_build_editable(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
-    with _running_setup(config_settings) as others:
-        return _backend.prepare_metadata_for_build_editable(metadata_directory, others)
-
-
-def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
-    with _running_setup(config_settings) as others:
-        return _backend.build_sdist(sdist_directory, others)
-
-
-def build_wheel(
-    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
-) -> str:
-    with _running_setup(config_settings) as others:
-        return _backend.build_wheel(wheel_directory, others, metadata_directory)
-
-
-def build_editable(
-    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
-) -> str:
-    with _running_setup(config_settings) as others:
-        return _backend.build_editable(wheel_directory, others, metadata_directory)
+get_requires_for_build_sdist = hook(_backend.get_requires_for_build_sdist, _describing)
+prepare_metadata_for_build_wheel = hook(_backend.prepare_metadata_for_build_wheel, _describing)
+prepare_metadata_for_build_editable = hook(_backend.prepare_metadata_for_build_editable, _describing)
+build_sdist = hook(_backend.build_sdist, _describing)
+build_wheel = hook(_backend.build_wheel, _building)
+build_editable = hook(_backend.build_editable, _building)

@@ -4,9 +4,12 @@ import json
 import os
 import tempfile
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import wraps
+from inspect import signature
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from archbuild import api
 from archbuild.errors import ArchbuildError, exiting_on_error, suggestion
@@ -19,6 +22,8 @@ from archbuild.toolkits import discovery, wheels
 
 ConfigSettings = dict[str, str | list[str]] | None
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _STOCK_BACKEND = "setuptools.build_meta"
 _VARIABLES = {
     "archbuild.targets": TARGETS_VARIABLE,
@@ -50,6 +55,20 @@ def wrapped(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
             yield theirs or None
         if relay.exists():
             raise_warnings(json.loads(relay.read_text(encoding="utf-8")))
+
+
+def hook(
+    theirs: Callable[_P, _R], context: Callable[[ConfigSettings], AbstractContextManager[ConfigSettings]] = wrapped
+) -> Callable[_P, _R]:
+    """A backend's hook, run within `context`, which gives the settings that are left for it."""
+
+    @wraps(theirs)
+    def ours(*arguments: _P.args, **named: _P.kwargs) -> _R:
+        call = signature(theirs).bind(*arguments, **named)
+        with context(call.arguments.get("config_settings")) as call.arguments["config_settings"]:
+            return theirs(*call.args, **call.kwargs)
+
+    return ours
 
 
 def refuse_ignored_settings() -> None:

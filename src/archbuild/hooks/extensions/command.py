@@ -12,7 +12,7 @@ from archbuild.errors import exiting_on_error
 from archbuild.hooks.extensions.dialect import Dialect
 from archbuild.hooks.extensions.jobs import Job
 from archbuild.hooks.extensions.session import Session
-from archbuild.hooks.extensions.wheel import write_manifest
+from archbuild.hooks.extensions.wheel import add_to_editable_wheel
 from archbuild.project.settings import has_table, read_settings
 
 if TYPE_CHECKING:
@@ -41,13 +41,11 @@ class PlannedBuild(_Base):
 
     def copy_extensions_to_source(self) -> None:
         super().copy_extensions_to_source()
-        if getattr(self, "editable_mode", False):
-            # An editable wheel is put together in the folder that `install` has been pointed at.
-            unpacked = getattr(self.distribution.command_obj.get("install"), "install_platlib", None)
-            for dist_info in Path(unpacked).glob("*.dist-info") if unpacked else ():
-                write_manifest(self, dist_info)
-        for name in self._archbuild_session.left_out if self._archbuild_session else ():
-            Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
+        if session := self._archbuild_session:
+            if getattr(self, "editable_mode", False):
+                add_to_editable_wheel(self.distribution, session.manifest)
+            for name in session.left_out:
+                Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
 
     def get_source_files(self) -> list[str]:
         """An sdist must hold the headers too, which `sources` does not name."""

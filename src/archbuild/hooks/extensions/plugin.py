@@ -16,10 +16,6 @@ def finalize(distribution: "Any") -> None:
     look_up = distribution.get_command_class
 
     def get_command_class(name: str) -> "Any":
-        if name == "bdist_wheel":
-            from archbuild.hooks.extensions.wheel import with_manifest
-
-            return with_manifest(look_up(name))
         if name != "build_ext":
             return look_up(name)
         from archbuild.hooks.extensions.command import with_archbuild

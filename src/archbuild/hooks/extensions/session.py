@@ -12,7 +12,6 @@ from setuptools.errors import CompileError
 from archbuild import api
 from archbuild.auditing.manifest import start_manifest
 from archbuild.building import ninja
-from archbuild.building.commands import runtime_libraries
 from archbuild.building.files import write_if_changed
 from archbuild.building.header import HEADER_NAME, render_header
 from archbuild.building.ninja import Step
@@ -21,14 +20,15 @@ from archbuild.errors import ArchbuildError
 from archbuild.hooks.announce import announce
 from archbuild.hooks.extensions.dialect import Dialect
 from archbuild.hooks.extensions.jobs import Job, Recorder, is_gpu_source, replaced
+from archbuild.hooks.extensions.linking import audited_units, with_runtime
 from archbuild.hooks.extensions.steps import FOLDED_VARIABLES, Compilation, StepMaker
+from archbuild.hooks.extensions.wheel import add_to_wheel
 from archbuild.hooks.listening import explaining_failures
 from archbuild.hooks.wrapping import refuse_ignored_settings
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.planning.linking import check_device_link, nothing_left
 from archbuild.project.settings import read_settings
 from archbuild.project.sources import BuildFile, load_project
-from archbuild.toolkits.wheels import library_folders
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
 """Their `build_extension` does not change how C++ and GPU sources are compiled."""
@@ -54,6 +54,7 @@ class Session:
         self.plan: Plan | None = None
         self.manifest: dict[str, Any] = {}
         self.left_out: list[str] = []
+        add_to_wheel(command.distribution, lambda: self.manifest)
 
     def build(self, ext: Any, proceed: Callable[[Any], None]) -> None:
         compiler = self._command.compiler
@@ -66,8 +67,13 @@ class Session:
             return self._compile(job)
 
         def link_objects(objects: list[str], output: str, **named: Any) -> None:
-            link(objects, output, **self._with_runtime(ext, named))
-            self._audit(ext, Path(output))
+            compilation = self._compilations.get(ext.name)
+            if not (self.plan and compilation and compilation.gpu_objects):
+                link(objects, output, **named)
+                return
+            link(objects, output, **with_runtime(named, compilation, self.plan.toolkit))
+            in_wheel = Path(os.path.relpath(output, self._command.build_lib)).as_posix()
+            self.manifest["binaries"][in_wheel] = audited_units(Path(output), compilation, self.manifest)
 
         original = compiler.compile
         # Dates cannot tell that a flag has changed, so the link always runs, and ninja decides about the compiles.
@@ -183,26 +189,3 @@ class Session:
             if not succeeded:
                 raise CompileError("a compile failed, with the message above")
         self._done.update(wanted)
-
-    def _audit(self, ext: Any, binary: Path) -> None:
-        if (compilation := self._compilations.get(ext.name)) and compilation.gpu_objects:
-            from archbuild.auditing.built import Link, audit
-
-            allow_extra = "stray-arch-flag" in read_settings(Path.cwd()).allow
-            try:
-                units = audit(self.manifest, Link(binary, compilation.gpu_objects), allow_extra=allow_extra)
-            except ArchbuildError:
-                binary.unlink()
-                raise
-            self.manifest["binaries"][Path(os.path.relpath(binary, self._command.build_lib)).as_posix()] = units
-
-    def _with_runtime(self, ext: Any, named: dict[str, Any]) -> dict[str, Any]:
-        """The arguments of the link, with the GPU runtime added."""
-        if not self.plan or not (compilation := self._compilations.get(ext.name)) or not compilation.gpu_objects:
-            return named
-        toolkit, libraries = self.plan.toolkit, list(named.get("libraries") or ())
-        runtime = runtime_libraries(toolkit, relocatable=compilation.relocatable)
-        # A second copy of the runtime would not share its state with the first.
-        libraries += [name for name in runtime if name.removesuffix("_static") not in libraries]
-        folders = [*(named.get("library_dirs") or ()), *map(str, library_folders(toolkit))]
-        return named | {"libraries": libraries, "library_dirs": folders, "target_lang": "c++"}

@@ -1,6 +1,6 @@
-"""The mixin that puts the manifest into setuptools' wheel."""
+"""Puts the manifest into setuptools' wheels."""
 
-from functools import cache
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +9,26 @@ from archbuild.building.files import write_if_changed
 from archbuild.errors import exiting_on_error
 
 
-def write_manifest(build_ext: Any, dist_info: Path) -> None:
-    session = getattr(build_ext, "_archbuild_session", None)
-    if session and session.manifest:
+def _write(manifest: Mapping[str, Any], dist_info: Path) -> None:
+    if manifest:
         with exiting_on_error():
-            write_if_changed(dist_info / FILE_NAME, render_manifest(session.manifest))
+            write_if_changed(dist_info / FILE_NAME, render_manifest(manifest))
 
 
-class WithManifest:
-    distribution: Any
+def add_to_wheel(distribution: Any, manifest: Callable[[], Mapping[str, Any]]) -> None:
+    """If this build is for a wheel, whatever class the project has for that command."""
+    if not (theirs := getattr(distribution.command_obj.get("bdist_wheel"), "write_wheelfile", None)):
+        return
 
-    def write_wheelfile(self, wheelfile_base: str, *arguments: Any, **named: Any) -> None:
-        super().write_wheelfile(wheelfile_base, *arguments, **named)  # type: ignore[misc]
-        write_manifest(self.distribution.command_obj.get("build_ext"), Path(wheelfile_base))
+    def write_wheelfile(wheelfile_base: str, *arguments: Any, **named: Any) -> None:
+        theirs(wheelfile_base, *arguments, **named)
+        _write(manifest(), Path(wheelfile_base))
+
+    distribution.command_obj["bdist_wheel"].write_wheelfile = write_wheelfile
 
 
-@cache
-def with_manifest(command: type) -> type:
-    return command if issubclass(command, WithManifest) else type(command.__name__, (WithManifest, command), {})
+def add_to_editable_wheel(distribution: Any, manifest: Mapping[str, Any]) -> None:
+    """It is put together in the folder that `install` has been pointed at."""
+    unpacked = getattr(distribution.command_obj.get("install"), "install_platlib", None)
+    for dist_info in Path(unpacked).glob("*.dist-info") if unpacked else ():
+        _write(manifest, dist_info)
