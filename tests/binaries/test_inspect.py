@@ -121,6 +121,11 @@ def test_bitsandbytes(tmp_path):
     assert (status, "0:00:0" in screen, "passed over SYCL code" in screen) == (0, True, True)
 
 
+def test_a_bare_cubin_is_not_taken_for_a_file_without_gpu_code(samples, tmp_path):
+    run(toolchains.nvcc("13.0"), "-cubin", samples / "k.cu", cwd=tmp_path)
+    assert "passed over a bare code object" in archbuild("inspect", tmp_path).stdout
+
+
 def test_what_is_no_binary(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     assert "is no wheel, ELF file or static archive" in archbuild("inspect", "notes.txt", cwd=tmp_path, ok=False).stderr

@@ -85,6 +85,7 @@ def test_required_gpus(built, tmp_path):
         "B200 (10.0) would JIT-compile a.cu and b.cu.",
         "Nothing in it runs on MI300X (gfx942).",
     ]
+    assert "19.0 would JIT-compile a.cu and b.cu" in verify(built[1], "--require", "19.0", status=1)
     bare = altered(built[1], tmp_path, "archbuild.json", None)
     assert "has no archbuild.json" in verify(bare, status=1)
     assert "8.0 cannot run the unit with rowwise" in verify(bare, "--require", "8.0;9.0", status=0)

@@ -49,7 +49,7 @@ def test_cmake(tmp_path, compiler):
     environ = {} if compiler == "hipcc" else toolchains.new_clang_for_hip()
     files = FILES | {"module.cpp": MODULE}
     project = CMakeProject(tmp_path / "p", lists, files, {"targets": "gfx90a;gfx1030"}, env=environ)
-    project.configure()
+    assert "(HIP 5.2)" in project.configure()
     project.build()
     assert binaries.amd_images_by_kernel(project.library("ext"), *EXPECTED) == EXPECTED
     project.configure()

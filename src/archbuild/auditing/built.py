@@ -1,5 +1,6 @@
 """Checks what a build made against its plan, and notes which source each unit of its binaries came from."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ def audit(manifest: Mapping[str, Any], link: Link, *, allow_extra: bool) -> list
     """The manifest's record of the binary's units. Raises CheckFailed where they are not as planned."""
     faults: list[str] = []
     expected: list[Expected] = []
-    relocatable: list[str] = []
+    relocatable: dict[frozenset[str], list[str]] = defaultdict(list)
     for path, name in link.objects.items():
         planned = expected_images(manifest, [name])
         # An object with no device code may have no unit.
@@ -36,22 +37,23 @@ def audit(manifest: Mapping[str, Any], link: Link, *, allow_extra: bool) -> list
             found = names_of(unit) & planned if allow_extra else names_of(unit)
             faults += [f"{name} {difference(planned, found)}."] if found != planned else []
             if unit.relocatable:
-                relocatable.append(name)
+                relocatable[expected_images(manifest, [name], linked=True)].append(name)
             else:
                 expected.append(Expected((name,), names_of(unit), unit.kernels))
     units = _units(link.binary)
     # The linker may leave out a static library's object that nothing uses, so only exact matches count.
     pairs, _, others = match_units(expected, units, exact=True)
     records = [_record(manifest, each.sources, unit) for each, unit in pairs]
-    if relocatable and not faults and not any(unit.relocatable for unit in units):
-        planned = expected_images(manifest, relocatable, linked=True)
+    # An archive is yet to be linked, and from PTX alone the driver does the linking.
+    unlinked = bool(faults) or any(unit.relocatable for unit in units)
+    for planned, names in (entry for entry in relocatable.items() if entry[0] and not unlinked):
         able = (unit for unit in others if planned == _sass(unit) or (allow_extra and planned < _sass(unit)))
         if linked := max(able, key=lambda unit: len(unit.kernels), default=None):
             others = [unit for unit in others if unit is not linked]
-            records.append(_record(manifest, relocatable, linked, linked=True))
+            records.append(_record(manifest, names, linked, linked=True))
         else:
             nearest = max(map(_sass, others), key=lambda names: len(names & planned), default=frozenset[str]())
-            faults.append(f"The device link of {some_files(relocatable)} {difference(planned, nearest)}.")
+            faults.append(f"The device link of {some_files(names)} {difference(planned, nearest)}.")
     if faults:
         raise CheckFailed(
             "\n".join([f"{link.binary.name} is not built as planned.", *faults])

@@ -96,6 +96,9 @@ def _require_of_plan(
     """A file is not held to a GPU that lacks what it needs, or that its group rules out."""
     gpu = str(question.gpu)
     sources = {name: source for name, source in manifest["sources"].items() if gpu in source["meant-for"]}
+    # The manifest cannot speak for a GPU that came after it, so there the binaries alone decide.
+    if not any(gpu in source["meant-for"] for source in manifest["sources"].values()):
+        sources = {name: {**s, "serves": [gpu]} for name, s in manifest["sources"].items() if s["images"]}
     found = {name: question.coverage(unit) for each, unit in own for name in each.sources}
     # A file that was not built at all counts; one that was built for another wheel or program does not.
     missing = [

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
@@ -23,8 +24,10 @@ def read_elf(file: Window) -> tuple[list[Unit], str]:
     """The units, and why any other GPU code was passed over."""
     units: list[Unit] = []
     per_target: list[Entry] = []
-    passed_over = ""
-    linked, sections = _sections(file)
+    header, sections = _sections(file)
+    passed_over = "" if header.e_shoff else "a file with no table of sections"
+    if header.e_machine in ("EM_CUDA", "EM_AMDGPU"):
+        passed_over = "a bare code object, which its program chooses and loads by itself"
     for name, section in sections:
         if name in (".nv_fatbin", "__nv_relfatbin"):
             units += fatbin.read_fatbins(section, relocatable=name == "__nv_relfatbin")
@@ -38,7 +41,7 @@ def read_elf(file: Window) -> tuple[list[Unit], str]:
         elif not name.startswith(f"{_PER_TARGET}host"):
             passed_over = f"the section {name}, whose format archbuild does not read"
     units += [Unit("hip", tuple(per_target), relocatable=True)] if per_target else []
-    return (_as_loaded(units) if linked else units), passed_over
+    return (_as_loaded(units) if header.e_type != "ET_REL" else units), passed_over
 
 
 def _as_loaded(units: list[Unit]) -> list[Unit]:
@@ -51,7 +54,7 @@ def _as_loaded(units: list[Unit]) -> list[Unit]:
     return [replace(unit, relinks=ptx.get(unit.images, ())) for unit in units if not unit.relocatable]
 
 
-def _sections(file: Window) -> tuple[bool, Iterator[tuple[str, Window]]]:
+def _sections(file: Window) -> tuple[Any, Iterator[tuple[str, Window]]]:
     """Only headers are parsed: pyelftools' section objects would read whole tables that no one asked for."""
     _, bits, order = file.unpack("4sBB", 0, "the ELF header")
     if bits not in (1, 2) or order not in (1, 2):
@@ -89,4 +92,4 @@ def _sections(file: Window) -> tuple[bool, Iterator[tuple[str, Window]]]:
                     raise Damaged("its sections overlap")
                 yield names[start : start + 300].partition(b"\0")[0].decode("latin-1"), section
 
-    return header.e_type != "ET_REL", named()
+    return header, named()

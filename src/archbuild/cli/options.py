@@ -48,8 +48,8 @@ def project_of(options: argparse.Namespace) -> Path:
     if options.project:
         folder: Path = options.project
         return folder.parent if folder.name == FILE_NAME else folder
-    here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / FILE_NAME).exists()), here)
+    here, marks = Path.cwd(), (FILE_NAME, "setup.py", "build.toml")
+    return next((folder for folder in (here, *here.parents) if any((folder / name).exists() for name in marks)), here)
 
 
 def request_of(options: argparse.Namespace) -> Request:

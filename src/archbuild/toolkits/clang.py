@@ -18,7 +18,9 @@ from archbuild.toolkits.process import NoAnswer, ask
 AMD_ENVIRONMENT = (("HIP_PLATFORM", "amd"),)
 """Without it, hipcc hands over to nvcc wherever it finds CUDA and no AMD GPU."""
 
-_LOCATING = re.compile(r"--(?:rocm|hip|cuda|ptxas|rocm-device-lib|hip-device-lib)-path=.+|-nogpulib|--no-offloadlib")
+_LOCATING = re.compile(
+    r"--(?:rocm|hip|cuda|ptxas|rocm-device-lib|hip-device-lib)-path=.+|--hip-version=.+|-nogpulib|--no-offloadlib"
+)
 
 
 def is_clang(version_text: str) -> bool:

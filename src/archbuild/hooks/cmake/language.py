@@ -16,10 +16,11 @@ def describe_compiler(toolkit: Toolkit) -> Iterator[str]:
     if clang and toolkit.platform == "hip":
         root = clang.runtime
         if toolkit.driver == "hipcc":
-            # CMake refuses hipcc, so it gets the clang behind it, and the paths that hipcc would pass on.
+            # CMake refuses hipcc, so it gets the clang behind it, and what hipcc would pass on.
             compiler = clang.program
             places = {"--rocm-path": clang.runtime, "--rocm-device-lib-path": clang.device_libraries}
             options += [f"{option}={path}" for option, path in places.items() if path]
+            options.append(f"--hip-version={toolkit.version}")
     # Debian keeps HIP's CMake package under the folder of the machine's architecture, where CMake does not look yet.
     packages = root.glob("lib/*/cmake/hip-lang") if root and toolkit.platform == "hip" else ()
     yield command("set", "language", LANGUAGES[toolkit.platform])
