@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 DEMO := .demo
 
-.PHONY: demo test test-slow lint clean
+.PHONY: bench demo test test-slow lint clean
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -20,6 +20,9 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/.installed
+	PATH="$$PWD/$(VENV)/bin:$$PATH" PYTHONPATH=tests $(VENV)/bin/python benchmarks/run.py $(BENCH_ARGS)
 
 demo:
 	$(PYTHON) -m venv $(DEMO)

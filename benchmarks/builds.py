@@ -1,0 +1,140 @@
+"""Clean builds: under CMake against one list and against hand-written flags, and under setuptools against torch."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from corpora import BASE, BY_HAND, ONE_LIST, TARGETS, Corpus
+from measure import Cost, Row, best_of, run
+from support import binaries, toolchains
+from support.projects import write
+
+from archbuild.building.resources import usable_cores
+from archbuild.hardware.gpus import nvidia_gpu
+from archbuild.hardware.images import CudaImage, pick
+from archbuild.toolkits.discovery import Candidate, open_toolkit
+from archbuild.toolkits.wheels import linkable_compiler
+
+_PYPROJECT = """
+[build-system]
+requires = ["scikit-build-core"]
+build-backend = "scikit_build_core.build"
+[project]
+name = "corpus"
+version = "1"
+[tool.scikit-build]
+build-dir = "build"
+"""
+_TABLE = f'[tool.archbuild]\ntargets = "{TARGETS}"\n'
+_GPUS = (75, 80, 86, 89, 90, 100, 103, 120, 121)
+
+
+def nvcc() -> Path:
+    return linkable_compiler(
+        open_toolkit(Candidate("benchmark", str(toolchains.nvcc("13.0"))), "cuda", {"PATH": "/usr/bin:/bin"})
+    )
+
+
+def _gencode(architectures: tuple[str, ...]) -> str:
+    return ";".join(f"-gencode=arch=compute_{name},code=sm_{name}" for name in architectures)
+
+
+def _tensor_instructions(folder: Path) -> dict[tuple[str, int], set[str]]:
+    """For each file and GPU, those in the image that the GPU picks, by cuobjdump."""
+    found = {}
+    for compiled in folder.glob("build/**/*.cu.o"):
+        code = binaries.sass_by_image(compiled)
+        images = {CudaImage(int(name[3:].rstrip("af")), name.lstrip("sm_0123456789")): name for name in code}
+        for gpu in _GPUS:
+            picked = pick(images, nvidia_gpu(gpu))
+            if picked and (instructions := set(re.findall(r"\b[A-Z]*MMA\b", code[images[picked]]))):
+                found[compiled.name, gpu] = instructions
+    return found
+
+
+def under_cmake(corpus: Corpus, folder: Path, rounds: int) -> Iterator[Row]:
+    def per_file(flags: dict[str, tuple[str, ...]]) -> str:
+        lines = (
+            f'set_source_files_properties({name} PROPERTIES COMPILE_OPTIONS "{_gencode(each)}")'
+            for name, each in flags.items()
+        )
+        return "\n".join(["set_target_properties(k PROPERTIES CUDA_ARCHITECTURES OFF)", *lines])
+
+    sides = {
+        "archbuild": "find_package(archbuild CONFIG REQUIRED)\narchbuild_apply(k)",
+        "hand-written flags": per_file({name: BY_HAND[need] for name, (need, _) in corpus.files.items()}),
+        "one list": per_file(dict.fromkeys(corpus.files, ONE_LIST)),
+    }
+    start = (
+        "cmake_minimum_required(VERSION 3.25)\nproject(corpus LANGUAGES CXX CUDA)\n"
+        f"add_library(k MODULE {' '.join(corpus.files)})\n"
+        f"target_compile_options(k PRIVATE {' '.join(corpus.options)})\n"
+        # The examples are programs, and each has globals of the same names.
+        "target_link_options(k PRIVATE LINKER:--allow-multiple-definition)\ninstall(TARGETS k DESTINATION .)\n"
+    )
+
+    def build(side: str) -> Cost:
+        shutil.rmtree(folder / side, ignore_errors=True)
+        files = {name: text for name, (_, text) in corpus.files.items()}
+        write(folder / side, {**files, "CMakeLists.txt": start + sides[side], "pyproject.toml": _PYPROJECT + _TABLE})
+        environ = {"CUDACXX": nvcc(), "CMAKE_BUILD_PARALLEL_LEVEL": usable_cores()}
+        return run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=folder / side, env=environ)
+
+    ours, by_hand = best_of(rounds, [partial(build, side) for side in list(sides)[:2]])
+    one_list = build("one list")
+    found = [_tensor_instructions(folder / side) for side in sides]
+    if not found[0] == found[1] == found[2] or len({name for name, _ in found[0]}) != len(corpus.special):
+        sys.exit(f"The builds differ in their tensor-core instructions: {found}")
+    sizes = [next((folder / side).glob("dist/*.whl")).stat().st_size / 2**20 for side in sides]
+    real = corpus.name != "generated"
+    yield Row(
+        f"Clean CMake build, {corpus.name}", "One list", ours.seconds, one_list.seconds, goal=0.5 if real else None
+    )
+    yield Row(
+        f"Clean CMake build, {corpus.name}",
+        "Hand-written flags",
+        ours.seconds,
+        by_hand.seconds,
+        goal=1.03 if real else None,
+    )
+    yield Row(f"Wheel size, {corpus.name}", "One list", sizes[0], sizes[2], "MiB")
+    yield Row(f"Wheel size, {corpus.name}", "Hand-written flags", sizes[0], sizes[1], "MiB")
+
+
+def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int) -> Iterator[Row]:
+    files = {**corpus.ordinary, "z_dominant.cu": corpus.dominant}
+    # torch's macros would take operators from CUTLASS's half type.
+    undone = [
+        f"-U__CUDA_NO_{name}__"
+        for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+    ]
+    options = ["-O3", "-DNDEBUG", "-std=c++20", *undone, *corpus.options]
+    extension = f"('ext', {list(files)}, extra_compile_args={{'cxx': [], 'nvcc': {options}}})"
+    with_torch = f"setup(ext_modules=[CUDAExtension{extension}], cmdclass={{'build_ext': BuildExtension}})"
+    imports = "from torch.utils.cpp_extension import BuildExtension, CUDAExtension\n"
+    sides = {
+        "torch": imports + with_torch,
+        "torch hook": f"{imports}from archbuild.hooks.torch import BuildExtension\n{with_torch}",
+        "setuptools hook": f"setup(ext_modules=[Extension{extension}])",
+    }
+    environ = {"PYTHONPATH": toolchains.torch(), "CUDA_HOME": nvcc().parents[1], "TORCH_CUDA_ARCH_LIST": TARGETS}
+    environ["TORCH_NO_COMPILER_WRAPPER"] = "1"
+
+    def build(side: str) -> Cost:
+        shutil.rmtree(folder / side, ignore_errors=True)
+        setup = f"from setuptools import Extension, setup\n{sides[side]}"
+        write(folder / side, {**files, "setup.py": setup, "pyproject.toml": "" if side == "torch" else _TABLE})
+        cost = run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ)
+        if binaries.image_counts(next((folder / side).glob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
+            sys.exit(f"{side} built other images")
+        return cost
+
+    theirs, *hooks = best_of(rounds, [partial(build, side) for side in sides])
+    goals = (0.7, 1.15) if corpus.name != "generated" else (None, None)
+    for name, cost in zip(list(sides)[1:], hooks, strict=True):
+        measure = f"One dominant file, {corpus.name}, {name}"
+        yield Row(measure, "torch's `BuildExtension`", cost.seconds, theirs.seconds, goal=goals[0])
+        yield Row(measure, "Its CPU seconds over cores", cost.seconds, cost.cpu_seconds / usable_cores(), goal=goals[1])

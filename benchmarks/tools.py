@@ -1,0 +1,83 @@
+"""archbuild's own time and memory: planning, configuring and inspecting."""
+
+import shutil
+import sys
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from builds import nvcc
+from corpora import BY_HAND, TARGETS
+from measure import Cost, Row, best_of, run
+from support import toolchains
+from support.projects import kernel, write
+
+import archbuild
+
+_ARCHBUILD = (sys.executable, "-m", "archbuild")
+
+
+def _project(folder: Path, count: int) -> Path:
+    """Each file is about 4 kB. One in five declares by comment, and one in ten is in a group."""
+    needs = [*BY_HAND, *[""] * 15]
+    files = {
+        f"csrc/d{n % 10}/k{n}.cu": "// A line of a licence header, to be passed over.\n" * 80
+        + kernel(f"k{n}", needs[n % 20] and f"needs: {needs[n % 20]}")
+        for n in range(count)
+    }
+    table = f'[tool.archbuild]\ntargets = "{TARGETS}"\n'
+    table += 'kernels.copies = { sources = "csrc/d9/*.cu", needs = "cp_async" }\n'
+    lists = (
+        "cmake_minimum_required(VERSION 3.25)\nproject(k LANGUAGES CUDA)\nfind_package(archbuild CONFIG REQUIRED)\n"
+        "file(GLOB_RECURSE sources csrc/*.cu)\nadd_library(k SHARED ${sources})\narchbuild_apply(k)\n"
+    )
+    return write(folder / str(count), {**files, "pyproject.toml": table, "CMakeLists.txt": lists})
+
+
+def planning(folder: Path) -> Iterator[Row]:
+    small, large = _project(folder, 1000), _project(folder, 10_000)
+    write(folder, {"empty.cu": "__global__ void k() {}\n"})
+    environ = {"CUDACXX": nvcc()}
+
+    def plan(project: Path, *options: str) -> Cost:
+        return run(*_ARCHBUILD, "plan", *options, cwd=project, env=environ)
+
+    def configure(project: Path) -> Cost:
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        found = (f"-Darchbuild_ROOT={Path(archbuild.__file__).parent}", f"-DARCHBUILD_PYTHON={sys.executable}")
+        return run(toolchains.cmake("newest"), "-GNinja", "-S", project, "-B", folder / "out", *found, env=environ)
+
+    empty = partial(run, nvcc(), "-c", "empty.cu", cwd=folder)
+    table, as_json, compiled, many = best_of(
+        5, [partial(plan, small), partial(plan, small, "--json"), empty, partial(plan, large)]
+    )
+    yield Row("`plan`, 1,000 files", "`nvcc -c` of an empty kernel", table.seconds, compiled.seconds, goal=0.5)
+    yield Row("`plan --json`, 1,000 files", "`nvcc -c` of an empty kernel", as_json.seconds, compiled.seconds, goal=0.5)
+    configured = best_of(2, [partial(configure, large), partial(configure, small)])
+    for name, (more, fewer) in {"`plan`": (many, table), "CMake's configure step": configured}.items():
+        yield Row(f"{name}, 10,000 files", "1,000 files", more.seconds, fewer.seconds, goal=10)
+        yield Row(f"{name}, 10,000 files, memory", "1,000 files", more.mebibytes, fewer.mebibytes, "MiB", goal=10)
+
+
+def inspecting(folder: Path) -> Iterator[Row]:
+    library = toolchains.torch() / "torch/lib/libtorch_cuda.so"
+    sides = [
+        partial(run, *_ARCHBUILD, "inspect", "--json", library),
+        partial(run, toolchains.cuobjdump(), "-lelf", "-lptx", library),
+    ]
+    ours, theirs = best_of(3, sides)
+    yield Row("`inspect`, libtorch_cuda.so", "`cuobjdump -lelf -lptx`", ours.seconds, theirs.seconds, goal=1 / 25)
+    yield Row("`inspect`, libtorch_cuda.so, memory", "The allowance", ours.mebibytes, 200, "MiB", goal=1)
+
+    wheel = toolchains.torch_wheel()
+    with zipfile.ZipFile(wheel) as archive:
+        libraries = [name for name in archive.namelist() if ".so" in Path(name).suffixes]
+    unzip = "import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall(sys.argv[2], sys.argv[3:])"
+    sides = [
+        partial(run, *_ARCHBUILD, "inspect", "--json", wheel),
+        partial(run, sys.executable, "-c", unzip, wheel, folder, *libraries),
+    ]
+    ours, theirs = best_of(3, sides)
+    yield Row("`inspect`, torch's wheel", "Unzipping its libraries", ours.seconds, theirs.seconds, goal=1.3)
+    yield Row("`inspect`, torch's wheel, memory", "The allowance", ours.mebibytes, 200, "MiB", goal=1)
