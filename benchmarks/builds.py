@@ -111,8 +111,10 @@ def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int) -> Iterator[
         f"-U__CUDA_NO_{name}__"
         for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
     ]
-    options = ["-O3", "-DNDEBUG", "-std=c++20", *undone, *corpus.options]
-    extension = f"('ext', {list(files)}, extra_compile_args={{'cxx': [], 'nvcc': {options}}})"
+    # Not as options: torch drops its whole list when one of those holds the letters "arch", as a path may.
+    folders = [option[2:] for option in corpus.options if option.startswith("-I")]
+    options = ["-O3", "-DNDEBUG", "-std=c++20", *undone, *(each for each in corpus.options if each[2:] not in folders)]
+    extension = f"('ext', {list(files)}, include_dirs={folders}, extra_compile_args={{'cxx': [], 'nvcc': {options}}})"
     with_torch = f"setup(ext_modules=[CUDAExtension{extension}], cmdclass={{'build_ext': BuildExtension}})"
     imports = "from torch.utils.cpp_extension import BuildExtension, CUDAExtension\n"
     sides = {
