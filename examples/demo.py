@@ -48,6 +48,8 @@ def show() -> None:
     compiler = next(WORK.glob("build/CMakeFiles/*/CMakeCUDACompiler.cmake")).read_text()
     release = re.findall(r'CMAKE_CUDA_COMPILER_VERSION "(\d+\.\d+)', compiler)[0]
     installed = Path(re.findall(r'CMAKE_CUDA_COMPILER "(.*)"', compiler)[0])
+    assembler = installed.with_name("ptxas")
+    gone = assembler.is_symlink() and not assembler.exists()
     heading("archbuild plan")
     python(
         "-m",
@@ -56,7 +58,7 @@ def show() -> None:
         "--project",
         EXAMPLE,
         "--toolkit",
-        installed if installed.exists() else f"cuda-{release}",
+        f"cuda-{release}" if gone else installed,
     )
 
     heading("What cuobjdump finds in each compiled file")

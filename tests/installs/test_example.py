@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 from support import binaries, toolchains
@@ -66,6 +67,13 @@ def test_each_toolkit_and_each_way_to_get_archbuild(example, tmp_path, distribut
     }
     served = venv.evaluate("import ext_project; print(*ext_project.kernels_for('12.1'))").stdout.split()
     assert served == (["axpy"] if release == "12.8" else ["axpy", "fp8_rowwise_gemm"])
+
+
+def test_the_demo_on_a_machine_without_cuda(tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    shown = run(*without_system_toolkit(), tmp_path / "bin/python", REPOSITORY / "examples/demo.py").stdout
+    assert "CUDA 13.0  from archbuild's data" in shown
+    assert "csrc/rowwise.cu   sm_89 sm_90a" in shown
 
 
 def git_url(folder):
