@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from corpora import BASE, BY_HAND, ONE_LIST, TARGETS, Corpus
@@ -15,8 +15,6 @@ from support.projects import write
 from archbuild.building.resources import usable_cores
 from archbuild.hardware.gpus import nvidia_gpu
 from archbuild.hardware.images import CudaImage, pick
-from archbuild.toolkits.discovery import Candidate, open_toolkit
-from archbuild.toolkits.wheels import linkable_compiler
 
 _PYPROJECT = """
 [build-system]
@@ -32,10 +30,9 @@ _TABLE = f'[tool.archbuild]\ntargets = "{TARGETS}"\n'
 _GPUS = (75, 80, 86, 89, 90, 100, 103, 120, 121)
 
 
+@cache
 def nvcc() -> Path:
-    return linkable_compiler(
-        open_toolkit(Candidate("benchmark", str(toolchains.nvcc("13.0"))), "cuda", {"PATH": "/usr/bin:/bin"})
-    )
+    return toolchains.linkable_nvcc("13.0")
 
 
 def _gencode(architectures: tuple[str, ...]) -> str:

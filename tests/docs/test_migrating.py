@@ -10,9 +10,6 @@ from support import binaries, toolchains
 from support.cmake import CMakeProject
 from support.projects import REPOSITORY, archbuild, kernel, run, write
 
-from archbuild.toolkits.discovery import Candidate, open_toolkit
-from archbuild.toolkits.wheels import linkable_compiler
-
 PAGE = (REPOSITORY / "docs/migrating.md").read_text()
 SECTIONS = dict(re.findall(r"(?ms)^#+ (.*?)\n(.*?)(?=^##|\Z)", PAGE))
 FILES = {"csrc/plain.cu": kernel("plain"), "csrc/hopper.cu": kernel("hopper")}
@@ -33,7 +30,7 @@ TABLE = block(SECTIONS["From setup.py"], "toml")
 
 @pytest.fixture
 def on_path():
-    nvcc = linkable_compiler(open_toolkit(Candidate("test", str(toolchains.nvcc("13.0"))), "cuda", os.environ))
+    nvcc = toolchains.linkable_nvcc("13.0")
     return {"CUDACXX": nvcc, "PATH": f"{nvcc.parent}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
 
 

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from archbuild.toolkits.discovery import Candidate, open_toolkit
+from archbuild.toolkits.wheels import linkable_compiler
+
 CACHE = Path(os.environ.get("ARCHBUILD_TEST_CACHE") or Path.home() / ".cache/archbuild-tests")
 PTXAS_RELEASES = ("11.8", "12.0", "12.1", "12.4", "12.8", "12.9", "13.0", "newest")
 TORCH = "2.14.1"
@@ -67,6 +70,11 @@ def cuda_home(release):
 
 def nvcc(release):
     return cuda_home(release) / "bin/nvcc"
+
+
+def linkable_nvcc(release):
+    """For builds that do not go through archbuild, since NVIDIA's wheels cannot link as they are laid out."""
+    return linkable_compiler(open_toolkit(Candidate("tests", str(nvcc(release))), "cuda", os.environ))
 
 
 def ptxas(release):

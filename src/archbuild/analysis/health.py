@@ -8,13 +8,12 @@ from pathlib import Path
 
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Platform
-from archbuild.hardware.releases import driver_needed
 from archbuild.model.target import Target
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Outcome, resolve_base
 from archbuild.planning.substitutions import explain_changes
-from archbuild.planning.surroundings import check_toolkit
+from archbuild.planning.surroundings import check_toolkit, driver_cure
 from archbuild.toolkits import discovery
 from archbuild.toolkits.discovery import Candidate
 
@@ -70,14 +69,9 @@ def problems(installed: list[Installed], machine: Machine) -> Iterator[str]:
 
 def _driver_problems(toolkit: Toolkit, machine: Machine, *, needs_jit: bool) -> Iterator[str]:
     for jit, what in ((False, "run any code"), (True, "JIT-compile PTX")):
-        needed, branch = driver_needed(toolkit.release, jit=jit)
-        if machine.driver and machine.driver < needed:
+        if cure := driver_cure(toolkit, machine.driver, jit=jit):
             harmless = " SASS still runs." if jit and not needs_jit else ""
-            driver = f"driver {branch} or later" if branch else f"a driver for CUDA {needed}"
-            yield (
-                f"The driver supports CUDA {machine.driver}, and cannot {what} from {toolkit}.{harmless}\n"
-                f"Install {driver}, or build with CUDA {machine.driver} or earlier."
-            )
+            yield f"The driver supports CUDA {machine.driver}, and cannot {what} from {toolkit}.{harmless}\n{cure}"
             return
 
 

@@ -1,5 +1,6 @@
 """Finds the declaration under which the planner gives a file only images that work, and every GPU its best one."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -27,9 +28,7 @@ class Declaration:
     def __str__(self) -> str:
         """As advice."""
         if self.images:
-            return (
-                f"put it in a group with images = [{', '.join(f'{chr(34)}{image}{chr(34)}' for image in self.images)}]"
-            )
+            return f"put it in a group with images = {json.dumps(self.images)}"
         lines = (
             f"`// {verb}: {', '.join(names)}`"
             for verb, names in (("needs", self.needs), ("wants", self.wants))

@@ -21,12 +21,13 @@ from archbuild.building import schedule
 from archbuild.building.commands import RELOCATABLE, check_nvcc_can_take
 from archbuild.building.files import write_if_changed
 from archbuild.building.header import HEADER_NAME, render_header
-from archbuild.building.stable_paths import from_here
+from archbuild.building.stable_paths import source_argument
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.plan import Plan
-from archbuild.model.project import Source
+from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.planning.options import group_flags, image_flags
 from archbuild.planning.surroundings import split_arch_flags
+from archbuild.toolkits.process import for_a_question
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -54,8 +55,7 @@ class Workshop:
 
     def run(self, command: Sequence[str], title: str) -> tuple[str, float]:
         """The errors, if it failed, and how long it took."""
-        environ = {name: value for name, value in os.environ.items() if not name.startswith(("NVCC_APP", "NVCC_PRE"))}
-        environ |= {**dict(self.toolkit.environment), "LC_ALL": "C"}
+        environ = for_a_question(os.environ) | dict(self.toolkit.environment)
         with self._slots:
             self._progress(title, self.fraction)
             start = time.perf_counter()
@@ -85,8 +85,7 @@ def workshop(plan: Plan, progress: Callable[[str, float], None]) -> Iterator[Wor
 class Probe:
     def __init__(self, source: Source, options: Sequence[str], shop: Workshop) -> None:
         self.source, self.shop, self.toolkit = source, shop, shop.toolkit
-        self._path = from_here(source.path)
-        self._path = os.path.join(os.curdir, self._path) if self._path.startswith(("-", "@")) else self._path
+        self._path = source_argument(source.path)
         self._folder = Path(tempfile.mkdtemp(dir=shop.folder))
         self._results: dict[object, Future[Any]] = {}
         self._nvcc = self.toolkit.driver == "nvcc"
@@ -120,8 +119,8 @@ class Probe:
         if self._compile(machine_code(image), "-c", output, device_only=False)[0]:
             return set(), set()
         table: Any = ELFFile(io.BytesIO(output.read_bytes())).get_section_by_name(".symtab")
-        strong = [(s.name, s["st_shndx"]) for s in table.iter_symbols() if s["st_info"]["bind"] != "STB_LOCAL"]
-        return {name for name, at in strong if at != "SHN_UNDEF"}, {name for name, at in strong if at == "SHN_UNDEF"}
+        visible = [(s.name, s["st_shndx"]) for s in table.iter_symbols() if s["st_info"]["bind"] != "STB_LOCAL"]
+        return {name for name, at in visible if at != "SHN_UNDEF"}, {name for name, at in visible if at == "SHN_UNDEF"}
 
     def _once(self, key: object, work: Callable[[], _T]) -> _T:
         mine: Future[_T] = Future()
@@ -213,5 +212,5 @@ def probes_for(
     sources: Iterable[Source], options: Sequence[str], database: Mapping[Path, Sequence[str]], shop: Workshop
 ) -> list[Probe]:
     """A file that the build left out is in no database, and borrows the options of one that is."""
-    borrowed = next((found for path, found in database.items() if path.suffix in (".cu", ".hip")), ())
+    borrowed = next((found for path, found in database.items() if path.suffix in GPU_SUFFIXES), ())
     return [Probe(source, [*options, *database.get(source.path, borrowed)], shop) for source in sources]

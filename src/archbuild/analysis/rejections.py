@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from archbuild.hardware.facts import Platform
 from archbuild.hardware.features import BUILTIN_FEATURES, FORMATS, Feature, narrowest_first
 from archbuild.hardware.images import AmdImage, CudaImage, Image
+from archbuild.model.project import GPU_SUFFIXES
 
 _PTXAS = re.compile(r"(?m)^ptxas (.*?)(?:\.compute_(\w+)|-sm_(\w+)-\w+)?\.(?:ptx|s), line \d+; error +: (.*)$")
 _CLANG = re.compile(
@@ -58,7 +59,7 @@ def _from_clang(output: str) -> Iterator[tuple[str, Platform, Image | None, str]
             end = _CLANG_END.search(output, match.start())
             # The refused line may be in a header, but a declaration belongs in the source that includes it.
             compiled = _COMMAND.findall(output, 0, match.start())
-            name = match[1] if match[1].endswith((".cu", ".hip")) or not compiled else compiled[-1]
+            name = match[1] if match[1].endswith(GPU_SUFFIXES) or not compiled else compiled[-1]
             image = AmdImage(end[1]) if end and end[1].startswith("gfx") else None
             yield os.path.relpath(name), "hip", image, match[2] if "__builtin" in match[2] else match[3]
 

@@ -1,7 +1,7 @@
 """What one file's code does on each image: whether it compiles, which features it uses, and whether it is hollow."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from archbuild.analysis.code import DeviceCode, Kernel
 from archbuild.analysis.probing import Probe, machine_code
@@ -22,6 +22,7 @@ class Survey:
 
     def __init__(self, probe: Probe, gpus: Sequence[Gpu]) -> None:
         self.probe, self.platform = probe, probe.toolkit.platform
+        self._used = cache(self._recognise)
         self.gpus = [gpu for gpu in gpus if variants(gpu, probe)]
         self.images = [image for gpu in self.gpus for image in variants(gpu, probe)]
 
@@ -67,5 +68,5 @@ class Survey:
             self._used(other.instructions) - self._used(kernel.instructions)
         )
 
-    def _used(self, instructions: str) -> frozenset[Feature]:
+    def _recognise(self, instructions: str) -> frozenset[Feature]:
         return frozenset(each for each in BUILTIN_FEATURES.values() if each.used_in(instructions, self.platform))

@@ -20,6 +20,12 @@ def from_here(path: str | Path) -> str:
     return os.curdir if os.fspath(path) == os.getcwd() else os.fspath(path)
 
 
+def source_argument(path: str | Path) -> str:
+    """A source's path in a form that no compiler takes for an option, or for a file of options."""
+    name = from_here(path)
+    return os.path.join(os.curdir, name) if name.startswith(("-", "@")) else name
+
+
 class StablePaths:
     def __init__(self, links: Path) -> None:
         self._links = links

@@ -30,23 +30,20 @@ def _copied(descriptor: int, kept: bytearray) -> Iterator[None]:
     _flush()
     real = os.dup(descriptor)
     source, sink = _channel_like(real)
+    onward = os.dup(real)  # The thread's own, since it may outlive this block.
 
     def copy() -> None:
         # A terminal's end gives an error where a pipe's gives no data.
-        with suppress(OSError), open(source, "rb", 0) as reader, open(os.dup(real), "wb") as writer:
-            started.set()
+        with suppress(OSError), open(source, "rb", 0) as reader, open(onward, "wb") as writer:
             while chunk := reader.read(2**16):
                 if len(kept) > 2 * _KEPT_BYTES:
                     del kept[:_KEPT_BYTES]
                 kept.extend(chunk)
                 writer.write(chunk)
                 writer.flush()
-        started.set()
 
-    started = threading.Event()
     thread = threading.Thread(target=copy, daemon=True)
     thread.start()
-    started.wait()
     os.dup2(sink, descriptor)
     os.close(sink)
     try:

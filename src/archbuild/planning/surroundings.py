@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from archbuild.hardware.facts import Release
 from archbuild.hardware.features import has, provides
 from archbuild.hardware.images import AmdImage, coverage, in_order, pick
 from archbuild.hardware.releases import driver_needed
@@ -79,6 +80,15 @@ def check_toolkit(toolkit: Toolkit) -> Iterator[Diagnostic]:
         )
 
 
+def driver_cure(toolkit: Toolkit, driver: Release | None, *, jit: bool) -> str | None:
+    """What to do if a driver for this CUDA release cannot run the toolkit's SASS, or with `jit` its PTX."""
+    needed, branch = driver_needed(toolkit.release, jit=jit)
+    if not driver or driver >= needed:
+        return None
+    newer = f"driver {branch} or later" if branch else f"a driver for CUDA {needed}"
+    return f"Install {newer}, or build with CUDA {driver} or earlier."
+
+
 def check_local_gpus(batches: Sequence[Batch], base: Base, machine: Machine) -> Iterator[Diagnostic]:
     if machine.ci or not machine.gpus:
         return
@@ -116,14 +126,12 @@ def check_local_gpus(batches: Sequence[Batch], base: Base, machine: Machine) -> 
             )
     if toolkit.platform == "cuda" and machine.driver:
         jit = any(coverage(batch.images, gpu) == "jit" for batch in batches for gpu in machine.gpus)
-        needed, branch = driver_needed(toolkit.release, jit=jit)
-        if machine.driver < needed:
-            driver = f"driver {branch} or later" if branch else f"a driver for CUDA {needed}"
+        if cure := driver_cure(toolkit, machine.driver, jit=jit):
             yield Diagnostic.of(
                 "warning",
                 "driver-too-old",
                 f"This machine's driver supports CUDA {machine.driver}, "
                 f"and cannot {'JIT-compile PTX' if jit else 'run code'} from {toolkit}.",
                 "The build will succeed, but its kernels will not launch here.",
-                f"Install {driver}, or build with CUDA {machine.driver} or earlier.",
+                cure,
             )

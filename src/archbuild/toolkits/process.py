@@ -12,14 +12,18 @@ class NoAnswer(Exception):
     """The program did not run or did not succeed; the text completes a sentence about it."""
 
 
+def for_a_question(environ: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which a compiler answers in English, with none of the user's options added."""
+    kept = {name: value for name, value in environ.items() if not name.startswith(("NVCC_APPEND", "NVCC_PREPEND"))}
+    return kept | {"LC_ALL": "C"}
+
+
 def ask(program: Path, *arguments: str, environ: Mapping[str, str], check: bool = True) -> str:
     """Both output streams, as one text."""
-    # These would add the user's options to the question.
-    quiet = {name: value for name, value in environ.items() if not name.startswith(("NVCC_APPEND", "NVCC_PREPEND"))}
     try:
         result = subprocess.run(
             [program, *arguments],
-            env=quiet | {"LC_ALL": "C"},
+            env=for_a_question(environ),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -138,7 +138,6 @@ class Session:
         project = load_project(root, settings, files, scan=False, build_dir=self._base)
         plan = api.plan_project(project, api.detect_for_build(settings, request), request)
         self._maker = maker = StepMaker(plan, self._dialect, self._recorder, self._folder)
-        self.plan = plan
         links = (check_device_link(job.extension.name, self._plans(maker.relocatable_sources(job))) for job in jobs)
         self.plan = plan = api.with_diagnostics(plan, (found for link in links for found in link), settings)
         news = tuple(d for d in plan.diagnostics if not earlier or d not in earlier.diagnostics)

@@ -14,7 +14,7 @@ from archbuild.building.includes import IncludeGraph, include_dirs_in
 from archbuild.building.launcher import cache_friendly, launcher_for, split_launcher
 from archbuild.building.ninja import Step
 from archbuild.building.schedule import Load
-from archbuild.building.stable_paths import StablePaths, from_here
+from archbuild.building.stable_paths import StablePaths, source_argument
 from archbuild.errors import ArchbuildError
 from archbuild.hooks.extensions.dialect import Dialect
 from archbuild.hooks.extensions.jobs import Job, Recorder, is_gpu_source
@@ -85,8 +85,7 @@ class StepMaker:
 
     def _compile(self, job: Job, source: str) -> Step:
         toolkit, plan = self._toolkit, self.planned(source)
-        source = from_here(source)
-        source = os.path.join(os.curdir, source) if source.startswith(("-", "@")) else source
+        source = source_argument(source)
         output = self._output(job, source)
         if plan and is_gpu_source(source):
             options = [*toolkit.options, *self._common, *plan.flags]
@@ -107,7 +106,7 @@ class StepMaker:
             commands.check_nvcc_can_take(output)
         launcher = list(launcher_for(language, os.environ)) or launcher
         return Step(
-            f"{language} {source}{f' for {chr(32).join(images)}' if images else ''}",
+            f"{language} {source} for {' '.join(images)}" if images else f"{language} {source}",
             output,
             inputs=(
                 source,
