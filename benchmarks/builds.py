@@ -12,9 +12,9 @@ from measure import Cost, Row, best_of, run
 from support import binaries, toolchains
 from support.projects import write
 
-from archbuild.building.resources import usable_cores
 from archbuild.hardware.gpus import nvidia_gpu
 from archbuild.hardware.images import CudaImage, pick
+from archbuild.machine.resources import usable_cores
 
 _PYPROJECT = """
 [build-system]

@@ -26,7 +26,7 @@ function(_archbuild_bridge_command out)
   if(NOT ARCHBUILD_PYTHON)
     message(FATAL_ERROR "archbuild found no Python. Pass -DARCHBUILD_PYTHON=<the Python that archbuild is installed in>.")
   endif()
-  set(${out} "${ARCHBUILD_PYTHON}" "${package}/hooks/cmake/launch.py" PARENT_SCOPE)
+  set(${out} "${ARCHBUILD_PYTHON}" "${package}/integrations/cmake/launch.py" PARENT_SCOPE)
 endfunction()
 
 function(_archbuild_run step request reply)

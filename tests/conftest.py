@@ -6,8 +6,8 @@ from hypothesis import settings
 from support.installs import Environment
 from support.projects import REPOSITORY, run
 
-from archbuild.project.lists import LIST_VARIABLES
-from archbuild.toolkits.local import nvidia_gpus
+from archbuild.config.lists import LIST_VARIABLES
+from archbuild.machine.gpus import nvidia_gpus
 
 ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "400"))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=ROUNDS)

@@ -6,8 +6,8 @@ import pytest
 from support import toolchains
 from support.projects import REPOSITORY, run, write
 
-from archbuild.project.schema import get_schema
-from archbuild.project.settings import GROUP_KEYS, KEYS
+from archbuild.config.schema import get_schema
+from archbuild.config.settings import GROUP_KEYS, KEYS
 
 EXAMPLE = REPOSITORY / "examples/ext_project"
 

@@ -10,8 +10,8 @@ from support.projects import REPOSITORY, archbuild
 
 import archbuild as package
 from archbuild.cli.main import COMMANDS
+from archbuild.config.settings import GROUP_KEYS, KEYS, read_settings
 from archbuild.model.diagnostic import CODES
-from archbuild.project.settings import GROUP_KEYS, KEYS, read_settings
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]

@@ -123,6 +123,5 @@ def test_a_project_without_the_table_is_untouched(tmp_path):
     write(tmp_path, {"pyproject.toml": ""})
     output = project.build(ok=False)
     assert "unknown file type '.cu'" in output
-    assert (
-        "['archbuild', 'archbuild.hooks', 'archbuild.hooks.extensions', 'archbuild.hooks.extensions.plugin']" in output
-    )
+    plugin = ["integrations", "integrations.setuptools", "integrations.setuptools.plugin"]
+    assert str(["archbuild", *(f"archbuild.{name}" for name in plugin)]) in output

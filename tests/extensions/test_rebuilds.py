@@ -86,7 +86,7 @@ def test_a_build_that_is_killed_with_an_object_written(project, tmp_path):
 
 
 def test_without_ninja(project):
-    hide = "import archbuild.building.ninja as n; n.find_ninja = lambda: None\n"
+    hide = "import archbuild.integrations.setuptools.ninja as n; n.find_ninja = lambda: None\n"
     write(project.root, {"setup.py": hide + (project.root / "setup.py").read_text()})
     output = project.build()
     assert "found no ninja" in output

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from support import toolchains
 
-from archbuild.analysis.code import read_code
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
+from archbuild.probing.listings import read_code
 
 PROBES = tomllib.loads(Path(__file__).with_name("amd_probes.toml").read_text())
 PROCESSORS = sorted(set(AMD_MODES) - {SPIRV})

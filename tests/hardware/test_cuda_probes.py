@@ -9,12 +9,12 @@ import pytest
 from support import toolchains
 from support.projects import run
 
-from archbuild.analysis.code import read_code
-from archbuild.analysis.rejections import feature_behind
 from archbuild.hardware.facts import Release, tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with, own_images
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import cuda_architectures
+from archbuild.probing.listings import read_code
+from archbuild.probing.rejections import feature_behind
 
 PROBES = tomllib.loads(Path(__file__).with_name("cuda_probes.toml").read_text())
 KERNEL = """

@@ -8,8 +8,9 @@ from support import toolchains
 from support.plans import codes, message, plan_one
 from support.projects import script, write
 
+from archbuild.compilers import discovery
 from archbuild.errors import ArchbuildError
-from archbuild.toolkits import discovery, kfd
+from archbuild.machine import kfd
 
 
 def find(**variables):

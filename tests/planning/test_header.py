@@ -4,15 +4,15 @@ import pytest
 from support.plans import plan_one, pyproject
 from support.projects import run, write
 
-from archbuild.building.header import render_header
+from archbuild.config.settings import read_settings
+from archbuild.config.sources import load_project
+from archbuild.generated.header import render_header
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import BUILTIN_FEATURES, provides
 from archbuild.hardware.gpus import nvidia_gpu
 from archbuild.hardware.images import AMD_MODES, pick
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.planning.planner import make_plan
-from archbuild.project.settings import read_settings
-from archbuild.project.sources import load_project
 
 
 def evaluate(folder, plan, calls, compiler=("cc", "-std=c99")):

@@ -7,6 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from archbuild import ArchbuildError
+from archbuild.config.spellings import parse_targets
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import BUILTIN_FEATURES, has, provides
 from archbuild.hardware.gpus import known_gpus
@@ -16,7 +17,6 @@ from archbuild.model.project import Group, Project, Recipe, Settings, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.planning.planner import make_plan
-from archbuild.project.spellings import parse_targets
 
 NVIDIA = [f"{gpu}{suffix}{ptx}" for gpu in known_gpus("cuda") for suffix in gpu.first_cuda for ptx in ("", "+PTX")]
 NVIDIA += [gpu.products[0] for gpu in known_gpus("cuda") if gpu.products] + ["compute_80", "10.1", "12.2", "13.0"]

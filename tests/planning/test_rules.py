@@ -8,14 +8,14 @@ from support.plans import codes, message, plan_one, pyproject
 from support.projects import write
 
 import archbuild
+from archbuild.config.settings import read_settings
+from archbuild.config.sources import load_project
+from archbuild.config.spellings import parse_list
 from archbuild.hardware.facts import Release
 from archbuild.model.project import Project, Settings
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.planning.planner import make_plan
-from archbuild.project.settings import read_settings
-from archbuild.project.sources import load_project
-from archbuild.project.spellings import parse_list
 
 BASE = [
     ("10.1a", "13.0", None, "sm_110a", ""),
@@ -116,7 +116,7 @@ def outcome(plan):
     ("targets", "release", "group", "images", "said"), BASE + EXCLUDE + NEEDS + WANTS + IMAGES + MINIMAL
 )
 def test_cuda_rule(tmp_path, monkeypatch, targets, release, group, images, said):
-    monkeypatch.setattr("archbuild.api.host_processor", lambda: "x86_64")
+    monkeypatch.setattr("archbuild.pipeline.host_processor", lambda: "x86_64")
     assert outcome(plan_one(tmp_path, targets, f"cuda-{release}", group)) == (images, set(said.split()))
 
 

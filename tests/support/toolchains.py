@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from archbuild.toolkits.discovery import Candidate, open_toolkit
-from archbuild.toolkits.wheels import linkable_compiler
+from archbuild.compilers.discovery import Candidate, open_toolkit
+from archbuild.compilers.nvcc_wheels import linkable_compiler
 
 CACHE = Path(os.environ.get("ARCHBUILD_TEST_CACHE") or Path.home() / ".cache/archbuild-tests")
 PTXAS_RELEASES = ("11.8", "12.0", "12.1", "12.4", "12.8", "12.9", "13.0", "newest")

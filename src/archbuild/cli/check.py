@@ -3,15 +3,15 @@
 import argparse
 import json
 
-from archbuild.analysis.file_checks import FileCheck
-from archbuild.analysis.link_checks import check_links
-from archbuild.building.reports import annotate
 from archbuild.cli import compiling
 from archbuild.cli import options as shared
 from archbuild.errors import CheckFailed
 from archbuild.model.plan import SCHEMA
-from archbuild.model.wording import agree, some_files
 from archbuild.planning.base import resolve_base
+from archbuild.probing.file_checks import FileCheck
+from archbuild.probing.link_checks import check_links
+from archbuild.reporting.document import annotate
+from archbuild.wording import agree, some_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

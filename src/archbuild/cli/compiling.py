@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archbuild import api
-from archbuild.analysis.database import find_database, read_database
-from archbuild.analysis.probing import Probe, probes_for, workshop
-from archbuild.building.commands import host_options
+from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.cli import output
+from archbuild.compilers.commands import host_options
 from archbuild.errors import ArchbuildError
 from archbuild.model.plan import Plan
 from archbuild.model.project import GPU_SUFFIXES
+from archbuild.probing.database import find_database, read_database
+from archbuild.probing.probe import Probe, probes_for, workshop
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from archbuild.auditing.questions import Question
+from archbuild.audit.queries import Question
 from archbuild.binaries.units import Binary, Unit
-from archbuild.building.reports import Block, Grid, Heading
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import Coverage, in_order
 from archbuild.hardware.releases import driver_needed
-from archbuild.model.wording import agree, series
+from archbuild.reporting.document import Block, Grid, Heading
+from archbuild.wording import agree, series
 
 MOST_NAMED = 10
 _OUTCOMES: dict[Coverage, str] = {

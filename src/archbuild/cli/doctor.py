@@ -7,19 +7,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from archbuild import api
-from archbuild.analysis import health
-from archbuild.building.reports import Block, Grid, Heading
+from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.cli import output
+from archbuild.compilers.discovery import HABITS
+from archbuild.config.lists import LIST_VARIABLES
+from archbuild.config.settings import read_settings
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
+from archbuild.machine.gpus import local_gpus
 from archbuild.model.plan import SCHEMA
 from archbuild.model.project import Project
-from archbuild.project.lists import LIST_VARIABLES
-from archbuild.project.settings import read_settings
-from archbuild.toolkits.discovery import HABITS
-from archbuild.toolkits.local import local_gpus
+from archbuild.probing import health
+from archbuild.reporting.document import Block, Grid, Heading
 
 _VARIABLES = re.compile(
     r"ARCHBUILD_\w+|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|NVCC_\w+|CUDA_CACHE_\w+|(?:CUDA|HIP)FLAGS|HIPCC_\w+|HIP_PLATFORM"

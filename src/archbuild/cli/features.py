@@ -4,9 +4,11 @@ import argparse
 import json
 from itertools import groupby
 
-from archbuild import api
+from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.cli import tables
+from archbuild.config.features import look_up
+from archbuild.config.settings import read_settings
 from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.hardware.features import Feature, gpus_with, own_images
 from archbuild.hardware.gpus import Gpu, known_gpus
@@ -14,8 +16,6 @@ from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import CUDA_RELEASES
 from archbuild.model.plan import SCHEMA
 from archbuild.model.toolkit import Toolkit
-from archbuild.project.features import look_up
-from archbuild.project.settings import read_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import shlex
 
-from archbuild import api
+from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.errors import ArchbuildError
 

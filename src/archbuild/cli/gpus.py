@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from archbuild.auditing.questions import parse_questions
+from archbuild.audit.queries import parse_questions
 from archbuild.cli import options as shared
 from archbuild.cli import tables
 from archbuild.errors import ArchbuildError

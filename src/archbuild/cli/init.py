@@ -7,19 +7,19 @@ from collections import defaultdict
 from glob import escape
 from pathlib import Path
 
-from archbuild import api
-from archbuild.analysis import kernel_builder
-from archbuild.analysis.inference import Declaration, infer, survey_for
-from archbuild.analysis.table_text import Proposal, add_table, refuse_to_overwrite
+from archbuild import pipeline as api
 from archbuild.cli import compiling
 from archbuild.cli import options as shared
+from archbuild.config.settings import FILE_NAME, read_settings
+from archbuild.config.spellings import parse_list
+from archbuild.files import read_text
 from archbuild.model.plan import Plan
 from archbuild.model.project import identifier
 from archbuild.model.target import Target
 from archbuild.planning.base import resolve_base
-from archbuild.project.settings import FILE_NAME, read_settings
-from archbuild.project.spellings import parse_list
-from archbuild.project.text import read_text
+from archbuild.probing import kernel_builder
+from archbuild.probing.inference import Declaration, infer, survey_for
+from archbuild.probing.proposal import Proposal, add_table, refuse_to_overwrite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

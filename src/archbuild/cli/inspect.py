@@ -6,14 +6,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from archbuild.auditing.questions import Question, parse_questions
+from archbuild.audit.queries import Question, parse_questions
 from archbuild.binaries.files import Reader
 from archbuild.binaries.units import Binary, Unit
-from archbuild.building.reports import add_to_step_summary
 from archbuild.cli import coverage_report, output
 from archbuild.cli import options as shared
 from archbuild.errors import ArchbuildError, suggestion
 from archbuild.model.plan import SCHEMA
+from archbuild.reporting.document import add_to_step_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

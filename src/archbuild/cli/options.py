@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from archbuild.api import Request
+from archbuild.compilers.discovery import Candidate
+from archbuild.config.globs import walk
+from archbuild.config.settings import FILE_NAME
 from archbuild.errors import ArchbuildError, suggestion
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.project.globs import walk
-from archbuild.project.settings import FILE_NAME
-from archbuild.toolkits.discovery import Candidate
+from archbuild.pipeline import Request
 
 
 def add_project_option(parser: argparse.ArgumentParser) -> None:

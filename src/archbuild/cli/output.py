@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from archbuild.building.reports import Block, Grid, Heading, markdown, printable
 from archbuild.cli import tables
+from archbuild.reporting.document import Block, Grid, Heading, markdown, printable
 
 
 def show(blocks: Sequence[Block], form: str) -> None:

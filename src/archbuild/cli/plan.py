@@ -4,12 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
-from archbuild import api
-from archbuild.building.files import write_if_changed
-from archbuild.building.header import HEADER_NAME, render_header
-from archbuild.building.reports import markdown, plan_blocks, report_plan_to_ci
+from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.cli.plan_table import print_plan
+from archbuild.files import write_if_changed
+from archbuild.generated.header import HEADER_NAME, render_header
+from archbuild.reporting.document import markdown, plan_blocks, report_plan_to_ci
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,15 +5,15 @@ import json
 import os
 from pathlib import Path
 
-from archbuild.auditing.questions import Question, parse_questions
-from archbuild.auditing.verdict import Verdict, judge
+from archbuild.audit.queries import Question, parse_questions
+from archbuild.audit.verify import Verdict, judge
 from archbuild.binaries.files import Reader
-from archbuild.building.reports import Block, Heading, add_to_step_summary, annotate
 from archbuild.cli import coverage_report, output
 from archbuild.cli import options as shared
 from archbuild.errors import CheckFailed
 from archbuild.model.plan import SCHEMA
-from archbuild.model.wording import some_files
+from archbuild.reporting.document import Block, Heading, add_to_step_summary, annotate
+from archbuild.wording import some_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archbuild import api
-from archbuild.hooks.frontend import SHOWN_VARIABLE, what_is_shown
-from archbuild.hooks.listening import explaining_failures
-from archbuild.hooks.wrapping import (
+from archbuild import pipeline as api
+from archbuild.compilers import discovery
+from archbuild.compilers import nvcc_wheels as wheels
+from archbuild.config.settings import read_settings
+from archbuild.integrations.frontend import SHOWN_VARIABLE, what_is_shown
+from archbuild.integrations.listening import explaining_failures
+from archbuild.integrations.pep517.wrapping import (
     ConfigSettings,
     changed_environment,
     current_request,
@@ -16,8 +19,6 @@ from archbuild.hooks.wrapping import (
     toolkit_requirements,
     wrapped,
 )
-from archbuild.project.settings import read_settings
-from archbuild.toolkits import discovery, wheels
 
 try:
     from scikit_build_core import build as _backend

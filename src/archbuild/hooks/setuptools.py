@@ -6,8 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archbuild.hooks.wrapping import ConfigSettings, changed_environment, hook, toolkit_requirements, wrapped
-from archbuild.toolkits import discovery, wheels
+from archbuild.compilers import discovery
+from archbuild.compilers import nvcc_wheels as wheels
+from archbuild.integrations.pep517.wrapping import (
+    ConfigSettings,
+    changed_environment,
+    hook,
+    toolkit_requirements,
+    wrapped,
+)
 
 try:
     from setuptools import build_meta as _backend

@@ -7,9 +7,9 @@ from archbuild.hardware.images import Image
 from archbuild.hardware.releases import CUDA_RELEASES
 from archbuild.model.project import Recipe
 from archbuild.model.toolkit import Toolkit
-from archbuild.model.wording import series
 from archbuild.planning.base import Base, Outcome, resolve_base
 from archbuild.planning.selection import minimum_release, select
+from archbuild.wording import series
 
 
 class Adviser:

@@ -7,7 +7,7 @@ from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image
 from archbuild.model.target import Keyword, Target, TargetList
 from archbuild.model.toolkit import Machine, Toolkit
-from archbuild.model.wording import series
+from archbuild.wording import series
 
 _VENDORS = {"cuda": "NVIDIA", "hip": "AMD"}
 

@@ -7,9 +7,9 @@ from archbuild.errors import ArchbuildError
 from archbuild.hardware.images import in_order
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan, SourcePlan
-from archbuild.model.wording import some_files
 from archbuild.planning.options import image_flags
 from archbuild.planning.selection import without_conflicts
+from archbuild.wording import some_files
 
 
 def check_device_link(owner: str, sources: Mapping[str, SourcePlan]) -> Iterator[Diagnostic]:

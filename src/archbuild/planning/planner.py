@@ -12,13 +12,14 @@ from archbuild.model.plan import GroupPlan, Plan, SourcePlan
 from archbuild.model.project import Group, Project, Recipe, Recipes, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Machine, Toolkit
-from archbuild.model.wording import series
-from archbuild.planning import options, shortfalls, substitutions, surroundings
+from archbuild.planning import environment_checks as surroundings
+from archbuild.planning import options, shortfalls, substitutions
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, resolve_base
 from archbuild.planning.expansion import check_exists, expand, universe
 from archbuild.planning.selection import is_meant_for, without_conflicts
 from archbuild.planning.shortfalls import Batch
+from archbuild.wording import series
 
 _SEVERITY = {"error": 0, "warning": 1, "note": 2}
 

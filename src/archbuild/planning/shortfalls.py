@@ -11,11 +11,11 @@ from archbuild.hardware.images import Image, coverage, pick
 from archbuild.model.diagnostic import Diagnostic, Level
 from archbuild.model.project import Group, Recipe
 from archbuild.model.toolkit import Toolkit
-from archbuild.model.wording import agree, series, some_files
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, Outcome
 from archbuild.planning.selection import allowed_images, excluded_gpus, minimum_release, wants_of
 from archbuild.planning.substitutions import jit_cost
+from archbuild.wording import agree, series, some_files
 
 
 @dataclass(frozen=True)

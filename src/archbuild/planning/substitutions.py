@@ -8,9 +8,9 @@ from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, in_order, pick
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Source
-from archbuild.model.wording import agree, series
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, Change, Outcome, wanted_by
+from archbuild.wording import agree, series
 
 
 def explain_changes(

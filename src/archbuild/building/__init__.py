@@ -1,1 +1,0 @@
-"""What every build makes from a plan."""

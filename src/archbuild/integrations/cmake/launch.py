@@ -1,0 +1,15 @@
+"""The script that CMake runs. It imports the archbuild that it is part of, whichever Python runs it."""
+
+import os
+import sys
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036 - CMake may have found any Python
+        sys.exit("error: archbuild needs Python 3.10 or later. Pass -DARCHBUILD_PYTHON=<such a Python> to CMake.")
+    here = os.path.dirname(os.path.abspath(__file__))
+    site = os.path.dirname(os.path.dirname(os.path.dirname(here)))
+    sys.path[:] = [site, *(entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here))]
+
+    from archbuild.integrations.cmake.bridge import main
+
+    sys.exit(main(*sys.argv[1:]))

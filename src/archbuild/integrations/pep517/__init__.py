@@ -1,0 +1,1 @@
+"""What the wrapper backends add to the backends that they wrap."""

@@ -1,0 +1,1 @@
+"""Adapts the setuptools integration to torch's extension builder."""

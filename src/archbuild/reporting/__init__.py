@@ -1,0 +1,1 @@
+"""Reports that both the commands and the builds show."""

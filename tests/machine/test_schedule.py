@@ -1,0 +1,68 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.projects import write
+
+from archbuild.errors import ArchbuildError
+from archbuild.generated.stable_paths import StablePaths
+from archbuild.machine.resources import usable_cores, usable_memory
+from archbuild.machine.schedule import Load, Schedule, choose, for_this_machine
+
+
+def test_a_dominant_file_gets_the_threads_and_many_equal_files_get_the_jobs():
+    assert choose([Load(600, 6), *[Load(6, 6)] * 3], cores=8, slots=8).threads >= 6
+    assert choose([Load(6, 6)] * 100, cores=8, slots=8) == Schedule(jobs=8, threads=1)
+    assert choose([Load(6, 6)] * 100, cores=8, slots=64) == Schedule(jobs=8, threads=8)
+
+
+@given(
+    st.lists(st.builds(Load, st.integers(0, 999), st.integers(1, 9)), min_size=1),
+    st.integers(1, 32),
+    st.integers(1, 64),
+)
+def test_no_schedule_outgrows_the_memory(loads, cores, slots):
+    chosen = choose(loads, cores, slots=slots)
+    assert 1 <= chosen.jobs <= cores
+    assert sum(sorted(min(chosen.threads, load.parts) for load in loads)[-chosen.jobs :]) <= slots
+
+
+def test_the_variables():
+    loads = [Load(6, 6)] * 9
+    assert for_this_machine(loads, {"MAX_JOBS": "5", "NVCC_THREADS": "3"}) == Schedule(5, 3)
+    assert for_this_machine(loads, {"MAX_JOBS": "1"}) == Schedule(1, 1)
+    with pytest.raises(ArchbuildError, match="MAX_JOBS is 'many'"):
+        for_this_machine(loads, {"MAX_JOBS": "many"})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/pod/app\n",
+            "pod/app/cpu.max": "max 100000",
+            "pod/cpu.max": "50000 100000",
+            "memory.max": "4096",
+        },
+        {
+            "proc/self/cgroup": "2:cpu,cpuacct:/x\n1:memory:/x\n",
+            "cpu/cpu.cfs_quota_us": "100000\n",
+            "cpu/cpu.cfs_period_us": "100000\n",
+            "memory/x/memory.limit_in_bytes": "4096\n",
+        },
+    ],
+)
+def test_a_containers_limits(tmp_path, files):
+    write(tmp_path, {name if "proc" in name else f"sys/fs/cgroup/{name}": text for name, text in files.items()})
+    write(tmp_path, {"proc/meminfo": "MemAvailable: 999999 kB"})
+    assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (1, 4096)
+
+
+def test_a_packages_headers_are_named_by_its_version_and_not_by_its_environment(tmp_path):
+    def option(environment, version):
+        site = tmp_path / environment / "site-packages"
+        write(site, {"torch/include/a.h": environment, f"torch-{version}.dist-info/RECORD": ""})
+        (given,) = StablePaths(tmp_path / "links").options([f"-I{site}/torch/include", f"-I{site.parent}/include"])
+        assert (tmp_path / given[2:] / "a.h").read_text() == environment
+        return given
+
+    assert option("first", "1.0") == option("second", "1.0") != option("third", "2.0")

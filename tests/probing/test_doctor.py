@@ -1,0 +1,72 @@
+"""Real toolkits; the driver, and the files of a container, are stand-ins."""
+
+import json
+import os
+
+import pytest
+from support import standins, toolchains
+from support.projects import archbuild, write
+
+from archbuild.hardware.facts import Release
+from archbuild.model.toolkit import Machine
+from archbuild.probing import health
+
+
+def doctor(folder, **environ):
+    return json.loads(archbuild("doctor", "--json", cwd=folder, env=environ).stdout)
+
+
+def test_several_toolkits_and_no_gpu(tmp_path):
+    old, new = (toolchains.cuda_home(release) for release in ("12.4", "12.9"))
+    environ = {"CUDA_HOME": old, "CUDA_PATH": new, "TORCH_CUDA_ARCH_LIST": "8.0;12.0"}
+    report = doctor(tmp_path, **environ)
+    first, second = report["toolkits"][:2]
+    assert (first["version"], first["from"], first["emits"][-1]) == ("12.4", "CUDA_HOME", "90a")
+    assert (second["version"], second["from"], second["emits"][-1]) == ("12.9", "CUDA_PATH", "121f")
+    assert report["build"]["compiler"] == str(old / "bin/nvcc")
+    assert (report["gpus"], report["variables"]["TORCH_CUDA_ARCH_LIST"]) == ([], "8.0;12.0")
+    assert f"CUDA 12.9 is installed at {new}" in "".join(report["problems"])
+    assert "since CUDA_HOME is the first place" in archbuild("doctor", cwd=tmp_path, env=environ).stdout
+
+
+@pytest.mark.parametrize(
+    ("release", "gpu", "driver", "says"),
+    [
+        ("13.0", 90, 12080, ["cannot run any code from CUDA 13.0", "driver 580"]),
+        ("12.9", 90, 12040, ["cannot JIT-compile PTX from CUDA 12.9. SASS still runs", "driver 575"]),
+        (
+            "12.4",
+            120,
+            12080,
+            ["cannot emit SASS for 12.0", "CUDA 12.8 or later", "CUDA_CACHE_PATH", "CUDA_CACHE_MAXSIZE"],
+        ),
+        ("12.8", 90, 12080, []),
+    ],
+)
+def test_the_driver_and_the_gpu_against_the_toolkit(tmp_path, release, gpu, driver, says):
+    library = standins.driver(tmp_path, [gpu], driver)
+    report = doctor(tmp_path, CUDA_HOME=toolchains.cuda_home(release), LD_LIBRARY_PATH=library)
+    assert len(report["problems"]) == bool(says), report["problems"]
+    assert all(text in report["problems"][0] for text in says)
+
+
+def test_a_variable_that_points_nowhere(tmp_path):
+    report = doctor(tmp_path, CUDA_HOME=tmp_path / "gone")
+    assert report["build"] is None
+    assert ["which does not exist" in problem for problem in report["problems"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("files", "driver", "says"),
+    [
+        ([".dockerenv", "proc/driver/nvidia/version"], None, "--gpus all"),
+        ([".dockerenv", "sys/class/kfd/kfd"], None, "--device /dev/kfd"),
+        (["dev/kfd"], None, "may not open /dev/kfd"),
+        ([], Release(13, 0), "finds no GPU"),
+        ([".dockerenv"], None, None),
+    ],
+)
+def test_access_to_the_gpu(tmp_path, monkeypatch, files, driver, says):
+    monkeypatch.setattr(health, "SYSTEM", write(tmp_path, dict.fromkeys(files, "")))
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # Root may open anything.
+    assert [says in text for text in health.access_problems(Machine(driver=driver), {})] == ([True] if says else [])
