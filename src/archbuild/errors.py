@@ -12,6 +12,7 @@ class ArchbuildError(Exception):
 
     @property
     def text(self) -> str:
+        """The message as a terminal shows it."""
         return "error: " + str(self).replace("\n", "\n  ")
 
 
@@ -29,7 +30,7 @@ def report(error: ArchbuildError) -> int:
 
 @contextmanager
 def exiting_on_error() -> Iterator[None]:
-    """Within another tool's process, a user's mistake ends it without a traceback."""
+    """Within another tool's process, lets a user's mistake end that process without a traceback."""
     try:
         yield
     except ArchbuildError as error:
@@ -37,6 +38,7 @@ def exiting_on_error() -> Iterator[None]:
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known word that is most like `word`, in any letter case. `cutoff` runs from 0 (any) to 1 (the same)."""
     from difflib import get_close_matches
 
     by_folded = {name.casefold(): name for name in known}

@@ -1,96 +1,154 @@
-"""Clang's offload bundles, plain or compressed."""
+"""Reads clang's offload bundles, plain or compressed, which hold the AMD images of one source each."""
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from archbuild.binaries import unpack
-from archbuild.binaries.fatbin import CONTENT_BYTES
-from archbuild.binaries.units import Entry, Unit
+from archbuild.binaries.units import CONTENT_BYTES, Entry, Unit
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 from archbuild.hardware.images import SPIRV, AmdImage
 
-MAGIC, COMPRESSED_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
+MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+COMPRESSED_MAGIC = b"CCOB"
+
 _ALIGNMENT = 4096
-_MAX_ENTRIES, _MAX_NAME = 500, 256
-_TABLE_BYTES = 32 + _MAX_ENTRIES * (24 + _MAX_NAME)
-_TARGET = re.compile(rf"hip.*?-amdhsa-.*?(gfx[1-9][0-9]{{1,2}}[0-9a-f]|gfx[0-9-]+generic|{SPIRV})((?::[a-z-]+[+-])*)")
-_COMPRESSED_HEADERS = {1: ("<I", 20), 2: ("<II", 24), 3: ("<QQ", 32)}
+_HEADER_BYTES = 32
+_ROW_BYTES = 24
+_MAX_ROWS = 500
+_MAX_NAME = 256
+_MAX_TABLE_BYTES = _HEADER_BYTES + _MAX_ROWS * (_ROW_BYTES + _MAX_NAME)
+_TARGET = re.compile(
+    rf"hip.*?-amdhsa-.*?(?P<processor>gfx[1-9][0-9]{{1,2}}[0-9a-f]|gfx[0-9-]+generic|{SPIRV})"
+    r"(?P<modes>(?::[a-z-]+[+-])*)"
+)
+_METHODS: tuple[unpack.Method, ...] = ("zlib", "zstd")
+"""By the number that a compressed bundle's header has for each."""
+
+
+class _Row(NamedTuple):
+    """Where a bundle's table says that an image lies."""
+
+    image: AmdImage
+    offset: int
+    size: int
+
+
+class _Table(NamedTuple):
+    """The table at the start of a plain bundle."""
+
+    rows: list[_Row]
+    bundle_size: int
+
+
+class _Bundle(NamedTuple):
+    """A bundle's images, and the bytes that it takes in its section."""
+
+    entries: list[Entry]
+    size: int
 
 
 def amd_image(identifier: str) -> AmdImage | None:
-    """From an entry's name, such as "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+"."""
+    """The image that an entry's name stands for, such as "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+"."""
     match = _TARGET.fullmatch(identifier[:_MAX_NAME])
-    return AmdImage(match[1], tuple(sorted(match[2].split(":")[1:]))) if match else None
+    if not match:
+        return None
+    modes = match["modes"].split(":")[1:]
+    return AmdImage(match["processor"], tuple(sorted(modes)))
 
 
 def read_bundles(section: Window) -> Iterator[Unit]:
-    offset, count = section.after_padding(0), 0
+    """Gives a unit for each bundle that holds an image."""
+    offset = section.after_padding(0)
+    parts_read = 0
     while offset < section.size:
         rest = section.part(offset, section.size - offset, "a bundle")
-        entries, length = _compressed(rest) if rest.read(0, 4) == COMPRESSED_MAGIC else _plain(rest)
-        if (count := count + len(entries) + 1) > MAX_PARTS:
+        if rest.read(0, len(COMPRESSED_MAGIC)) == COMPRESSED_MAGIC:
+            bundle = _read_compressed(rest)
+        else:
+            bundle = _read_plain(rest)
+        parts_read += len(bundle.entries) + 1
+        if parts_read > MAX_PARTS:
             raise Damaged(f"it has more than {MAX_PARTS:,} images")
-        if entries:
-            yield Unit("hip", tuple(entries))
-        offset = section.after_padding(offset + length)
+        if bundle.entries:
+            yield Unit("hip", tuple(bundle.entries))
+        offset = section.after_padding(offset + bundle.size)
 
 
-def _table(bundle: Window, size: int) -> tuple[list[tuple[AmdImage, int, int]], int]:
-    """Each image with its offset and size, and the length of the whole."""
+def _read_table(bundle: Window, room: int) -> _Table:
+    """`room` is the most that the bundle can take, which for a compressed one is more than the window holds."""
     magic, count = bundle.unpack("<24sQ", 0, "a bundle")
-    if magic != MAGIC or count > _MAX_ENTRIES:
+    if magic != MAGIC or count > _MAX_ROWS:
         raise Damaged(f"there is no offload bundle at byte {bundle.start}, where one should start")
-    images, position, end = [], 32, 32
+    rows = []
+    position = end = _HEADER_BYTES
     for _ in range(count):
-        start, length, name_size = bundle.unpack("<QQQ", position, "a bundle's entry")
-        if name_size > _MAX_NAME or (length and start + length > size):
+        offset, size, name_size = bundle.unpack("<QQQ", position, "a bundle's entry")
+        # The host's entry is empty, and its offset means nothing.
+        entry_end = offset + size if size else 0
+        if name_size > _MAX_NAME or entry_end > room:
             raise Damaged(f"the bundle's entry at byte {bundle.start + position} runs past the end of what holds it")
-        (name,) = bundle.unpack(f"{name_size}s", position + 24, "a bundle's entry")
-        position += 24 + name_size
-        end = max(end, position, start + length if length else 0)
+        (name,) = bundle.unpack(f"{name_size}s", position + _ROW_BYTES, "a bundle's entry")
+        position += _ROW_BYTES + name_size
+        end = max(end, position, entry_end)
         if image := amd_image(name.decode("latin-1")):
-            images.append((image, start, length))
+            rows.append(_Row(image, offset, size))
         elif not name.startswith(b"host"):
             raise Damaged(f"a bundle holds code for {name!r}, which is no AMD target")
-    return images, end
+    return _Table(rows, end)
 
 
-def _plain(bundle: Window) -> tuple[list[Entry], int]:
-    images, end = _table(bundle, bundle.size)
-    return [
-        Entry(str(image), image, size, content=partial(bundle.read, start, min(size, CONTENT_BYTES)))
-        for image, start, size in images
-    ], end
+def _read_plain(bundle: Window) -> _Bundle:
+    table = _read_table(bundle, bundle.size)
+    entries = []
+    for row in table.rows:
+        content = partial(bundle.read, row.offset, min(row.size, CONTENT_BYTES))
+        entries.append(Entry(str(row.image), row.image, row.size, content=content))
+    return _Bundle(entries, table.bundle_size)
 
 
-def _compressed(bundle: Window) -> tuple[list[Entry], int]:
-    version, method = bundle.unpack("<HH", 4, "a compressed bundle")
-    if version not in _COMPRESSED_HEADERS or method > 1:
+def _read_compressed(bundle: Window) -> _Bundle:
+    """A compressed bundle is a header and then a whole plain bundle, of which only the table need be unpacked."""
+    what = "a compressed bundle"
+    version, method_number = bundle.unpack("<HH", 4, what)
+    if version not in (1, 2, 3) or method_number >= len(_METHODS):
         raise Damaged(f"the compressed bundle at byte {bundle.start} has an unknown version or method")
-    layout, header_size = _COMPRESSED_HEADERS[version]
-    *stated, unpacked_size = bundle.unpack(layout, 8, "a compressed bundle")
-    length = stated[0] if stated else _next_bundle(bundle)
-    packed = bundle.part(header_size, length - header_size, "a compressed bundle")
-    start_of: Callable[[int], bytes] = partial(unpack.start_of, packed, ("zlib", "zstd")[method])
-    head = start_of(_TABLE_BYTES)
-    images, _ = _table(Window(io.BytesIO(head), 0, len(head)), unpacked_size)
-    total = sum(size for _, _, size in images) or 1
+    if version == 1:
+        header_size = 20
+        (unpacked_size,) = bundle.unpack("<I", 8, what)
+        size = _start_of_next_bundle(bundle)
+    elif version == 2:
+        header_size = 24
+        size, unpacked_size = bundle.unpack("<II", 8, what)
+    else:
+        header_size = 32
+        size, unpacked_size = bundle.unpack("<QQ", 8, what)
 
-    def content(start: int, size: int) -> bytes:
-        try:
-            return start_of(min(start + size, CONTENT_BYTES))[start:]
-        except Damaged:
-            return b""
+    packed = bundle.part(header_size, size - header_size, what)
+    method = _METHODS[method_number]
+    head = unpack.start_of(packed, method, _MAX_TABLE_BYTES)
+    table = _read_table(Window(io.BytesIO(head), 0, len(head)), unpacked_size)
 
-    return [
-        Entry(str(image), image, length * size // total, content=partial(content, start, size))
-        for image, start, size in images
-    ], length
+    total = sum(row.size for row in table.rows) or 1
+    entries = []
+    for row in table.rows:
+        share = size * row.size // total
+        entries.append(Entry(str(row.image), row.image, share, content=partial(_unpacked_content, packed, method, row)))
+    return _Bundle(entries, size)
 
 
-def _next_bundle(bundle: Window) -> int:
-    """The first version does not state its length."""
-    starts = range(_ALIGNMENT, bundle.size, _ALIGNMENT)
-    return next((at for at in starts if bundle.read(at, 24).startswith((MAGIC, COMPRESSED_MAGIC))), bundle.size)
+def _unpacked_content(packed: Window, method: unpack.Method, row: _Row) -> bytes:
+    try:
+        return unpack.start_of(packed, method, min(row.offset + row.size, CONTENT_BYTES))[row.offset :]
+    except Damaged:
+        return b""
+
+
+def _start_of_next_bundle(bundle: Window) -> int:
+    """The first version of the format does not state its length."""
+    for offset in range(_ALIGNMENT, bundle.size, _ALIGNMENT):
+        if bundle.read(offset, len(MAGIC)).startswith((MAGIC, COMPRESSED_MAGIC)):
+            return offset
+    return bundle.size

@@ -1,95 +1,152 @@
-"""Finds the GPU code in an object, library or program."""
+"""Finds the GPU code in an ELF file: an object, a library or a program."""
 
 import io
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Literal, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.structs import ELFStructs
 
 from archbuild.binaries import bundle, fatbin
-from archbuild.binaries.units import Entry, Unit
+from archbuild.binaries.units import CONTENT_BYTES, Contents, Entry, Unit
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
+from archbuild.hardware.images import Image
 
 MAGIC = b"\x7fELF"
+
 _MAX_NAMES_BYTES = 64 * 2**20
+_MAX_SECTION_NAME = 300
+_INDEX_IS_ELSEWHERE = 0xFFFF
 _PER_TARGET = bundle.MAGIC.decode()
-_OF_INTEREST = (b".nv_fatbin\0", b"__nv_relfatbin\0", b".hip_fatbin\0", b".llvm.offloading\0", bundle.MAGIC)
+"""A relocatable HIP object has no bundle, but a section for each target, whose name starts with this."""
+_GPU_SECTIONS = (b".nv_fatbin\0", b"__nv_relfatbin\0", b".hip_fatbin\0", b".llvm.offloading\0", bundle.MAGIC)
 
 
-def read_elf(file: Window) -> tuple[list[Unit], str]:
-    """The units, and why any other GPU code was passed over."""
-    units: list[Unit] = []
+class Symbols(NamedTuple):
+    """The symbols by which an object is joined to others."""
+
+    defined: frozenset[str] = frozenset()
+    undefined: frozenset[str] = frozenset()
+
+
+def read_symbols(content: bytes) -> Symbols:
+    """Reads an object that a compiler has just written, and so trusts it."""
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import SymbolTableSection
+
+    table = ELFFile(io.BytesIO(content)).get_section_by_name(".symtab")
+    if not isinstance(table, SymbolTableSection):
+        return Symbols()
+    defined = set()
+    undefined = set()
+    for symbol in table.iter_symbols():
+        if symbol["st_info"]["bind"] == "STB_LOCAL":
+            continue
+        if symbol["st_shndx"] == "SHN_UNDEF":
+            undefined.add(symbol.name)
+        else:
+            defined.add(symbol.name)
+    return Symbols(frozenset(defined), frozenset(undefined))
+
+
+def read_elf(file: Window) -> Contents:
+    """Reads the units in the sections that hold GPU code."""
+    elf = _ElfHeaders(file)
+    found = Contents()
+    if elf.header.e_machine in ("EM_CUDA", "EM_AMDGPU"):
+        found.passed_over = "a bare code object, which its program chooses and loads by itself"
+    elif not elf.header.e_shoff:
+        found.passed_over = "a file with no table of sections"
+
     per_target: list[Entry] = []
-    header, sections = _sections(file)
-    passed_over = "" if header.e_shoff else "a file with no table of sections"
-    if header.e_machine in ("EM_CUDA", "EM_AMDGPU"):
-        passed_over = "a bare code object, which its program chooses and loads by itself"
-    for name, section in sections:
+    for name, section in elf.gpu_sections():
         if name in (".nv_fatbin", "__nv_relfatbin"):
-            units += fatbin.read_fatbins(section, relocatable=name == "__nv_relfatbin")
+            found.units += fatbin.read_fatbins(section, relocatable=name == "__nv_relfatbin")
         elif name == ".hip_fatbin":
-            units += bundle.read_bundles(section)
+            found.units += bundle.read_bundles(section)
         elif image := bundle.amd_image(name.removeprefix(_PER_TARGET)):
-            content = partial(section.read, 0, fatbin.CONTENT_BYTES)
-            per_target.append(Entry(str(image), image, section.size, content=content))
+            per_target.append(Entry(str(image), image, section.size, content=partial(section.read, 0, CONTENT_BYTES)))
         elif name.startswith(f"{_PER_TARGET}sycl"):
-            passed_over = "SYCL code, which is not for CUDA or HIP"
+            found.passed_over = "SYCL code, which is not for CUDA or HIP"
         elif not name.startswith(f"{_PER_TARGET}host"):
-            passed_over = f"the section {name}, whose format archbuild does not read"
-    units += [Unit("hip", tuple(per_target), relocatable=True)] if per_target else []
-    return (_as_loaded(units) if header.e_type != "ET_REL" else units), passed_over
+            found.passed_over = f"the section {name}, whose format archbuild does not read"
+    if per_target:
+        found.units.append(Unit("hip", tuple(per_target), relocatable=True))
+    if elf.header.e_type != "ET_REL":
+        found.units = _as_loaded(found.units)
+    return found
 
 
 def _as_loaded(units: list[Unit]) -> list[Unit]:
-    """After a device link, the relocatable parts stay in the file only so that the driver can link their PTX."""
-    ptx = {
-        frozenset(image for image in unit.images if not image.jit): tuple(image for image in unit.images if image.jit)
-        for unit in units
-        if unit.relocatable and any(image.jit for image in unit.images)
-    }
-    return [replace(unit, relinks=ptx.get(unit.images, ())) for unit in units if not unit.relocatable]
+    """Gives the units of a linked file that the driver loads.
+
+    After a device link, the relocatable parts stay in the file only so that the driver can link their PTX again.
+    That PTX is credited to the linked unit that has the same SASS.
+    """
+    ptx_by_sass: dict[frozenset[Image], tuple[Image, ...]] = {}
+    for unit in units:
+        ptx = tuple(image for image in unit.images if image.jit)
+        if unit.relocatable and ptx:
+            ptx_by_sass[unit.images.difference(ptx)] = ptx
+    return [replace(unit, relinks=ptx_by_sass.get(unit.images, ())) for unit in units if not unit.relocatable]
 
 
-def _sections(file: Window) -> tuple[Any, Iterator[tuple[str, Window]]]:
-    """Only headers are parsed: pyelftools' section objects would read whole tables that no one asked for."""
-    _, bits, order = file.unpack("4sBB", 0, "the ELF header")
-    if bits not in (1, 2) or order not in (1, 2):
-        raise Damaged("its ELF header has no valid class or byte order")
-    structs = ELFStructs(little_endian=order == 1, elfclass=32 * bits)
-    structs.create_basic_structs()
-    try:
-        header = struct_parse(structs.Elf_Ehdr, io.BytesIO(file.read(0, 64)))
-    except ELFError:
-        raise Damaged("its ELF header is cut short") from None
-    structs.create_advanced_structs()
-    size = structs.Elf_Shdr.sizeof()
+class _ElfHeaders:
+    """Parses headers alone. pyelftools' section objects would read whole tables that no one asked for."""
 
-    def raw(index: int) -> bytes:
-        return file.part(header.e_shoff + index * size, size, "a section header").read()
+    def __init__(self, file: Window) -> None:
+        self._file = file
+        _, word_size, byte_order = file.unpack("4sBB", 0, "the ELF header")
+        if word_size not in (1, 2) or byte_order not in (1, 2):
+            raise Damaged("its ELF header has no valid class or byte order")
+        self._byte_order: Literal["little", "big"] = "little" if byte_order == 1 else "big"
+        self._structs = ELFStructs(little_endian=byte_order == 1, elfclass=32 * word_size)
+        self._structs.create_basic_structs()
+        try:
+            self.header = struct_parse(self._structs.Elf_Ehdr, io.BytesIO(file.read(0, 64)))
+        except ELFError:
+            raise Damaged("its ELF header is cut short") from None
+        self._structs.create_advanced_structs()
+        self._section_header_size = self._structs.Elf_Shdr.sizeof()
 
-    def body(index: int) -> Window | None:
-        section = structs.Elf_Shdr.parse(raw(index))
-        return None if section.sh_type == "SHT_NOBITS" else file.part(section.sh_offset, section.sh_size, "a section")
-
-    def named() -> Iterator[tuple[str, Window]]:
-        if not header.e_shoff:
+    def gpu_sections(self) -> Iterator[tuple[str, Window]]:
+        """The name and body of each section that may hold GPU code."""
+        if not self.header.e_shoff:
             return
         # With very many sections, the true numbers are in the first one's header.
-        first = structs.Elf_Shdr.parse(raw(0))
-        count = header.e_shnum or first.sh_size
-        table = body(first.sh_link if header.e_shstrndx == 0xFFFF else header.e_shstrndx)
-        if count > MAX_PARTS or not table or table.size > _MAX_NAMES_BYTES:
+        first = self._structs.Elf_Shdr.parse(self._section_header(0))
+        count = self.header.e_shnum or first.sh_size
+        names_index = first.sh_link if self.header.e_shstrndx == _INDEX_IS_ELSEWHERE else self.header.e_shstrndx
+        names_section = self._body(names_index)
+        if count > MAX_PARTS or not names_section or names_section.size > _MAX_NAMES_BYTES:
             raise Damaged("its table of sections is missing, or beyond the limits")
-        names, read = table.read(0, table.size), 0
-        for index in range(count):
-            start = int.from_bytes(raw(index)[:4], "little" if order == 1 else "big")
-            if names.startswith(_OF_INTEREST, start) and (section := body(index)):
-                if (read := read + section.size) > file.size:
-                    raise Damaged("its sections overlap")
-                yield names[start : start + 300].partition(b"\0")[0].decode("latin-1"), section
+        names = names_section.read(0, names_section.size)
 
-    return header, named()
+        bytes_given = 0
+        for index in range(count):
+            # The name's offset is the header's first field. Parsing the rest of every header would be slow.
+            start = int.from_bytes(self._section_header(index)[:4], self._byte_order)
+            if not names.startswith(_GPU_SECTIONS, start):
+                continue
+            section = self._body(index)
+            if not section:
+                continue
+            bytes_given += section.size
+            if bytes_given > self._file.size:
+                raise Damaged("its sections overlap")
+            name = names[start : start + _MAX_SECTION_NAME].partition(b"\0")[0]
+            yield name.decode("latin-1"), section
+
+    def _section_header(self, index: int) -> bytes:
+        size = self._section_header_size
+        return self._file.part(self.header.e_shoff + index * size, size, "a section header").read()
+
+    def _body(self, index: int) -> Window | None:
+        """None for a section that takes no room in the file."""
+        section = self._structs.Elf_Shdr.parse(self._section_header(index))
+        if section.sh_type == "SHT_NOBITS":
+            return None
+        return self._file.part(section.sh_offset, section.sh_size, "a section")

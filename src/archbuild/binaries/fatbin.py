@@ -1,70 +1,129 @@
-"""CUDA's fat binaries: a run of containers, each a run of entries. Their headers say all that is needed."""
+"""Reads CUDA's fat binaries: a run of containers, each a run of entries. Their headers say all that is needed."""
 
 import os
+import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from archbuild.binaries import unpack
-from archbuild.binaries.units import Entry, Unit
+from archbuild.binaries.units import CONTENT_BYTES, Entry, Unit
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import release_of_ptx
 
 MAGIC = (0xBA55ED50).to_bytes(4, "little")
-CONTENT_BYTES = 4 * 2**20
-_PTX, _ELF, _LTO = 1, 2, 8
-_ENTRY = "<HHIQIIHHIIIQ"
-_SPECIFIC, _FAMILY, _LZ4, _ZSTD = 1 << 20, 1 << 21, 1 << 13, 1 << 15
+
+_CONTAINER_LAYOUT = "<4s2xHQ"
+_ENTRY_LAYOUT = "<H2xIQI4xHHIIIQ"
+_MAX_SOURCE_NAME = 1024
+
+# The kinds of entry: PTX, SASS in an ELF file, and input to link-time optimisation.
+_PTX = 1
+_ELF = 2
+_LTO = 8
+
+# The bits of an entry's flags.
+_LZ4 = 1 << 13
+_ZSTD = 1 << 15
+_SUFFIX_A = 1 << 20
+_SUFFIX_F = 1 << 21
+
+
+class _EntryHeader(NamedTuple):
+    """The fields of `_ENTRY_LAYOUT`."""
+
+    kind: int
+    header_size: int
+    payload_size: int
+    packed_size: int
+    ptx_minor: int
+    ptx_major: int
+    architecture: int
+    name_offset: int
+    name_size: int
+    flags: int
+
+    @property
+    def suffix(self) -> str:
+        if self.flags & _SUFFIX_A:
+            return "a"
+        if self.flags & _SUFFIX_F:
+            return "f"
+        return ""
+
+    @property
+    def compression(self) -> unpack.Method | None:
+        if self.flags & _ZSTD:
+            return "zstd"
+        if self.flags & _LZ4:
+            return "lz4"
+        return None
 
 
 def read_fatbins(section: Window, *, relocatable: bool) -> Iterator[Unit]:
-    offset, count = section.after_padding(0), 0
-    while offset < section.size:
-        magic, _, header_size, size = section.unpack("<4sHHQ", offset, "a fat binary")
-        if magic != MAGIC or header_size < 16:
-            raise Damaged(f"there is no fat binary at byte {section.start + offset}, where one should start")
-        body = section.part(offset + header_size, size, "a fat binary")
-        entries, source, position = [], "", 0
-        while position < size and count <= MAX_PARTS:
-            entry, identifier, length = _entry(body, position)
-            entries += [entry] if entry else []
-            source, position, count = source or identifier, position + length, count + 1
-        if (count := count + 1) > MAX_PARTS:
+    """Gives a unit for each container that holds an image."""
+    parts_read = 0
+    for container in _containers(section):
+        entries = []
+        source = ""
+        position = 0
+        while position < container.size and parts_read <= MAX_PARTS:
+            header = _read_header(container, position)
+            payload = container.part(position + header.header_size, header.payload_size, "an image")
+            if header.kind in (_PTX, _ELF, _LTO):
+                entries.append(_entry(header, payload))
+                source = source or _source_name(header, container, position)
+            position += header.header_size + header.payload_size
+            parts_read += 1
+        parts_read += 1
+        if parts_read > MAX_PARTS:
             raise Damaged(f"it has more than {MAX_PARTS:,} images")
         if entries:
             yield Unit("cuda", tuple(entries), relocatable, source=source)
+
+
+def _containers(section: Window) -> Iterator[Window]:
+    """The body of each container. The linker may have put zeros between them."""
+    offset = section.after_padding(0)
+    while offset < section.size:
+        magic, header_size, size = section.unpack(_CONTAINER_LAYOUT, offset, "a fat binary")
+        if magic != MAGIC or header_size < struct.calcsize(_CONTAINER_LAYOUT):
+            raise Damaged(f"there is no fat binary at byte {section.start + offset}, where one should start")
+        yield section.part(offset + header_size, size, "a fat binary")
         offset = section.after_padding(offset + header_size + size)
 
 
-def _entry(body: Window, position: int) -> tuple[Entry | None, str, int]:
-    fields = body.unpack(_ENTRY, position, "an image's header")
-    kind, _, header_size, size, packed_size, _, minor, major, number, name_offset, name_size, flags = fields
-    if header_size < 48:
-        raise Damaged(f"the image at byte {body.start + position} has a header of {header_size} bytes")
-    payload = body.part(position + header_size, size, "an image")
-    if kind not in (_PTX, _ELF, _LTO):
-        return None, "", header_size + size
-    if not 10 <= number < 1000:
-        raise Damaged(f"the image at byte {body.start + position} is for architecture {number}")
-    named = name_size and name_offset + name_size <= header_size
-    identifier = os.fsdecode(body.read(position + name_offset, min(name_size, 1024))) if named else ""
-    suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
-    image = None if kind == _LTO else CudaImage(number, suffix, ptx=kind == _PTX)
-    method = "zstd" if flags & _ZSTD else "lz4" if flags & _LZ4 else None
-    entry = Entry(
-        str(image or f"lto_{number}{suffix}"),
-        image,
-        size,
-        release=release_of_ptx(major, minor) if kind == _PTX else None,
-        content=partial(_content, payload, method, packed_size) if image else bytes,
-    )
-    return entry, identifier.strip("\0 "), header_size + size
+def _read_header(container: Window, position: int) -> _EntryHeader:
+    header = _EntryHeader(*container.unpack(_ENTRY_LAYOUT, position, "an image's header"))
+    if header.header_size < struct.calcsize(_ENTRY_LAYOUT):
+        raise Damaged(f"the image at byte {container.start + position} has a header of {header.header_size} bytes")
+    return header
 
 
-def _content(payload: Window, method: str | None, packed_size: int) -> bytes:
-    if not method:
+def _entry(header: _EntryHeader, payload: Window) -> Entry:
+    if not 10 <= header.architecture < 1000:
+        start = payload.start - header.header_size
+        raise Damaged(f"the image at byte {start} is for architecture {header.architecture}")
+    if header.kind == _LTO:
+        return Entry(f"lto_{header.architecture}{header.suffix}", None, payload.size)
+    image = CudaImage(header.architecture, header.suffix, ptx=header.kind == _PTX)
+    release = release_of_ptx(header.ptx_major, header.ptx_minor) if image.ptx else None
+    return Entry(str(image), image, payload.size, release, content=partial(_content, header, payload))
+
+
+def _source_name(header: _EntryHeader, container: Window, position: int) -> str:
+    """Some headers end in the name of the file that the image was compiled from."""
+    if not header.name_size or header.name_offset + header.name_size > header.header_size:
+        return ""
+    name = container.read(position + header.name_offset, min(header.name_size, _MAX_SOURCE_NAME))
+    return os.fsdecode(name).strip("\0 ")
+
+
+def _content(header: _EntryHeader, payload: Window) -> bytes:
+    if not header.compression:
         return payload.read(0, CONTENT_BYTES)
-    with suppress(Damaged):
-        return unpack.start_of(payload.part(0, packed_size, "an image"), method, CONTENT_BYTES)
-    return b""
+    try:
+        return unpack.start_of(payload.part(0, header.packed_size, "an image"), header.compression, CONTENT_BYTES)
+    except Damaged:
+        return b""

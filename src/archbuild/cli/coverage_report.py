@@ -29,8 +29,8 @@ def all_gpus(binary: Binary) -> list[Question]:
 
 def counts(binary: Binary, question: Question) -> dict[Coverage, int]:
     found = dict.fromkeys(get_args(Coverage), 0)
-    for unit, times in binary.kinds:
-        found[question.coverage(unit)] += times
+    for units in binary.alike_units:
+        found[question.coverage(units[0])] += len(units)
     return found
 
 
