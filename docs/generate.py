@@ -1,9 +1,11 @@
-"""Writes the reference pages that come from archbuild's data: `python docs/generate.py`."""
+"""Writes the reference pages and the schema, from archbuild's data and settings: `python docs/generate.py`."""
 
+import json
 from pathlib import Path
 
 from archbuild.cli.features import gpu_ranges
 from archbuild.cli.gpus import describe_architecture, describe_toolkits
+from archbuild.config.schema import get_schema
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import GENERIC_MEMBERS
@@ -44,8 +46,12 @@ def gpus():
     )
 
 
-PAGES = {"features.md": features, "gpus.md": gpus}
+def schema():
+    return json.dumps(get_schema(), indent=1) + "\n"
+
+
+PAGES = {"features.md": features, "gpus.md": gpus, "../src/archbuild/schemas/config.schema.json": schema}
 
 if __name__ == "__main__":
     for name, render in PAGES.items():
-        Path(__file__).with_name(name).write_text(render(), encoding="utf-8")
+        (Path(__file__).parent / name).write_text(render(), encoding="utf-8")

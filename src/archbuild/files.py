@@ -1,4 +1,4 @@
-"""Reads text files as editors really save them."""
+"""Reads text files as editors really save them, and writes generated ones."""
 
 import codecs
 import os
@@ -10,34 +10,50 @@ from archbuild.errors import ArchbuildError
 MAX_BYTES = 256 * 2**20
 
 
+def location(path: Path) -> Path:
+    """The path under which a plan holds a file. It is the same for every way of reaching the file's folder."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
 def read_text(path: Path) -> str:
     """Takes UTF-8, UTF-16 and Latin-1, and gives every line ending as a line feed."""
     try:
         with path.open("rb") as file:
             if path.stat().st_size > MAX_BYTES:
                 raise ArchbuildError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the most that archbuild reads.")
-            data = file.read()
+            content = file.read()
     except OSError as error:
         raise ArchbuildError(f"Cannot read {path}: {error.strerror}.") from None
-    text = _decode(data)
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if encoding := utf16_encoding(content):
+        text = content.decode(encoding, errors="replace").removeprefix("\ufeff")
+    else:
+        text = _from_single_bytes(content.removeprefix(codecs.BOM_UTF8))
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
+def utf16_encoding(content: bytes) -> str | None:
+    """The byte order of a UTF-16 text, as the name of a codec; None for any other text."""
+    if content.startswith(codecs.BOM_UTF16_LE):
+        return "utf-16-le"
+    if content.startswith(codecs.BOM_UTF16_BE):
+        return "utf-16-be"
     # Without a mark, UTF-16 shows in the zero byte of its first ASCII character.
-    if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
-    data = data.removeprefix(codecs.BOM_UTF8)
+    if len(content) > 1 and (content[0] == 0) != (content[1] == 0):
+        return "utf-16-be" if content[0] == 0 else "utf-16-le"
+    return None
+
+
+def _from_single_bytes(content: bytes) -> str:
     try:
-        return data.decode("utf-8")
+        return content.decode("utf-8")
     except UnicodeDecodeError:
-        return data.decode("latin-1")
+        return content.decode("latin-1")
 
 
 def write_if_changed(path: Path, text: str) -> None:
-    """Leaves an unchanged file's time alone, so that nothing rebuilds; never leaves half a file."""
+    """Leaves an unchanged file's time alone, so that nothing rebuilds, and never leaves half a file."""
     content = text.encode("utf-8", "surrogateescape")
     with suppress(OSError):
         if path.read_bytes() == content:

@@ -11,13 +11,13 @@ from archbuild.compilers import discovery
 from archbuild.compilers.discovery import Candidate
 from archbuild.config.lists import ListSources, fallback_list
 from archbuild.config.settings import read_settings
-from archbuild.config.sources import BuildFile, load_project
+from archbuild.config.sources import load_project
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.machine import gpus as local
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan
-from archbuild.model.project import Project, Settings
+from archbuild.model.project import BuildFile, Project, Settings
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.planning.planner import graded, make_plan
 from archbuild.wording import series

@@ -6,16 +6,7 @@ import pytest
 from support import toolchains
 from support.projects import REPOSITORY, run, write
 
-from archbuild.config.schema import get_schema
-from archbuild.config.settings import GROUP_KEYS, KEYS
-
 EXAMPLE = REPOSITORY / "examples/ext_project"
-
-
-def test_the_schema_has_the_keys_that_are_read():
-    schema = get_schema()
-    for table, keys in ((schema, KEYS), (schema["definitions"]["group"], GROUP_KEYS)):
-        assert set(table["properties"]) == {*keys, *(key.replace("-", "_") for key in keys)}
 
 
 def test_validate_pyproject_finds_the_schema(tmp_path):

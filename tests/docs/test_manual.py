@@ -10,8 +10,9 @@ from support.projects import REPOSITORY, archbuild
 
 import archbuild as package
 from archbuild.cli.main import COMMANDS
-from archbuild.config.settings import GROUP_KEYS, KEYS, read_settings
-from archbuild.model.diagnostic import CODES
+from archbuild.config.keys import GroupKeys, ProjectKeys
+from archbuild.config.settings import read_settings
+from archbuild.model.diagnostic import PLAN_CODES
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -31,9 +32,9 @@ def test_generated_pages_are_current():
 
 
 def test_references_are_complete():
-    assert first_column(section("configuration.md", "Project keys")) == list(KEYS)
-    assert first_column(section("configuration.md", "Group keys")) == list(GROUP_KEYS)
-    assert first_column(section("diagnostics.md", "Diagnostics")) == list(CODES)
+    assert first_column(section("configuration.md", "Project keys")) == ProjectKeys.names()
+    assert first_column(section("configuration.md", "Group keys")) == GroupKeys.names()
+    assert first_column(section("diagnostics.md", "Diagnostics")) == list(PLAN_CODES)
     assert sorted(first_column(section("commands.md", "Python API"))) == sorted(package.__all__)
 
 

@@ -10,8 +10,8 @@ from support import toolchains
 from support.projects import run
 
 from archbuild.hardware.facts import Release, tomllib
-from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with, own_images
-from archbuild.hardware.images import CudaImage
+from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
+from archbuild.hardware.images import CudaImage, own_images
 from archbuild.hardware.releases import cuda_architectures
 from archbuild.probing.listings import read_code
 from archbuild.probing.rejections import feature_behind

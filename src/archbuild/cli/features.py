@@ -10,9 +10,9 @@ from archbuild.cli import tables
 from archbuild.config.features import look_up
 from archbuild.config.settings import read_settings
 from archbuild.hardware.facts import PLATFORMS, Platform
-from archbuild.hardware.features import Feature, gpus_with, own_images
+from archbuild.hardware.features import Feature, gpus_with
 from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import CudaImage
+from archbuild.hardware.images import CudaImage, own_images
 from archbuild.hardware.releases import CUDA_RELEASES
 from archbuild.model.plan import SCHEMA
 from archbuild.model.toolkit import Toolkit

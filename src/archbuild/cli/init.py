@@ -52,7 +52,7 @@ def _inferred(options: argparse.Namespace, root: Path, listed: list[str]) -> Pro
     files: dict[Declaration, list[str]] = defaultdict(list)
     notes = []
     for probe, declaration in zip(probes, found, strict=True):
-        own_groups = (group for group, _ in probe.source.recipes if group and not group.patterns)
+        own_groups = (group for group, _ in probe.source.memberships if group and not group.patterns)
         if any(own_groups):
             notes.append(
                 f"{probe.source.name} declares for itself, and is left as it is. Its code says: {declaration}."

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NoReturn
 
+from archbuild.config.keys import FeatureKeys, Key
 from archbuild.config.spellings import parse_targets
 from archbuild.config.table import Table
 from archbuild.errors import ArchbuildError, suggestion
@@ -11,29 +13,30 @@ from archbuild.model.target import Target
 
 MAX_PARTS = 200
 """Of one feature, counted through every level: it bounds both the depth and the time to evaluate it."""
-_KINDS = ("any-of", "all-of", "images")
 
 
 def feature_key(word: str) -> str:
+    """A feature's name as it is looked up, so that `FP8-Rowwise` finds `fp8_rowwise`."""
     return word.casefold().replace("-", "_")
 
 
-def unknown_feature(word: str, known: Iterable[str], place: str) -> ArchbuildError:
-    hint = suggestion(feature_key(word), known, "`archbuild features` lists them.")
-    return ArchbuildError(f"{place}: unknown feature '{word}'.\n{hint}")
-
-
 def look_up(words: Iterable[str], features: Mapping[str, Feature], place: str) -> tuple[Feature, ...]:
+    """The named features, each once. `place` says where the words stand, for the error about an unknown one."""
     found = []
     for word in words:
         if feature_key(word) not in features:
-            raise unknown_feature(word, features, place)
+            raise _unknown_feature(word, features, place)
         found.append(features[feature_key(word)])
     return tuple(dict.fromkeys(found))
 
 
+def _unknown_feature(word: str, known: Iterable[str], place: str) -> ArchbuildError:
+    hint = suggestion(feature_key(word), known, "`archbuild features` lists them.")
+    return ArchbuildError(f"{place}: unknown feature '{word}'.\n{hint}")
+
+
 class OwnFeatures:
-    """A project's feature may take a built-in's name, so that a new built-in never breaks a project."""
+    """Reads a project's features, which may be made of each other, and adds them to the built-in ones."""
 
     def __init__(self, table: Table) -> None:
         self._tables: dict[str, Table] = {}
@@ -43,46 +46,71 @@ class OwnFeatures:
             if feature_key(name) in self._tables:
                 table.fail(name, "another feature has this name, apart from case or '-'.\nRename one of them.")
             self._tables[feature_key(name)] = table.table(name)
+
+        # A project's feature may take a built-in's name, so that a new built-in never breaks a project.
         self.features: dict[str, Feature] = {
             name: feature for name, feature in BUILTIN_FEATURES.items() if name not in self._tables
         }
         self.images: list[Target] = []
-        self._sizes: dict[str, int] = {}
+        self._part_counts: dict[str, int] = {}
         for name in self._tables:
             self._resolve(name, ())
 
     def _resolve(self, name: str, trail: tuple[str, ...]) -> Feature:
+        """`trail` holds the features that are waiting for this one."""
         if name in self.features:
             return self.features[name]
         table = self._tables[name]
         if name in trail:
             cycle = " -> ".join((*trail[trail.index(name) :], name))
             table.fail(None, f"these features form a cycle: {cycle}.\nDefine one of them without the next.")
-        table.allow_only(*_KINDS)
-        kind = next(iter(table), "")
-        if len(list(table)) != 1 or not any(map(str.strip, table.strings(kind, numbers=kind == "images"))):
-            table.fail(None, "a feature takes exactly one of any-of, all-of and images, and that one not empty.")
-        if kind == "images":
-            targets = parse_targets(";".join(table.strings(kind, numbers=True)), table.place(kind))
-            self.images += targets
-            images = frozenset(image for target in targets for image in target.images)
-            self.features[name] = ListedFeature(name, images, summary=f"The images {' '.join(map(str, targets))}")
-        else:
-            parts = self._parts(table, kind, (*trail, name))
-            summary = f"{kind.replace('-', ' ').capitalize()} {', '.join(part.name for part in parts)}"
-            self.features[name] = CombinedFeature(name, parts, needs_all=kind == "all-of", summary=summary)
-        return self.features[name]
+        FeatureKeys.check(table)
+        if len(list(table)) != 1:
+            _refuse_shape(table)
 
-    def _parts(self, table: Table, kind: str, trail: tuple[str, ...]) -> tuple[Feature, ...]:
+        if FeatureKeys.images.name in table:
+            feature = self._listed(name, table)
+        elif FeatureKeys.all_of.name in table:
+            parts = self._parts(table, FeatureKeys.all_of, (*trail, name))
+            feature = CombinedFeature(name, parts, needs_all=True, summary=f"All of {_names(parts)}")
+        else:
+            parts = self._parts(table, FeatureKeys.any_of, (*trail, name))
+            feature = CombinedFeature(name, parts, needs_all=False, summary=f"Any of {_names(parts)}")
+        self.features[name] = feature
+        return feature
+
+    def _listed(self, name: str, table: Table) -> Feature:
+        key = FeatureKeys.images
+        targets = parse_targets(key.read(table), table.place(key.name))
+        if not targets:
+            _refuse_shape(table)
+        self.images += targets
+        images = frozenset(image for target in targets for image in target.images)
+        return ListedFeature(name, images, summary=f"The images {' '.join(map(str, targets))}")
+
+    def _parts(self, table: Table, key: Key[list[str]], trail: tuple[str, ...]) -> tuple[Feature, ...]:
+        words = key.read(table)
+        if not words:
+            _refuse_shape(table)
         too_large = f"this feature is made of more than {MAX_PARTS} others.\nList its images instead."
         if len(trail) > MAX_PARTS:
-            table.fail(kind, too_large)
+            table.fail(key.name, too_large)
         known = {*self.features, *self._tables}
-        for word in table.words(kind):
+        for word in words:
             if feature_key(word) not in known:
-                raise unknown_feature(word, known, table.place(kind))
-        parts = tuple(self._resolve(feature_key(word), trail) for word in table.words(kind))
-        self._sizes[trail[-1]] = sum(1 + self._sizes.get(part.name, 0) for part in parts)
-        if self._sizes[trail[-1]] > MAX_PARTS:
-            table.fail(kind, too_large)
+                raise _unknown_feature(word, known, table.place(key.name))
+
+        parts = tuple(self._resolve(feature_key(word), trail) for word in words)
+        count = sum(1 + self._part_counts.get(part.name, 0) for part in parts)
+        if count > MAX_PARTS:
+            table.fail(key.name, too_large)
+        self._part_counts[trail[-1]] = count
         return parts
+
+
+def _refuse_shape(table: Table) -> NoReturn:
+    table.fail(None, "a feature takes exactly one of any-of, all-of and images, and that one not empty.")
+
+
+def _names(features: Iterable[Feature]) -> str:
+    return ", ".join(feature.name for feature in features)

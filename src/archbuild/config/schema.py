@@ -1,9 +1,13 @@
 """The entry point that gives validate-pyproject the schema of `[tool.archbuild]`."""
 
-import json
-from pathlib import Path
-from typing import Any
+from archbuild.config.keys import ProjectKeys, Schema
 
 
-def get_schema(tool: str = "archbuild") -> Any:
-    return json.loads((Path(__file__).parents[1] / "schemas/config.schema.json").read_text(encoding="utf-8"))
+def get_schema(tool: str = "archbuild") -> Schema:
+    """Makes the schema from the settings model. docs/generate.py stores a copy for editors."""
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$id": "https://archbuild.invalid/config.schema.json",
+        "title": f"[tool.{tool}]",
+        **ProjectKeys.schema(),
+    }

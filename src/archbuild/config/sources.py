@@ -2,128 +2,150 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from archbuild.config.comments import Declarations, read_declarations
 from archbuild.config.globs import Glob, walk
+from archbuild.config.names import SourceNames
 from archbuild.errors import ArchbuildError, closest
 from archbuild.files import read_text
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.project import GPU_SUFFIXES, Group, Project, Recipe, Settings, Source, identifier
-
-
-@dataclass(frozen=True)
-class BuildFile:
-    """A file that a build or a command names."""
-
-    path: Path
-    on_gpu: bool = True
-    """False for host code, which is planned only if a group takes it."""
-    generated: bool = False
-    """Whether the build makes it, so that it cannot be read while planning."""
-
-
-class _Names:
-    """Files go by their path from the project; those in a build folder, by their path from there."""
-
-    def __init__(self, root: Path, build_dir: Path | None) -> None:
-        self._root = os.path.realpath(root)
-        self._build_dir = os.path.realpath(build_dir) if build_dir else None
-        self._real_folders: dict[str, str] = {}
-
-    def location(self, path: Path) -> str:
-        """The same for every way of reaching the file's folder."""
-        folder, name = os.path.split(path)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.join(self._real_folders[folder], name)
-
-    def of(self, path: Path) -> list[str]:
-        """Every name that a pattern may know it by, the usual one first."""
-        location = self.location(path)
-        names = [_relative(location, self._root), _relative(str(path), self._root)]
-        if os.path.islink(location):
-            names.append(_relative(os.path.realpath(location), self._root))
-        if self._build_dir and not (self._root + os.sep).startswith(self._build_dir + os.sep):
-            from_build = _relative(location, self._build_dir)
-            names = names if from_build.startswith("../") else [from_build, *names]
-        return list(dict.fromkeys(names))
-
-
-def _relative(path: str, start: str) -> str:
-    inside = path.removeprefix(start + os.sep)
-    return (inside if inside != path and ".." not in inside else os.path.relpath(path, start)).replace(os.sep, "/")
+from archbuild.model.project import (
+    GPU_SUFFIXES,
+    BuildFile,
+    Group,
+    Membership,
+    Project,
+    Recipe,
+    Settings,
+    Source,
+    identifier,
+)
 
 
 def load_project(
     root: Path, settings: Settings, files: Iterable[BuildFile] = (), *, scan: bool, build_dir: Path | None = None
 ) -> Project:
     """Takes `files`, whatever the groups match and, with `scan`, every GPU source under `root`."""
-    names = _Names(root, build_dir)
-    given = {names.location(file.path): file for file in files}
-    given_names = {location: names.of(file.path) for location, file in given.items()}
-    groups_of: dict[str, dict[Group, None]] = {location: {} for location, file in given.items() if file.on_gpu}
-    diagnostics: list[Diagnostic] = []
-    for group in settings.groups:
-        for pattern in group.patterns:
-            glob = Glob(pattern)
-            hits = [names.location(root / name) for name in glob.files(root)]
-            hits += [location for location, known_as in given_names.items() if any(map(glob.matches, known_as))]
-            for location in hits:
-                groups_of.setdefault(location, {})[group] = None
-            if not hits:
-                diagnostics.append(_unmatched(pattern, group, root))
-    for name in walk(root) if scan else ():
-        if name.endswith(GPU_SUFFIXES):
-            groups_of.setdefault(names.location(root / name), {})
+    loader = _Loader(root, settings, files, build_dir)
+    loader.add_files_of_groups()
+    if scan:
+        loader.add_all_gpu_files()
+    return loader.read()
 
-    sources: dict[str, Source] = {}
-    own_groups: dict[str, Group] = {}
-    for location, groups in sorted(groups_of.items()):
-        file = given.get(location) or BuildFile(Path(location))
-        name = next((n for n in given_names.get(location) or names.of(file.path) if n not in sources), location)
-        found = Declarations() if file.generated else read_declarations(read_text(file.path), name, settings.features)
-        diagnostics += found.diagnostics
-        if not groups and (found.needs or found.wants):
-            stem = posixpath.splitext(name)[0]
+
+class _Loader:
+    """Collects the files to plan, each by its location, and then reads them."""
+
+    def __init__(self, root: Path, settings: Settings, files: Iterable[BuildFile], build_dir: Path | None) -> None:
+        self._root = root
+        self._settings = settings
+        self._names = SourceNames(root, build_dir)
+        self._given = {self._names.location(file.path): file for file in files}
+        self._given_names = {location: self._names.of(file.path) for location, file in self._given.items()}
+        self._groups_of: dict[str, list[Group]] = {
+            location: [] for location, file in self._given.items() if file.on_gpu
+        }
+        self._own_groups: dict[str, Group] = {}
+        self._diagnostics: list[Diagnostic] = []
+
+    def add_files_of_groups(self) -> None:
+        for group in self._settings.groups:
+            for pattern in group.patterns:
+                locations = self._matching(Glob(pattern))
+                if not locations:
+                    self._diagnostics.append(_unmatched(pattern, group, self._root))
+                for location in locations:
+                    groups = self._groups_of.setdefault(location, [])
+                    if group not in groups:
+                        groups.append(group)
+
+    def add_all_gpu_files(self) -> None:
+        for name in walk(self._root):
+            if name.endswith(GPU_SUFFIXES):
+                self._groups_of.setdefault(self._names.location(self._root / name), [])
+
+    def read(self) -> Project:
+        sources: dict[str, Source] = {}
+        for location in sorted(self._groups_of):
+            file = self._given.get(location) or BuildFile(Path(location))
+            # A generated file may have the same path from the build folder as another has from the project.
+            known_as = self._given_names.get(location) or self._names.of(file.path)
+            name = next((name for name in known_as if name not in sources), location)
+            sources[name] = self._read_source(name, location, file)
+        groups = (*self._settings.groups, *self._own_groups.values())
+        _check_names_differ(groups)
+        return Project(self._root, self._settings, groups, tuple(sources.values()), tuple(self._diagnostics))
+
+    def _matching(self, glob: Glob) -> list[str]:
+        """A build's files are matched by name too, since they may not exist yet, or lie in a build folder."""
+        locations = [self._names.location(self._root / name) for name in glob.files(self._root)]
+        for location, known_as in self._given_names.items():
+            if any(map(glob.matches, known_as)):
+                locations.append(location)
+        return locations
+
+    def _read_source(self, name: str, location: str, file: BuildFile) -> Source:
+        declared = Declarations()
+        if not file.generated:
+            declared = read_declarations(read_text(file.path), name, self._settings.features)
+        self._diagnostics += declared.diagnostics
+
+        groups = self._groups_of[location]
+        if not groups and (declared.needs or declared.wants):
+            groups = [self._own_group(name)]
+        memberships = [Membership(group, _with_declarations(group.recipe, declared)) for group in groups]
+        if not memberships:
+            memberships = [Membership(None, Recipe(cover=self._settings.cover))]
+        return Source(name, Path(location), tuple(memberships), declared.tests_arch_macro)
+
+    def _own_group(self, name: str) -> Group:
+        """The group that a declaring file forms. Its twin with the other suffix, .cu or .hip, shares it."""
+        stem = posixpath.splitext(name)[0]
+        if stem not in self._own_groups:
             group_name = identifier(stem).strip("_").upper()
-            groups = {own_groups.setdefault(stem, Group(group_name, Recipe(cover=settings.cover), place=name)): None}
-        recipes = tuple(_recipes(groups, found, settings))
-        sources[name] = Source(name, Path(location), recipes, found.tests_arch_macro)
-
-    all_groups = (*settings.groups, *own_groups.values())
-    _check_names_differ(all_groups)
-    return Project(root, settings, all_groups, tuple(sources.values()), tuple(diagnostics))
+            self._own_groups[stem] = Group(group_name, Recipe(cover=self._settings.cover), place=name)
+        return self._own_groups[stem]
 
 
-def _recipes(groups: Iterable[Group], found: Declarations, settings: Settings) -> Iterator[tuple[Group | None, Recipe]]:
-    if not groups:
-        yield None, Recipe(cover=settings.cover)
-    for group in groups:
-        needs, wants = (*group.recipe.needs, *found.needs), (*group.recipe.wants, *found.wants)
-        yield group, replace(group.recipe, needs=tuple(dict.fromkeys(needs)), wants=tuple(dict.fromkeys(wants)))
+def _with_declarations(recipe: Recipe, declared: Declarations) -> Recipe:
+    needs = dict.fromkeys((*recipe.needs, *declared.needs))
+    wants = dict.fromkeys((*recipe.wants, *declared.wants))
+    return replace(recipe, needs=tuple(needs), wants=tuple(wants))
 
 
 def _unmatched(pattern: str, group: Group, root: Path) -> Diagnostic:
+    return Diagnostic(
+        "unmatched-sources",
+        "warning",
+        f"{group.place}: the pattern '{pattern}' matches no file.",
+        cost="Any file that it was meant for is built without this group's declarations.",
+        cure=_cure_for_pattern(pattern, root),
+    )
+
+
+def _cure_for_pattern(pattern: str, root: Path) -> str:
     if os.path.isdir(root / pattern):
-        cure = f"That is a folder. Did you mean '{pattern.rstrip('/')}/*.cu'?"
-    else:
-        gpu_files = [name for name in walk(root) if name.endswith(GPU_SUFFIXES)]
-        near = closest(pattern, {*gpu_files, *(posixpath.join(posixpath.dirname(n), "*.cu") for n in gpu_files)})
-        cure = f"Did you mean '{near}'?" if near else "Patterns start from the folder of pyproject.toml."
-    headline = f"{group.place}: the pattern '{pattern}' matches no file."
-    cost = "Any file that it was meant for is built without this group's declarations."
-    return Diagnostic.of("warning", "unmatched-sources", headline, cost, cure)
+        return f"That is a folder. Did you mean '{pattern.rstrip('/')}/*.cu'?"
+    candidates = set()
+    for name in walk(root):
+        if name.endswith(GPU_SUFFIXES):
+            candidates.add(name)
+            candidates.add(posixpath.join(posixpath.dirname(name), "*.cu"))
+    if near := closest(pattern, candidates):
+        return f"Did you mean '{near}'?"
+    return "Patterns start from the folder of pyproject.toml."
 
 
 def _check_names_differ(groups: Iterable[Group]) -> None:
-    seen: dict[str, Group] = {}
+    """Two groups with one macro could not be told apart in the code."""
+    by_macro: dict[str, Group] = {}
     for group in groups:
-        first = seen.setdefault(group.macros[0], group)
+        first = by_macro.setdefault(group.own_macro, group)
         if first is not group:
             raise ArchbuildError(
-                f"{group.place}: this group would share the macro {group.macros[0]} with {first.place}.\n"
+                f"{group.place}: this group would share the macro {group.own_macro} with {first.place}.\n"
                 "Rename one, or put the file in a group under [tool.archbuild.kernels]."
             )

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -10,99 +11,106 @@ from typing import Any, NoReturn, TypeVar
 from archbuild.errors import ArchbuildError, suggestion
 from archbuild.files import read_text
 from archbuild.hardware.facts import tomllib
-from archbuild.wording import series
+from archbuild.wording import lines, series
 
-_Choice = TypeVar("_Choice", bound=str)
-_KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
-_LINE = re.compile(rf"\s*(\[*)\s*({_KEY}(?:\s*\.\s*{_KEY})*)\s*[=\]]")
 BACKSLASH_CURE = "Between double quotes a backslash starts an escape: write / in paths."
 
-
-def _likely_cause(line: str) -> str:
-    if "\\" in line:
-        return BACKSLASH_CURE
-    odd = re.search(r"[^\w\t -~]", line)
-    return f"The line holds a {unicodedata.name(odd[0], 'control character').lower()}: retype it." if odd else ""
+_Choice = TypeVar("_Choice", bound=str)
+_KeyPath = tuple[str, ...]
+_KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
+_LINE_WITH_KEY = re.compile(rf"\s*(?P<bracket>\[*)\s*(?P<path>{_KEY}(?:\s*\.\s*{_KEY})*)\s*[=\]]")
 
 
+@dataclass(frozen=True)
 class _Decimal:
     """A TOML float as it was written, so that 12.10 stays apart from 12.1."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    text: str
 
 
 class _Document:
+    """A TOML file's text, for naming the place of a key."""
+
     def __init__(self, name: str, text: str) -> None:
-        self.name, self.lines = name, text.split("\n")
+        self._name = name
+        self._text = text
 
     @cached_property
-    def _key_lines(self) -> dict[tuple[str, ...], int]:
+    def _key_lines(self) -> dict[_KeyPath, int]:
         """tomllib keeps no positions, so they are found again here, as well as a line at a time can."""
-        found: dict[tuple[str, ...], int] = {}
-        table: tuple[str, ...] = ()
-        for number, line in enumerate(self.lines, 1):
-            if match := _LINE.match(line):
-                path = tuple(key.strip("\"'") for key in re.findall(_KEY, match[2]))
-                table, path = (path, path) if match[1] else (table, table + path)
-                for length in range(1, len(path) + 1):
-                    found.setdefault(path[:length], number)
+        found: dict[_KeyPath, int] = {}
+        current_table: _KeyPath = ()
+        for number, line in enumerate(self._text.split("\n"), 1):
+            match = _LINE_WITH_KEY.match(line)
+            if not match:
+                continue
+            path = tuple(key.strip("\"'") for key in re.findall(_KEY, match["path"]))
+            if match["bracket"]:
+                current_table = path
+            else:
+                path = current_table + path
+            for length in range(1, len(path) + 1):
+                found.setdefault(path[:length], number)
         return found
 
-    def place(self, path: tuple[str, ...]) -> str:
-        line = next((self._key_lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self._key_lines), 1)
-        return f"{self.name}:{line}: {'.'.join(path)}"
+    def place(self, path: _KeyPath) -> str:
+        """A key within an inline table is given the line of the nearest table above it that has one."""
+        nearest = path
+        while nearest and nearest not in self._key_lines:
+            nearest = nearest[:-1]
+        return f"{self._name}:{self._key_lines.get(nearest, 1)}: {'.'.join(path)}"
 
 
 class Table:
-    def __init__(self, values: dict[str, Any], path: tuple[str, ...], document: _Document) -> None:
-        self._values, self._path, self._document = values, path, document
-        self._written = {key: key for key in values}
+    """One table of a TOML file. Each way to read a key gives an empty value when the key is absent."""
+
+    def __init__(self, values: dict[str, Any], path: _KeyPath, document: _Document) -> None:
+        self._values = values
+        self._path = path
+        self._document = document
+        self._written_as = {key: key for key in values}
 
     @classmethod
     def load(cls, path: Path, shown_as: str) -> "Table":
+        """Reads a whole file, which messages call `shown_as`."""
         text = read_text(path)
         try:
             return cls(tomllib.loads(text, parse_float=_Decimal), (), _Document(shown_as, text))
         except RecursionError:
             raise ArchbuildError(f"{shown_as} nests its values too deeply to read.") from None
         except ValueError as error:
-            number = re.search(r"at line (\d+)", str(error))
-            line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
-            place = f"{shown_as}:{number[1]}" if number else shown_as
-            said = (f"{place}: this is not valid TOML: {error}.", line and f"    {line}", _likely_cause(line))
-            raise ArchbuildError("\n".join(filter(None, said))) from None
+            raise _not_toml(shown_as, text, error) from None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._written)
+        return iter(self._written_as)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._written
+        return key in self._written_as
 
     def place(self, key: str | None = None) -> str:
-        return self._document.place(self._path if key is None else (*self._path, self._written.get(key, key)))
+        """The file, line and path of a key, or of the table itself."""
+        return self._document.place(self._path if key is None else self._path_of(key))
 
     def fail(self, key: str | None, problem: str) -> NoReturn:
         raise ArchbuildError(f"{self.place(key)}: {problem}")
 
     def allow_only(self, *known: str) -> None:
-        """Also lets each known key be written with underscores."""
-        self._written = {}
+        """Refuses other keys, and lets each known key be written with underscores."""
+        self._written_as = {}
         for written in self._values:
             key = written.replace("_", "-")
             if key not in known:
-                self.fail(
-                    written, f"unknown key '{written}'.\n{suggestion(key, known, f'The keys are {series(known)}.')}"
-                )
-            if key in self._written:
-                self.fail(written, f"'{self._written[key]}' is set already.\nKeep one of the two.")
-            self._written[key] = written
+                hint = suggestion(key, known, f"The keys are {series(known)}.")
+                self.fail(written, f"unknown key '{written}'.\n{hint}")
+            if key in self._written_as:
+                self.fail(written, f"'{self._written_as[key]}' is set already.\nKeep one of the two.")
+            self._written_as[key] = written
 
     def table(self, key: str) -> "Table":
         value = self._get(key, {})
         if not isinstance(value, dict):
             self._wrong_type(key, "a table", value)
-        return Table(value, (*self._path, self._written.get(key, key)), self._document)
+        return Table(value, self._path_of(key), self._document)
 
     def boolean(self, key: str) -> bool:
         value = self._get(key, False)
@@ -111,39 +119,68 @@ class Table:
         return value
 
     def string(self, key: str, *, numbers: bool = False) -> str:
+        """With `numbers`, a number is taken as the text that it was written as."""
         return self._text(key, self._get(key, ""), "a string", numbers)
 
     def strings(self, key: str, *, numbers: bool = False) -> list[str]:
+        """A list of strings, for which one string may stand."""
         value = self._get(key, [])
         items = value if isinstance(value, list) else [value]
         return [self._text(key, item, "a string or a list of strings", numbers) for item in items]
 
     def words(self, key: str) -> list[str]:
-        return [
-            word for text in self.strings(key) for word in re.findall(r"[^\s,;]+", unicodedata.normalize("NFKC", text))
-        ]
+        """Strings, split further at spaces, commas and semicolons, in their full-width forms too."""
+        text = unicodedata.normalize("NFKC", " ".join(self.strings(key)))
+        return re.findall(r"[^\s,;]+", text)
 
     def choice(self, key: str, choices: Collection[_Choice]) -> _Choice | None:
         if key not in self:
             return None
         written = self.string(key)
-        choice = next((choice for choice in choices if choice == written.strip().casefold()), None)
-        if not choice:
-            allowed = series((f'"{choice}"' for choice in choices), word="or")
-            self.fail(key, f"'{written}' is not {allowed}.\n{suggestion(written, choices, 'Choose one of those.')}")
-        return choice
+        for choice in choices:
+            if choice == written.strip().casefold():
+                return choice
+        allowed = series((f'"{choice}"' for choice in choices), word="or")
+        self.fail(key, f"'{written}' is not {allowed}.\n{suggestion(written, choices, 'Choose one of those.')}")
+
+    def _path_of(self, key: str) -> _KeyPath:
+        return (*self._path, self._written_as.get(key, key))
 
     def _get(self, key: str, default: object) -> Any:
-        return self._values[self._written[key]] if key in self else default
+        if key not in self:
+            return default
+        return self._values[self._written_as[key]]
 
     def _text(self, key: str, value: object, expected: str, numbers: bool) -> str:
+        if isinstance(value, str):
+            return value
         if numbers and isinstance(value, _Decimal):
             return value.text
-        if not isinstance(value, str) and not (numbers and type(value) is int):
-            self._wrong_type(key, expected, value)
-        return str(value)
+        # A boolean is an int to isinstance().
+        if numbers and type(value) is int:
+            return str(value)
+        self._wrong_type(key, expected, value)
 
     def _wrong_type(self, key: str, expected: str, value: object) -> NoReturn:
         kinds = {bool: "a boolean", int: "a number", _Decimal: "a number", dict: "a table", list: "a list"}
         found = f"the string '{value}'" if isinstance(value, str) else kinds.get(type(value), "a date or time")
         self.fail(key, f"expected {expected}, found {found}.")
+
+
+def _not_toml(name: str, text: str, error: ValueError) -> ArchbuildError:
+    """Shows the line that tomllib stopped at, with a guess at the cause."""
+    number = re.search(r"at line (\d+)", str(error))
+    if not number:
+        return ArchbuildError(f"{name}: this is not valid TOML: {error}.")
+    line = text.split("\n")[int(number[1]) - 1].strip()[:200]
+    headline = f"{name}:{number[1]}: this is not valid TOML: {error}."
+    return ArchbuildError(lines(headline, line and f"    {line}", _likely_cause(line)))
+
+
+def _likely_cause(line: str) -> str:
+    if "\\" in line:
+        return BACKSLASH_CURE
+    # Word processors and web pages put in curly quotes and no-break spaces.
+    if odd := re.search(r"[^\w\t -~]", line):
+        return f"The line holds a {unicodedata.name(odd[0], 'control character').lower()}: retype it."
+    return ""

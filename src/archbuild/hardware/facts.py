@@ -3,17 +3,36 @@
 import re
 import sys
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 if sys.version_info >= (3, 11):
     import tomllib as tomllib
 else:
     import tomli as tomllib
 
-__all__ = ["AMD", "FEATURES", "NVIDIA", "PLATFORMS", "Platform", "Release", "tomllib"]
+__all__ = ["AMD", "FEATURES", "NVIDIA", "PLATFORMS", "Platform", "Release", "language_of", "tomllib", "vendor_of"]
 
 Platform = Literal["cuda", "hip"]
-PLATFORMS: tuple[Platform, ...] = ("cuda", "hip")
+"""Whose GPUs a build is for. Code that differs by platform uses `match`, which mypy checks for a missing case."""
+PLATFORMS: tuple[Platform, ...] = get_args(Platform)
+
+
+def vendor_of(platform: Platform) -> str:
+    """The maker of the platform's GPUs."""
+    match platform:
+        case "cuda":
+            return "NVIDIA"
+        case "hip":
+            return "AMD"
+
+
+def language_of(platform: Platform) -> str:
+    """The name of the platform's language, as CMake and messages write it."""
+    match platform:
+        case "cuda":
+            return "CUDA"
+        case "hip":
+            return "HIP"
 
 
 class Release(NamedTuple):
@@ -24,6 +43,7 @@ class Release(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Release":
+        """Takes "12", "12.4" or "12.4.0", and raises ValueError for anything else."""
         match = re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,3})(?:\.0)?)?", text.strip())
         if not match:
             raise ValueError(text)

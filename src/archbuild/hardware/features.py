@@ -1,4 +1,4 @@
-"""Features, and the images that provide them."""
+"""Features, which are things that a kernel may use, and the images that provide them."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,11 +9,13 @@ from typing import Any
 
 from archbuild.hardware.facts import FEATURES, Platform, Release
 from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import AmdImage, CudaImage, Image
+from archbuild.hardware.images import AmdImage, CudaImage, Image, own_images, plain_image
 
 
 @dataclass(frozen=True, eq=False)
 class Feature(ABC):
+    """Something that a source can name in `needs` or `wants`."""
+
     name: str
     summary: str = field(default="", kw_only=True)
 
@@ -21,7 +23,7 @@ class Feature(ABC):
     def provided_by(self, image: Image, release: Release | None) -> bool:
         """Whether `image` provides it when built by `release`; None stands for any release."""
 
-    def used_in(self, code: str, platform: Platform) -> bool | None:
+    def used_in(self, instructions: str, platform: Platform) -> bool | None:
         """Whether PTX or AMD assembly has its instructions; None if it has none to be known by."""
         return None
 
@@ -33,7 +35,7 @@ class CudaRule:
     lowest: int
     highest: int | None
     suffixes: tuple[str, ...]
-    ptx: bool
+    includes_ptx: bool
     since: Release
 
     @classmethod
@@ -44,35 +46,49 @@ class CudaRule:
         if not match:
             raise ValueError(f"features.toml: bad pattern {pattern!r}")
         major, minor, mark = match.groups()
-        lowest, highest = (int(major + minor.replace("x", digit)) for digit in "09")
+        lowest = int(major + minor.replace("x", "0"))
+        highest = None if mark == "+" else int(major + minor.replace("x", "9"))
+        # An `a` image may use all that an `f` image may, and that all that a plain one may.
         suffixes = {"a": ("a",), "f": ("a", "f")}.get(mark, ("", "a", "f"))
-        return cls(lowest, None if mark == "+" else highest, suffixes, True, Release.parse(since))
+        return cls(lowest, highest, suffixes, True, Release.parse(since))
 
     def admits(self, image: CudaImage, release: Release | None) -> bool:
         number = image.gpu.number
-        return (
-            self.lowest <= number <= (self.highest or number)
-            and image.suffix in self.suffixes
-            and (self.ptx or not image.ptx)
-            and (release is None or release >= self.since)
-        )
+        if number < self.lowest or (self.highest is not None and number > self.highest):
+            return False
+        if image.suffix not in self.suffixes or (image.ptx and not self.includes_ptx):
+            return False
+        return release is None or release >= self.since
 
 
 @dataclass(frozen=True, eq=False)
 class BuiltinFeature(Feature):
-    cuda: tuple[CudaRule, ...]
-    hip: tuple[str, ...]
-    instructions: Mapping[Platform, str | None]
-    rejection: str | None
+    """A feature from features.toml, whose comments explain the fields."""
 
-    def used_in(self, code: str, platform: Platform) -> bool | None:
-        pattern = self.instructions[platform]
-        return bool(re.search(pattern, code)) if pattern else None
+    cuda_rules: tuple[CudaRule, ...]
+    amd_patterns: tuple[str, ...]
+    ptx_pattern: str | None
+    amdgcn_pattern: str | None
+    rejection_pattern: str | None
+    is_format: bool
+    """A number format shares its instructions with other features, so code alone seldom shows that it is meant."""
+
+    def used_in(self, instructions: str, platform: Platform) -> bool | None:
+        match platform:
+            case "cuda":
+                pattern = self.ptx_pattern
+            case "hip":
+                pattern = self.amdgcn_pattern
+        if not pattern:
+            return None
+        return bool(re.search(pattern, instructions))
 
     def provided_by(self, image: Image, release: Release | None) -> bool:
-        if isinstance(image, AmdImage):
-            return any(fnmatchcase(image.processor, pattern) for pattern in self.hip)
-        return isinstance(image, CudaImage) and any(rule.admits(image, release) for rule in self.cuda)
+        match image:
+            case CudaImage():
+                return any(rule.admits(image, release) for rule in self.cuda_rules)
+            case AmdImage():
+                return any(fnmatchcase(image.processor, pattern) for pattern in self.amd_patterns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +98,16 @@ class CombinedFeature(Feature):
     parts: tuple[Feature, ...]
     needs_all: bool
 
-    def used_in(self, code: str, platform: Platform) -> bool | None:
-        known = [used for part in self.parts if (used := part.used_in(code, platform)) is not None]
-        return (all if self.needs_all else any)(known) if known else None
+    def used_in(self, instructions: str, platform: Platform) -> bool | None:
+        answers = [part.used_in(instructions, platform) for part in self.parts]
+        known = [answer for answer in answers if answer is not None]
+        return self._combine(known) if known else None
 
     def provided_by(self, image: Image, release: Release | None) -> bool:
-        return (all if self.needs_all else any)(part.provided_by(image, release) for part in self.parts)
+        return self._combine(part.provided_by(image, release) for part in self.parts)
+
+    def _combine(self, answers: Iterable[bool]) -> bool:
+        return all(answers) if self.needs_all else any(answers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,22 +117,18 @@ class ListedFeature(Feature):
     images: frozenset[Image]
 
     def provided_by(self, image: Image, release: Release | None) -> bool:
-        if isinstance(image, AmdImage):
-            return not image.jit and bool({image, AmdImage(image.processor)} & self.images)
-        # Rank ignores which of its two numbers a renamed GPU goes by.
-        return any(listed.platform == "cuda" and listed.rank == image.rank for listed in self.images)
+        match image:
+            case CudaImage():
+                # Rank ignores which of its two numbers a renamed GPU goes by.
+                return any(isinstance(listed, CudaImage) and listed.rank == image.rank for listed in self.images)
+            case AmdImage():
+                # A processor that is listed without modes stands for all of them.
+                return not image.jit and (image in self.images or AmdImage(image.processor) in self.images)
 
 
 def provides(image: Image | None, features: Iterable[Feature], release: Release | None) -> bool:
+    """Whether there is an image, and it provides all the features when built by this release."""
     return image is not None and all(feature.provided_by(image, release) for feature in features)
-
-
-def own_images(gpu: Gpu) -> list[Image]:
-    """Every image that bears the GPU's number in any release."""
-    if gpu.platform == "hip":
-        return [AmdImage(str(gpu))]
-    suffixes = gpu.first_cuda or ("", "a", "f")
-    return [CudaImage(gpu.number, suffix, ptx) for ptx in (False, True) for suffix in suffixes]
 
 
 def has(gpu: Gpu, features: Iterable[Feature]) -> bool:
@@ -122,37 +138,42 @@ def has(gpu: Gpu, features: Iterable[Feature]) -> bool:
 
 
 def gpus_with(feature: Feature, platform: Platform) -> list[Gpu]:
+    """The known GPUs that have the feature."""
     return [gpu for gpu in known_gpus(platform) if has(gpu, [feature])]
 
 
-def narrowest_first(features: Iterable[Feature], platform: Platform) -> list[Feature]:
-    """By how few GPUs have them. Of equals, the one that plain images provide comes first."""
+def narrowest_first(features: Iterable[BuiltinFeature], platform: Platform) -> list[BuiltinFeature]:
+    """Sorts by how few GPUs have them. Of equals, the one that plain images provide comes first."""
 
     def breadth(feature: Feature) -> tuple[int, int]:
         gpus = gpus_with(feature, platform)
-        return len(gpus), -sum(feature.provided_by(own_images(gpu)[0], None) for gpu in gpus)
+        need_suffix = [gpu for gpu in gpus if not feature.provided_by(plain_image(gpu), None)]
+        return len(gpus), len(need_suffix)
 
     return sorted(features, key=breadth)
 
 
-def _inherited(name: str, platform: Platform) -> list[Any]:
+def _entries(name: str, platform: Platform) -> list[Any]:
+    """A feature's own entries for a platform, and those that it takes from others by `cuda-as` or `hip-as`."""
     own = FEATURES[name].get(platform, ())
     entries = list(own.items() if isinstance(own, dict) else own)
-    return entries + [
-        entry for other in FEATURES[name].get(f"{platform}-as", ()) for entry in _inherited(other, platform)
-    ]
+    for other in FEATURES[name].get(f"{platform}-as", ()):
+        entries += _entries(other, platform)
+    return entries
 
 
-BUILTIN_FEATURES: Mapping[str, BuiltinFeature] = {
-    name: BuiltinFeature(
+def _builtin(name: str) -> BuiltinFeature:
+    facts = FEATURES[name]
+    return BuiltinFeature(
         name,
         summary=facts["summary"],
-        cuda=tuple(CudaRule.parse(*entry) for entry in _inherited(name, "cuda")),
-        hip=tuple(_inherited(name, "hip")),
-        instructions={"cuda": facts.get("ptx"), "hip": facts.get("amdgcn")},
-        rejection=facts.get("rejected"),
+        cuda_rules=tuple(CudaRule.parse(pattern, since) for pattern, since in _entries(name, "cuda")),
+        amd_patterns=tuple(_entries(name, "hip")),
+        ptx_pattern=facts.get("ptx"),
+        amdgcn_pattern=facts.get("amdgcn"),
+        rejection_pattern=facts.get("rejected"),
+        is_format=facts.get("format", False),
     )
-    for name, facts in FEATURES.items()
-}
-FORMATS = frozenset(name for name, facts in FEATURES.items() if facts.get("format"))
-"""Number formats share their instructions with other features, so code alone seldom shows that one is meant."""
+
+
+BUILTIN_FEATURES: Mapping[str, BuiltinFeature] = {name: _builtin(name) for name in FEATURES}

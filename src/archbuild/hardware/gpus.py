@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from archbuild.hardware.facts import AMD, NVIDIA, Platform, Release
 
 
 @dataclass(frozen=True, order=True)
 class Gpu:
+    """One kind of GPU, as a compiler sees it. Many products may share one."""
+
     platform: Platform
     number: int
     """89 for 8.9; the processor's digits read as hexadecimal for AMD. It orders the GPUs of one vendor."""
     architecture: str = field(default="", compare=False)
     products: tuple[str, ...] = field(default=(), compare=False)
     label: str = field(default="", compare=False)
+    """How messages name it beside its number."""
     tegra: bool = field(default=False, compare=False)
+    """Whether it is part of a Jetson chip. Such a GPU shares SASS with no other."""
     first_cuda: Mapping[str, Release] = field(default_factory=dict, compare=False)
     """The first release that emits each suffix; the plain image is under the empty one."""
     last_cuda: Release | None = field(default=None, compare=False)
@@ -31,6 +35,7 @@ class Gpu:
 
     @property
     def known(self) -> bool:
+        """Whether archbuild's data has it. A new compiler may offer others."""
         return self in _KNOWN
 
     @property
@@ -38,10 +43,21 @@ class Gpu:
         return f"{self} ({self.label})" if self.label else str(self)
 
     def __str__(self) -> str:
-        return f"{self.major}.{self.minor}" if self.platform == "cuda" else f"gfx{self.number:x}"
+        match self.platform:
+            case "cuda":
+                return f"{self.major}.{self.minor}"
+            case "hip":
+                return f"gfx{self.number:x}"
 
 
-def capability_number(text: str) -> int:
+class FormerNumber(NamedTuple):
+    """The number that a renamed GPU used to have, and the last CUDA release that used it."""
+
+    number: int
+    until: Release
+
+
+def _capability_number(text: str) -> int:
     return int(text.replace(".", ""))
 
 
@@ -61,28 +77,34 @@ def _gpu(platform: Platform, number: int, facts: Mapping[str, Any]) -> Gpu:
     )
 
 
-_NVIDIA = {capability_number(name): _gpu("cuda", capability_number(name), v) for name, v in NVIDIA["gpus"].items()}
-_AMD = {name: _gpu("hip", int(name[3:], 16), facts) for name, facts in AMD["gpus"].items()}
+def _processor_number(processor: str) -> int:
+    return int(processor.removeprefix("gfx"), 16)
+
+
+_NVIDIA: dict[int, Gpu] = {}
+"""By number, a former one too."""
+FORMER_NUMBERS: dict[Gpu, FormerNumber] = {}
+for _name, _facts in NVIDIA["gpus"].items():
+    _each = _gpu("cuda", _capability_number(_name), _facts)
+    _NVIDIA[_each.number] = _each
+    if _was := _facts.get("was"):
+        FORMER_NUMBERS[_each] = FormerNumber(_capability_number(_was["number"]), Release.parse(_was["until"]))
+        _NVIDIA[FORMER_NUMBERS[_each].number] = _each
+
+_AMD = {name: _gpu("hip", _processor_number(name), facts) for name, facts in AMD["gpus"].items()}
 _KNOWN = frozenset({*_NVIDIA.values(), *_AMD.values()})
-
-FORMER_NUMBERS: Mapping[Gpu, tuple[int, Release]] = {
-    _NVIDIA[capability_number(name)]: (capability_number(facts["was"]["number"]), Release.parse(facts["was"]["until"]))
-    for name, facts in NVIDIA["gpus"].items()
-    if "was" in facts
-}
-"""For a renamed GPU, its old number and the last release that used it."""
-
-_BY_ANY_NUMBER = _NVIDIA | {number: gpu for gpu, (number, _) in FORMER_NUMBERS.items()}
 
 
 def nvidia_gpu(number: int) -> Gpu:
     """The GPU with this number, now or formerly. One that the data lacks follows the general rules."""
-    return _BY_ANY_NUMBER.get(number) or Gpu("cuda", number)
+    return _NVIDIA.get(number) or Gpu("cuda", number)
 
 
 def amd_gpu(processor: str) -> Gpu:
-    return _AMD.get(processor) or Gpu("hip", int(processor[3:], 16))
+    """The GPU with a name such as "gfx942". One that the data lacks follows the general rules."""
+    return _AMD.get(processor) or Gpu("hip", _processor_number(processor))
 
 
 def known_gpus(platform: Platform) -> list[Gpu]:
+    """The platform's GPUs in archbuild's data, oldest first."""
     return sorted(gpu for gpu in _KNOWN if gpu.platform == platform)

@@ -1,8 +1,12 @@
-"""Images of device code, which GPUs run them, and which of several a GPU picks."""
+"""Images of device code, which GPUs run them, and which of several a GPU picks.
 
-from abc import ABC, abstractmethod
+An image is either machine code for some GPUs (SASS, on NVIDIA), or portable code that the driver must compile just in
+time (PTX or SPIR-V). The two classes below answer the same questions, each by its vendor's rules.
+"""
+
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from archbuild.hardware.facts import AMD, Platform
@@ -15,86 +19,89 @@ GENERIC_MEMBERS = {name: tuple(map(amd_gpu, facts["members"])) for name, facts i
 AMD_MODES: dict[str, tuple[str, ...]] = {
     name: tuple(facts.get("modes", ())) for name, facts in {**AMD["gpus"], **AMD["generics"], SPIRV: {}}.items()
 }
+"""Every AMD name in the data, with the modes (xnack, sramecc) that code for it can be tied to."""
 
-
-class Image(ABC):
-    """One piece of device code."""
-
-    platform: ClassVar[Platform]
-
-    @property
-    @abstractmethod
-    def jit(self) -> bool:
-        """Whether the driver must compile it first, as with PTX and SPIR-V."""
-
-    @property
-    @abstractmethod
-    def gpu(self) -> Gpu | None:
-        """The GPU whose own number it bears."""
-
-    @property
-    @abstractmethod
-    def rank(self) -> tuple[int, ...]:
-        """Among the images that run on it, a GPU picks the highest rank."""
-
-    @property
-    @abstractmethod
-    def flag(self) -> str:
-        """The compiler option that emits it."""
-
-    @property
-    def suffixed(self) -> bool:
-        return False
-
-    @abstractmethod
-    def runs_on(self, gpu: Gpu) -> bool: ...
+_SUFFIXES_BY_PREFERENCE = ("", "f", "a")
 
 
 @dataclass(frozen=True)
-class CudaImage(Image):
+class CudaImage:
+    """SASS such as `sm_90a`, or PTX such as `compute_90`."""
+
     platform: ClassVar[Platform] = "cuda"
 
     number: int
     """As the toolkit spells it, which for a renamed GPU differs from `gpu.number`."""
     suffix: str = ""
+    """With "a" it may use all instructions of its own GPU and runs only there; with "f", those of its family."""
     ptx: bool = False
+
+    @classmethod
+    def named(cls, name: str) -> "CudaImage | None":
+        """The SASS of an architecture such as "90a"."""
+        match = re.fullmatch(r"(\d+)([af]?)", name)
+        return cls(int(match[1]), match[2]) if match else None
 
     @property
     def jit(self) -> bool:
+        """Whether the driver must compile it first."""
         return self.ptx
 
     @property
     def gpu(self) -> Gpu:
+        """The GPU whose own number it bears."""
         return nvidia_gpu(self.number)
 
     @property
-    def rank(self) -> tuple[int, ...]:
-        return (not self.ptx, self.gpu.number, ("", "f", "a").index(self.suffix))
+    def architecture(self) -> str:
+        """Its name in a compiler's list, such as "90a"."""
+        return f"{self.number}{self.suffix}"
 
     @property
-    def flag(self) -> str:
-        # One word, since CMake would de-duplicate a repeated `-gencode`.
-        return f"-gencode=arch=compute_{self.number}{self.suffix},code={self}"
+    def known(self) -> bool:
+        return self.gpu.known
 
     @property
     def suffixed(self) -> bool:
         return bool(self.suffix)
 
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """A GPU picks the highest: SASS before PTX, then the highest number, then `a`, `f` and plain."""
+        return (not self.ptx, self.gpu.number, _SUFFIXES_BY_PREFERENCE.index(self.suffix))
+
+    @property
+    def machine_code(self) -> "CudaImage":
+        """The SASS that is made from the same source as this image."""
+        return replace(self, ptx=False)
+
+    @property
+    def flag(self) -> str:
+        return f"-gencode=arch=compute_{self.architecture},code={self}"
+
     def runs_on(self, gpu: Gpu) -> bool:
         own = self.gpu
-        if gpu.platform != "cuda" or gpu.number < own.number:
+        if gpu.platform != self.platform or gpu.number < own.number:
             return False
-        if gpu.number == own.number or (self.ptx and not self.suffix):
+        if gpu.number == own.number:
             return True
-        return self.suffix != "a" and gpu.major == own.major and not (gpu.tegra or own.tegra)
+        if self.ptx and not self.suffix:
+            return True
+        if self.suffix == "a" or gpu.tegra or own.tegra:
+            return False
+        return gpu.major == own.major
 
     def __str__(self) -> str:
-        return f"{'compute' if self.ptx else 'sm'}_{self.number}{self.suffix}"
+        kind = "compute" if self.ptx else "sm"
+        return f"{kind}_{self.architecture}"
 
 
 @dataclass(frozen=True)
-class AmdImage(Image):
+class AmdImage:
+    """Code for one processor such as `gfx942`, for a generic target such as `gfx11-generic`, or SPIR-V."""
+
     platform: ClassVar[Platform] = "hip"
+    suffixed: ClassVar[bool] = False
 
     processor: str
     modes: tuple[str, ...] = ()
@@ -102,6 +109,7 @@ class AmdImage(Image):
 
     @property
     def jit(self) -> bool:
+        """Whether the runtime must compile it first."""
         return self.processor == SPIRV
 
     @property
@@ -110,40 +118,90 @@ class AmdImage(Image):
 
     @property
     def gpu(self) -> Gpu | None:
-        return None if self.jit or self.generic else amd_gpu(self.processor)
+        """The one GPU that it is for, if there is just one."""
+        if self.jit or self.generic:
+            return None
+        return amd_gpu(self.processor)
+
+    @property
+    def architecture(self) -> str:
+        """Its name in a compiler's list."""
+        return self.processor
+
+    @property
+    def known(self) -> bool:
+        return self.processor in AMD_MODES
 
     @property
     def members(self) -> tuple[Gpu, ...]:
         """The processors that run it as machine code."""
-        return (self.gpu,) if self.gpu else GENERIC_MEMBERS.get(self.processor, ())
+        if self.gpu:
+            return (self.gpu,)
+        return GENERIC_MEMBERS.get(self.processor, ())
 
     @property
     def rank(self) -> tuple[int, ...]:
+        """A GPU picks the highest: its own code, then generic code, then SPIR-V."""
         return (not self.jit, not self.generic)
+
+    @property
+    def machine_code(self) -> "AmdImage":
+        """Itself, since SPIR-V has no one machine code that goes with it."""
+        return self
 
     @property
     def flag(self) -> str:
         return f"--offload-arch={self}"
 
     def runs_on(self, gpu: Gpu) -> bool:
-        return gpu.platform == "hip" and (self.jit or gpu in self.members)
+        return gpu.platform == self.platform and (self.jit or gpu in self.members)
 
     def __str__(self) -> str:
         return ":".join((self.processor, *self.modes))
 
 
+Image = CudaImage | AmdImage
+
+
+def plain_image(gpu: Gpu) -> Image:
+    """The GPU's own machine code, with no suffix or mode."""
+    match gpu.platform:
+        case "cuda":
+            return CudaImage(gpu.number)
+        case "hip":
+            return AmdImage(str(gpu))
+
+
+def own_images(gpu: Gpu) -> list[Image]:
+    """Every image that bears the GPU's number in any release, the plain machine code first."""
+    match gpu.platform:
+        case "cuda":
+            # A GPU that the data lacks may have any suffix.
+            suffixes = gpu.first_cuda or ("", "a", "f")
+            return [CudaImage(gpu.number, suffix, ptx) for ptx in (False, True) for suffix in suffixes]
+        case "hip":
+            return [plain_image(gpu)]
+
+
 def pick(images: Iterable[Image], gpu: Gpu) -> Image | None:
     """The image that `gpu` would run."""
-    return max((image for image in images if image.runs_on(gpu)), key=lambda i: (i.rank, str(i)), default=None)
+    running = [image for image in images if image.runs_on(gpu)]
+    # The name settles a tie between AMD modes, so that the answer does not depend on the order.
+    return max(running, key=lambda image: (image.rank, str(image)), default=None)
 
 
 def is_picked(image: Image, images: Iterable[Image], gpus: Iterable[Gpu]) -> bool:
     """Whether any of `gpus` picks `image`. Images that differ only in their AMD modes count alike."""
     images = tuple(images)
-    return any(image.runs_on(gpu) and image.rank == (pick(images, gpu) or image).rank for gpu in gpus)
+    for gpu in filter(image.runs_on, gpus):
+        picked = pick(images, gpu)
+        if picked is None or picked.rank == image.rank:
+            return True
+    return False
 
 
 def coverage(images: Iterable[Image], gpu: Gpu) -> Coverage:
+    """What kind of code the GPU picks among these."""
     picked = pick(images, gpu)
     if picked is None:
         return "none"
@@ -154,4 +212,9 @@ def coverage(images: Iterable[Image], gpu: Gpu) -> Coverage:
 
 def in_order(images: Iterable[Image]) -> tuple[Image, ...]:
     """Machine code first, each kind from the oldest GPU to the newest."""
-    return tuple(sorted(images, key=lambda i: (i.jit, i.gpu is None, i.gpu.number if i.gpu else 0, str(i))))
+
+    def position(image: Image) -> tuple[bool, bool, int, str]:
+        gpu = image.gpu
+        return (image.jit, gpu is None, gpu.number if gpu else 0, str(image))
+
+    return tuple(sorted(images, key=position))

@@ -1,6 +1,7 @@
 """What each CUDA release can emit, and the drivers that its code needs."""
 
 from functools import cache
+from typing import NamedTuple
 
 from archbuild.hardware.facts import NVIDIA, Release
 from archbuild.hardware.gpus import FORMER_NUMBERS, known_gpus
@@ -11,6 +12,8 @@ CUDA_RELEASES = tuple(sorted(_JIT_DRIVERS))
 THREADS_SINCE = Release.parse(NVIDIA["threads"]["since"])
 COMPRESS_MODE_SINCE = Release.parse(NVIDIA["compression"]["since"])
 COMPRESS_MODE_DRIVER: str = NVIDIA["compression"]["driver"]
+STATIC_STUBS_SINCE = Release.parse(NVIDIA["template-stubs"]["static-since"])
+STUBS_OPTION_SINCE = Release.parse(NVIDIA["template-stubs"]["option-since"])
 
 
 @cache
@@ -20,9 +23,11 @@ def cuda_architectures(release: Release) -> frozenset[str]:
     for gpu in known_gpus("cuda"):
         if gpu.last_cuda and release > gpu.last_cuda:
             continue
-        former, until = FORMER_NUMBERS.get(gpu, (0, None))
-        number = former if until and release <= until else gpu.number
-        names |= {f"{number}{suffix}" for suffix, first in gpu.first_cuda.items() if release >= first}
+        former = FORMER_NUMBERS.get(gpu)
+        number = former.number if former and release <= former.until else gpu.number
+        for suffix, first in gpu.first_cuda.items():
+            if release >= first:
+                names.add(f"{number}{suffix}")
     return frozenset(names)
 
 
@@ -30,12 +35,24 @@ def cuda_architectures(release: Release) -> frozenset[str]:
 def release_of_ptx(major: int, minor: int) -> Release:
     """The first CUDA release that reads this version of PTX."""
     irregular = NVIDIA["ptx-versions"]["irregular"].get(f"{major}.{minor}")
-    return Release.parse(irregular) if irregular else Release(major + NVIDIA["ptx-versions"]["offset"], minor)
+    if irregular:
+        return Release.parse(irregular)
+    return Release(major + NVIDIA["ptx-versions"]["offset"], minor)
 
 
-def driver_needed(release: Release, *, jit: bool) -> tuple[Release, str | None]:
-    """The CUDA version that a driver must support to run this release's code, and its branch where known."""
+class DriverNeed(NamedTuple):
+    """The oldest NVIDIA driver that will do."""
+
+    release: Release
+    """The CUDA release that it must support."""
+    branch: str | None
+    """Its own version number, where that is known."""
+
+
+def driver_needed(release: Release, *, jit: bool) -> DriverNeed:
+    """The oldest driver that runs this release's SASS or, with `jit`, compiles its PTX."""
+    # From CUDA 11 on, SASS runs on any driver of its major release. PTX always needs the very release.
     sass_branch: str | None = NVIDIA["sass-drivers"].get(str(release.major))
     if not jit and (sass_branch or release > CUDA_RELEASES[-1]):
-        return Release(release.major, 0), sass_branch
-    return release, _JIT_DRIVERS.get(release) or None
+        return DriverNeed(Release(release.major, 0), sass_branch)
+    return DriverNeed(release, _JIT_DRIVERS.get(release) or None)

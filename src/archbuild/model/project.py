@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.features import BUILTIN_FEATURES, Feature
@@ -40,24 +40,47 @@ class Recipe:
 
 @dataclass(frozen=True)
 class FlagSet:
+    """One entry of a group's `flags`: compiler options for a platform, and perhaps for some of its releases only."""
+
     platform: Platform
     versions: "SpecifierSet | None"
     flags: tuple[str, ...]
 
+    def applies_to(self, platform: Platform, release: Release) -> bool:
+        return self.platform == platform and (not self.versions or str(release) in self.versions)
+
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """Sources that are declared for together: a table under `kernels`, or one file that declares for itself."""
+
     name: str
     recipe: Recipe
     place: str
+    """Where it is declared, for messages."""
     patterns: tuple[str, ...] = ()
+    """Empty for the group that a declaring file forms."""
     defines: tuple[str, ...] = ()
     flags: tuple[FlagSet, ...] = ()
     required: bool = False
+    """Whether it is an error for one of its files to get no image."""
+
+    @property
+    def own_macro(self) -> str:
+        return f"ARCHBUILD_HAVE_{identifier(self.name).upper()}"
 
     @property
     def macros(self) -> tuple[str, ...]:
-        return (f"ARCHBUILD_HAVE_{identifier(self.name).upper()}", *self.defines)
+        """All that are defined when the group is built."""
+        return (self.own_macro, *self.defines)
+
+    def flags_for(self, platform: Platform, release: Release) -> tuple[str, ...]:
+        """The compiler options that it has for this toolkit."""
+        flags: list[str] = []
+        for entry in self.flags:
+            if entry.applies_to(platform, release):
+                flags += entry.flags
+        return tuple(flags)
 
 
 @dataclass(frozen=True)
@@ -76,21 +99,50 @@ class Settings:
     """The entries of the project's own features, kept so that they can be checked against the toolkit."""
 
 
-Recipes = tuple[tuple[Group | None, Recipe], ...]
+@dataclass(frozen=True)
+class BuildFile:
+    """A file that a build or a command names."""
+
+    path: Path
+    on_gpu: bool = True
+    """False for host code, which is planned only if a group takes it."""
+    generated: bool = False
+    """Whether the build makes it, so that it cannot be read while planning."""
+
+
+class Membership(NamedTuple):
+    """A file's part in one group."""
+
+    group: Group | None
+    """None for a file that is in no group."""
+    recipe: Recipe
+    """The group's recipe, with the file's own declarations added."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file to plan, with all that is declared for it."""
+
     name: str
     path: Path
-    recipes: Recipes
-    """For each of its groups, that group's recipe with the file's own declarations added."""
+    memberships: tuple[Membership, ...]
+    """At least one, even for a file that declares nothing."""
     tests_arch_macro: bool = False
     """Whether it mentions `__CUDA_ARCH_FEAT_SM1…`, which an `f` image leaves undefined."""
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return tuple(membership.group for membership in self.memberships if membership.group)
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        return tuple(membership.recipe for membership in self.memberships)
 
 
 @dataclass(frozen=True)
 class Project:
+    """A project's settings and sources, once they have been read."""
+
     root: Path
     settings: Settings
     groups: tuple[Group, ...]

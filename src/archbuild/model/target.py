@@ -5,9 +5,13 @@ from typing import Literal
 
 from archbuild.hardware.facts import Platform
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import AmdImage, CudaImage, Image
+from archbuild.hardware.images import AmdImage, CudaImage, Image, plain_image
 
 Keyword = Literal["native", "all", "all-major"]
+"""An entry whose meaning depends on the machine or the compiler."""
+
+ListKind = Literal["explicit", "customary", "project", "machine", "guess"]
+"""Where a list is from: a setting of archbuild's, another tool's variable, pyproject.toml, local GPUs, or nowhere."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,9 @@ class Target:
     place: str = field(default="", compare=False)
 
     @classmethod
-    def for_gpu(cls, gpu: Gpu, text: str, place: str) -> "Target":
-        image = CudaImage(gpu.number) if gpu.platform == "cuda" else AmdImage(str(gpu))
-        return cls(image, reaches=False, text=text, place=place)
+    def for_gpu(cls, gpu: Gpu, text: str = "", place: str = "") -> "Target":
+        """The target that wants this GPU and no other."""
+        return cls(plain_image(gpu), reaches=False, text=text, place=place)
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -36,25 +40,37 @@ class Target:
 
     @property
     def listed(self) -> tuple[Gpu, ...]:
-        if isinstance(self.sass, AmdImage):
-            return self.sass.members
-        return (self.sass.gpu,) if isinstance(self.sass, CudaImage) else ()
+        """The GPUs that it names: one, or the members of a generic AMD target, or none for PTX alone."""
+        match self.sass:
+            case None:
+                return ()
+            case CudaImage():
+                return (self.sass.gpu,)
+            case AmdImage():
+                return self.sass.members
 
     def __str__(self) -> str:
         """The spelling that reports use, which parses back to the same images."""
-        image = self.images[0]
-        if not isinstance(image, CudaImage) or image.ptx:
-            return str(image)
-        return f"{image.gpu}{image.suffix}{'+PTX' if self.ptx else ''}"
+        if not isinstance(self.sass, CudaImage):
+            return str(self.images[0])
+        tail = "+PTX" if self.ptx else ""
+        return f"{self.sass.gpu}{self.sass.suffix}{tail}"
 
 
 @dataclass(frozen=True)
 class TargetList:
+    """A whole list, with the place that it came from."""
+
     entries: tuple[Target | Keyword, ...]
     origin: str
     """The setting that it came from, as reports name it."""
-    kind: Literal["explicit", "customary", "project", "machine", "guess"]
+    kind: ListKind
+
+    @property
+    def targets(self) -> list[Target]:
+        """The entries that are no keywords."""
+        return [entry for entry in self.entries if isinstance(entry, Target)]
 
     @property
     def platforms(self) -> set[Platform]:
-        return {entry.platform for entry in self.entries if isinstance(entry, Target)}
+        return {target.platform for target in self.targets}

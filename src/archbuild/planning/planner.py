@@ -9,7 +9,7 @@ from archbuild.hardware.features import provides
 from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import GroupPlan, Plan, SourcePlan
-from archbuild.model.project import Group, Project, Recipe, Recipes, Source
+from archbuild.model.project import Group, Membership, Project, Recipe, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Machine, Toolkit
 from archbuild.planning import environment_checks as surroundings
@@ -82,21 +82,23 @@ def _plan_sources(
     sources: Iterable[Source], base: Base, adviser: Adviser, common_flags: tuple[str, ...]
 ) -> dict[str, SourcePlan]:
     """Files with the same groups and declarations are planned once."""
-    alike: dict[Recipes, SourcePlan] = {}
+    alike: dict[tuple[Membership, ...], SourcePlan] = {}
     plans = {}
     for source in sources:
         # A file's own group differs from another's only in its name.
-        key = tuple((group if group and group.flags else None, recipe) for group, recipe in source.recipes)
+        key = tuple(
+            Membership(group if group and group.flags else None, recipe) for group, recipe in source.memberships
+        )
         if key not in alike:
             alike[key] = _plan_source(source, base, adviser, common_flags)
-        groups = tuple(group.name for group, _ in source.recipes if group)
+        groups = tuple(group.name for group, _ in source.memberships if group)
         plans[source.name] = replace(alike[key], path=source.path, groups=groups)
     return plans
 
 
 def _plan_source(source: Source, base: Base, adviser: Adviser, common_flags: tuple[str, ...]) -> SourcePlan:
-    toolkit, recipes = base.toolkit, [recipe for _, recipe in source.recipes]
-    given = [(group, adviser.images(recipe, toolkit)) for group, recipe in source.recipes]
+    toolkit, recipes = base.toolkit, [recipe for _, recipe in source.memberships]
+    given = [(group, adviser.images(recipe, toolkit)) for group, recipe in source.memberships]
     chosen = without_conflicts(image for _, images in given for image in images)
     code = in_order(options.with_unavoidable_images(chosen, toolkit))
     extra = (flag for group, images in given if group and images for flag in options.group_flags(group, toolkit))
@@ -117,7 +119,7 @@ def _plan_source(source: Source, base: Base, adviser: Adviser, common_flags: tup
 def _members(project: Project) -> Mapping[Group | None, Mapping[Recipe, list[str]]]:
     members: dict[Group | None, dict[Recipe, list[str]]] = defaultdict(lambda: defaultdict(list))
     for source in project.sources:
-        for group, recipe in source.recipes:
+        for group, recipe in source.memberships:
             members[group][recipe].append(source.name)
     return members
 
@@ -125,7 +127,7 @@ def _members(project: Project) -> Mapping[Group | None, Mapping[Recipe, list[str
 def _batches(sources: Iterable[Source], images: Mapping[str, frozenset[Image]]) -> list[Batch]:
     files: dict[tuple[Recipe, frozenset[Image]], dict[str, None]] = defaultdict(dict)
     for source in sources:
-        for _, recipe in source.recipes:
+        for _, recipe in source.memberships:
             files[recipe, images[source.name]][source.name] = None
     return [Batch(recipe, final, tuple(names)) for (recipe, final), names in files.items()]
 

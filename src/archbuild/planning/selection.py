@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from archbuild.hardware.facts import Release
-from archbuild.hardware.features import Feature, has, own_images, provides
+from archbuild.hardware.features import Feature, has, provides
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, is_picked, pick
+from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, is_picked, own_images, pick
 from archbuild.model.project import Recipe
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.base import Base, plain_ptx

@@ -94,7 +94,9 @@ def note_unavoidable_images(
 ) -> Iterator[Diagnostic]:
     added: set[Image] = set()
     for source in sources if base.toolkit.clang else ():
-        added |= images_by_file[source.name].difference(*(adviser.images(r, base.toolkit) for _, r in source.recipes))
+        added |= images_by_file[source.name].difference(
+            *(adviser.images(r, base.toolkit) for _, r in source.memberships)
+        )
     if added:
         headline = f"{base.toolkit} cannot emit PTX without its SASS, so it also builds {series(in_order(added))}."
         yield Diagnostic.of("note", "ptx-replaced", headline)

@@ -55,7 +55,7 @@ class FileCheck:
         return f"To mend it, {self._proposal}{', in place of what it declares now' if declares else ''}."
 
     def _declared_features(self) -> Iterator[Finding]:
-        for _, recipe in self._probe.source.recipes:
+        for _, recipe in self._probe.source.memberships:
             given = [image for image in self._images if image in select(recipe, self._base)]
             for feature in (*recipe.needs, *recipe.wants):
                 if not (lacking := [image for image in given if self._lacks(image, feature)]):
@@ -145,7 +145,7 @@ class FileCheck:
     def _redundant_images(self) -> Iterator[Finding]:
         kept = {
             image
-            for _, recipe in self._probe.source.recipes
+            for _, recipe in self._probe.source.memberships
             for image in select(replace(recipe, cover="minimal"), self._base)
         }
         heirs = {

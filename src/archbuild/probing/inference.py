@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from archbuild.hardware.features import BUILTIN_FEATURES, FORMATS, Feature, narrowest_first
+from archbuild.hardware.features import BUILTIN_FEATURES, Feature, narrowest_first
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage, Image, in_order, pick
 from archbuild.model.project import Recipe
@@ -49,7 +49,7 @@ def infer(survey: Survey, base: Base) -> Declaration:
     found = {f for images in working.values() for image in images for f in survey.features(image)}
     # Among equals, the data lists the more demanding feature later.
     used = narrowest_first((f for f in reversed(list(BUILTIN_FEATURES.values())) if f in found), survey.platform)
-    used.sort(key=lambda feature: feature.name in FORMATS)
+    used.sort(key=lambda feature: feature.is_format)
     # A declaration that holds for every GPU stays right when the list grows; failing that, one for this list will do.
     for bases in ([everything, base], [base]):
         for recipe in _candidates(used):

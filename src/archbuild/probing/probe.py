@@ -89,7 +89,7 @@ class Probe:
         self._folder = Path(tempfile.mkdtemp(dir=shop.folder))
         self._results: dict[object, Future[Any]] = {}
         self._nvcc = self.toolkit.driver == "nvcc"
-        own = (flag for group, _ in source.recipes if group for flag in group_flags(group, self.toolkit))
+        own = (flag for group, _ in source.memberships if group for flag in group_flags(group, self.toolkit))
         ambient = os.environ.get(f"{self.toolkit.platform.upper()}FLAGS", "").split()
         self.options = split_arch_flags([*self.toolkit.options, *ambient, *options, *own])[1]
         if self._nvcc:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from archbuild.hardware.facts import Platform
-from archbuild.hardware.features import BUILTIN_FEATURES, FORMATS, Feature, narrowest_first
+from archbuild.hardware.features import BUILTIN_FEATURES, Feature, narrowest_first
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.project import GPU_SUFFIXES
 
@@ -37,9 +37,12 @@ def feature_behind(said: str, platform: Platform, image: Image | None) -> Featur
     fitting = [
         feature
         for feature in BUILTIN_FEATURES.values()
-        if (feature.used_in(said, platform) or (feature.rejection and re.search(feature.rejection, said)))
+        if (
+            feature.used_in(said, platform)
+            or (feature.rejection_pattern and re.search(feature.rejection_pattern, said))
+        )
         and not (image and feature.provided_by(image, None))
-        and feature.name not in FORMATS
+        and not feature.is_format
     ]
     return next(iter(narrowest_first(fitting, platform)), None)
 

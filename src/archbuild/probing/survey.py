@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.features import BUILTIN_FEATURES, Feature, own_images
+from archbuild.hardware.features import BUILTIN_FEATURES, Feature
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import Image
+from archbuild.hardware.images import Image, own_images
 from archbuild.probing.listings import DeviceCode, Kernel
 from archbuild.probing.probe import Probe, machine_code
 

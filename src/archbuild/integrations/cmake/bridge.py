@@ -8,7 +8,7 @@ from pathlib import Path
 
 from archbuild import pipeline as api
 from archbuild.config.settings import FILE_NAME, read_settings
-from archbuild.config.sources import BuildFile, load_project
+from archbuild.config.sources import load_project
 from archbuild.errors import ArchbuildError, report, suggestion
 from archbuild.files import write_if_changed
 from archbuild.integrations import announce
@@ -16,7 +16,7 @@ from archbuild.integrations.cmake import audit, checks, graph, language, reply, 
 from archbuild.integrations.cmake.description import LANGUAGES, Description, read_description
 from archbuild.integrations.cmake.script import as_list, command
 from archbuild.model.plan import GroupPlan
-from archbuild.model.project import Project, Settings, identifier
+from archbuild.model.project import BuildFile, Project, Settings, identifier
 from archbuild.model.toolkit import Toolkit
 
 
@@ -119,7 +119,7 @@ def _declared_among(files: list[BuildFile], context: _Context) -> list[BuildFile
     """Of other targets' files, those that declare something. A fault in one is not archbuild's to report."""
     with suppress(ArchbuildError):
         sources = context.load(files).sources if files else ()
-        declared = {source.path for source in sources if any(group for group, _ in source.recipes)}
+        declared = {source.path for source in sources if any(group for group, _ in source.memberships)}
         return [file for file in files if file.path in declared]
     return []
 
@@ -129,5 +129,7 @@ def _files_of_queried_groups(context: _Context) -> list[BuildFile]:
     asked = set(map(identifier, context.build.queries)) - {identifier(group.name) for group in context.settings.groups}
     sources = context.load([], scan=True).sources if asked else ()
     return [
-        BuildFile(s.path) for s in sources if any(group and identifier(group.name) in asked for group, _ in s.recipes)
+        BuildFile(s.path)
+        for s in sources
+        if any(group and identifier(group.name) in asked for group, _ in s.memberships)
     ]

@@ -11,7 +11,7 @@ from setuptools.errors import CompileError
 
 from archbuild import pipeline as api
 from archbuild.config.settings import read_settings
-from archbuild.config.sources import BuildFile, load_project
+from archbuild.config.sources import load_project
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.generated.header import HEADER_NAME, render_header
@@ -28,6 +28,7 @@ from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.steps import FOLDED_VARIABLES, Compilation, StepMaker
 from archbuild.integrations.setuptools.wheel import add_to_wheel
 from archbuild.model.plan import Plan, SourcePlan
+from archbuild.model.project import BuildFile
 from archbuild.planning.linking import check_device_link, nothing_left
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
