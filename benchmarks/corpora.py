@@ -49,6 +49,8 @@ _EXAMPLES = {
 
 @dataclass(frozen=True)
 class Corpus:
+    """The sources of one benchmark project."""
+
     name: str
     special: dict[str, str]
     """A source for each feature."""

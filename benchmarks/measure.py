@@ -11,6 +11,8 @@ from pathlib import Path
 
 @dataclass(frozen=True, order=True)
 class Cost:
+    """What one run of a command took."""
+
     seconds: float
     cpu_seconds: float
     mebibytes: float
@@ -19,6 +21,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class Row:
+    """One figure, beside a peer's from the same run."""
+
     measure: str
     against: str
     ours: float

@@ -21,8 +21,11 @@ function(_archbuild_bridge_command out)
     endif()
   endforeach()
   # The hint is the environment that holds the package, in lib/pythonX.Y/site-packages.
-  find_program(ARCHBUILD_PYTHON NAMES python3 python NAMES_PER_DIR HINTS "${package}/../../../../bin"
-               NO_CACHE NO_CMAKE_FIND_ROOT_PATH)
+  set(hint "")
+  if(package MATCHES "/site-packages/archbuild/?$")
+    set(hint "${package}/../../../../bin")
+  endif()
+  find_program(ARCHBUILD_PYTHON NAMES python3 python NAMES_PER_DIR HINTS "${hint}" NO_CACHE NO_CMAKE_FIND_ROOT_PATH)
   if(NOT ARCHBUILD_PYTHON)
     message(FATAL_ERROR "archbuild found no Python. Pass -DARCHBUILD_PYTHON=<the Python that archbuild is installed in>.")
   endif()

@@ -8,14 +8,16 @@ function(_archbuild_describe_settings out)
                     "${languages}" "${policy}" "${CMAKE_GENERATOR}")
   foreach(name ARCHBUILD_LAUNCHER ARCHBUILD_PLATFORM ARCHBUILD_PROJECT_DIR ARCHBUILD_STRICT ARCHBUILD_TARGETS SKBUILD
                SKBUILD_PLATLIB_DIR SKBUILD_PURELIB_DIR SKBUILD_METADATA_DIR
-               CMAKE_CUDA_COMPILER_LIBRARY_ROOT CMAKE_CUDA_FLAGS CMAKE_HIP_FLAGS
-               CMAKE_CUDA_COMPILER CMAKE_CUDA_ARCHITECTURES TORCH_CUDA_ARCH_LIST
-               CMAKE_HIP_COMPILER CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS PYTORCH_ROCM_ARCH GPU_ARCHS)
+               CMAKE_CXX_COMPILER CMAKE_CUDA_HOST_COMPILER CMAKE_CUDA_COMPILER_LIBRARY_ROOT
+               CMAKE_CUDA_COMPILER CMAKE_CUDA_COMPILER_ARG1 _ARCHBUILD_CUDA_COMPILER_OPTIONS CMAKE_CUDA_FLAGS
+               CMAKE_HIP_COMPILER CMAKE_HIP_COMPILER_ARG1 _ARCHBUILD_HIP_COMPILER_OPTIONS CMAKE_HIP_FLAGS
+               CMAKE_CUDA_ARCHITECTURES TORCH_CUDA_ARCH_LIST
+               CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS PYTORCH_ROCM_ARCH GPU_ARCHS)
     # find_package(Torch) hides the user's list behind OFF.
     if(name STREQUAL "CMAKE_CUDA_ARCHITECTURES" AND NOT ${name} AND DEFINED NVCC_FLAGS_EXTRA)
       unset(${name})
     endif()
-    # An entry from -D has no type or no help text of its own, unlike one that CMake or a package made up.
+    # The help text tells an entry that CMake or a package made up from one that the user gave.
     set(help "")
     if(DEFINED CACHE{${name}} AND "${${name}}" STREQUAL "$CACHE{${name}}")
       get_property(type CACHE ${name} PROPERTY TYPE)
@@ -104,12 +106,12 @@ function(_archbuild_describe_options out target directory)
   foreach(property COMPILE_OPTIONS INTERFACE_COMPILE_OPTIONS COMPILE_FLAGS CUDA_ARCHITECTURES HIP_ARCHITECTURES
                    CUDA_COMPILER_LAUNCHER HIP_COMPILER_LAUNCHER)
     get_property(value TARGET "${target}" PROPERTY ${property})
-    _archbuild_record(records option ${property} "${value}")
+    _archbuild_record(records setting ${property} "${value}")
   endforeach()
   string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
   foreach(name CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_${type} CMAKE_HIP_FLAGS CMAKE_HIP_FLAGS_${type})
     get_directory_property(value DIRECTORY "${directory}" DEFINITION ${name})
-    _archbuild_record(records option ${name} "${value}")
+    _archbuild_record(records setting ${name} "${value}")
   endforeach()
   set(${out} "${records}" PARENT_SCOPE)
 endfunction()
@@ -129,7 +131,7 @@ function(_archbuild_describe_source out target kind path entry)
   set(record "")
   if(NOT HEADER_FILE_ONLY)
     _archbuild_record(record source ${kind} "${path}" "${entry}" "${LANGUAGE}" "${GENERATED}"
-                      "${COMPILE_OPTIONS} ${COMPILE_FLAGS}")
+                      "${COMPILE_OPTIONS}" "${COMPILE_FLAGS}")
   endif()
   set(${out} "${record}" PARENT_SCOPE)
 endfunction()

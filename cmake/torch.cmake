@@ -16,6 +16,7 @@ endfunction()
 function(_archbuild_move_torch_flags)
   list(JOIN NVCC_FLAGS_EXTRA " " flags)
   string(REPLACE " ${flags} " " " others " ${CMAKE_CUDA_FLAGS} ")
+  # A project may have a variable of that name for other options, which must stay.
   if(NOT flags MATCHES "gencode" OR others STREQUAL " ${CMAKE_CUDA_FLAGS} ")
     return()
   endif()

@@ -7,7 +7,7 @@ from support.installs import Environment
 from support.projects import REPOSITORY, run
 
 from archbuild.config.lists import LIST_VARIABLES
-from archbuild.machine.gpus import nvidia_gpus
+from archbuild.machine.gpus import local_gpus
 
 ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "400"))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=ROUNDS)
@@ -15,19 +15,12 @@ settings.load_profile("seeded")
 
 _AMBIENT = (
     *LIST_VARIABLES,
-    *("ARCHBUILD_PLATFORM", "ARCHBUILD_STRICT", "ARCHBUILD_TTY", "ARCHBUILD_PROJECT_DIR", "CI", "CIBUILDWHEEL"),
-    *("CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDAFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "CONDA_PREFIX"),
-    *("HIPCXX", "ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_PLATFORM", "MAKEFLAGS", "MAKELEVEL", "FORCE_COLOR"),
-    *(
-        "ARCHBUILD_LAUNCHER",
-        "MAX_JOBS",
-        "NVCC_THREADS",
-        "HIPFLAGS",
-        "HIP_DEVICE_LIB_PATH",
-        "DEVICE_LIB_PATH",
-        "GITHUB_ACTIONS",
-        "GITHUB_STEP_SUMMARY",
-    ),
+    *("ARCHBUILD_LAUNCHER", "ARCHBUILD_LOG", "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR", "ARCHBUILD_STRICT"),
+    *("ARCHBUILD_TTY", "CI", "CIBUILDWHEEL", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"),
+    *("CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDAFLAGS", "CUDAHOSTCXX", "CONDA_PREFIX", "CC", "CXX"),
+    *("NVCC_APPEND_FLAGS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_THREADS", "MAX_JOBS", "MAKEFLAGS", "MAKELEVEL"),
+    *("HIPCXX", "ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_PLATFORM", "HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND"),
+    *("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH", "HSA_OVERRIDE_GFX_VERSION"),
 )
 
 
@@ -59,6 +52,6 @@ def environment(tmp_path, distributions):
 def gpu_environment():
     """The variables that show the machine's GPU again. Without one, the test is skipped."""
     variables = {"CUDA_VISIBLE_DEVICES": os.environ["ARCHBUILD_TEST_VISIBLE_DEVICES"]}
-    if not nvidia_gpus(os.environ | variables)[0]:
+    if not local_gpus("cuda", os.environ | variables).gpus:
         pytest.skip("needs a GPU")
     return variables

@@ -5,10 +5,10 @@ The names in `__all__` are public; every submodule but the backends under `archb
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from archbuild.api import plan
     from archbuild.errors import ArchbuildError
     from archbuild.model.diagnostic import Diagnostic
     from archbuild.model.plan import Plan, SourcePlan
-    from archbuild.pipeline import plan
 
 __version__ = "0.1.0"
 __all__ = ["ArchbuildError", "Diagnostic", "Plan", "SourcePlan", "plan"]
@@ -18,7 +18,7 @@ _HOMES = {
     "Diagnostic": "model.diagnostic",
     "Plan": "model.plan",
     "SourcePlan": "model.plan",
-    "plan": "pipeline",
+    "plan": "api",
 }
 
 

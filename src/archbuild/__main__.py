@@ -1,3 +1,5 @@
+"""Runs the `archbuild` command, for `python -m archbuild`."""
+
 import sys
 
 from archbuild.cli.main import main

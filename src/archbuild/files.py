@@ -1,4 +1,4 @@
-"""Reads text files as editors really save them, and writes generated ones."""
+"""Names files, reads text as editors really save it, and writes generated files."""
 
 import codecs
 import os
@@ -13,6 +13,19 @@ MAX_BYTES = 256 * 2**20
 def location(path: Path) -> Path:
     """The path under which a plan holds a file. It is the same for every way of reaching the file's folder."""
     return Path(os.path.realpath(path.parent), path.name)
+
+
+def from_here(path: str | Path) -> str:
+    """Makes a path relative if it is within the working folder, whose own path then reaches no command or message."""
+    text = os.fspath(path)
+    here = os.getcwd()
+    if text == here:
+        return os.curdir
+    # The shell may know the working folder by a link.
+    for folder in filter(None, (here, os.environ.get("PWD"))):
+        if text.startswith(folder + os.sep) and os.path.realpath(folder) == here:
+            return text[len(folder) :].lstrip(os.sep) or os.curdir
+    return text
 
 
 def read_text(path: Path) -> str:

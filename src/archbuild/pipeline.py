@@ -1,92 +1,192 @@
-"""Load, detect, plan, enforce: the one path that every hook and command takes."""
+"""The one path from a build's files and links to its enforced plan, for every integration and every command."""
 
 import os
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from platform import machine as host_processor
 
-from archbuild.compilers import discovery
+from archbuild import log
+from archbuild.compilers import discovery, spelling
 from archbuild.compilers.discovery import Candidate
+from archbuild.compilers.host import HostCompiler
+from archbuild.compilers.interface import Compiler
+from archbuild.compilers.request import Setup, SourceOptions
+from archbuild.config.build_system import build_system_of
 from archbuild.config.lists import ListSources, fallback_list
 from archbuild.config.settings import read_settings
 from archbuild.config.sources import load_project
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.hardware.facts import PLATFORMS, Platform
-from archbuild.machine import gpus as local
-from archbuild.model.diagnostic import Diagnostic
+from archbuild.machine.environment import is_set, switch_in
+from archbuild.machine.gpus import local_gpus
+from archbuild.machine.process import NoAnswer
+from archbuild.machine.resources import this_cpu
+from archbuild.model.build import Build, GpuCompile
+from archbuild.model.machine import Machine
 from archbuild.model.plan import Plan
-from archbuild.model.project import BuildFile, Project, Settings
-from archbuild.model.toolkit import Machine, Toolkit
-from archbuild.planning.planner import graded, make_plan
+from archbuild.model.project import Project, Settings
+from archbuild.model.target import TargetList
+from archbuild.planning import linking
+from archbuild.planning.planner import make_plan
 from archbuild.wording import series
 
-_FLAG_VARIABLES: Mapping[Platform, tuple[str, ...]] = {
-    "cuda": ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CUDAFLAGS"),
-    "hip": ("HIPCC_COMPILE_FLAGS_APPEND", "HIPFLAGS"),
-}
 _CURED_BY_ANOTHER_TOOLKIT = {"jit-fallback", "older-sass", "suffix-replaced", "target-dropped", "toolkit-too-old"}
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a command or a build says, over and above the project's own settings."""
+    """What the user or the build system says, over and above the project's own settings."""
 
     targets: tuple[str, str] | None = None
     """The option that gave a list, and that list."""
     platform: str | None = None
     build_platform: Platform | None = None
     """The platform that the build has chosen for itself."""
-    toolkit: Candidate | None = None
+    compiler: Candidate | None = None
     strict: bool | None = None
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
-    outside_flags: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    setup: Setup | None = None
+    """How the build starts its compiler. A command leaves that to be told from the project's files."""
+    earlier_host: HostCompiler | None = None
+    """The host compiler of an earlier build, which tells more than the project's files do."""
 
 
-def plan(
-    project: str | os.PathLike[str] = ".",
-    files: Iterable[str | os.PathLike[str]] = (),
-    *,
-    targets: str | Iterable[str] | None = None,
-    platform: str | None = None,
-    toolkit: str | os.PathLike[str] | None = None,
-    strict: bool | None = None,
-) -> Plan:
-    """Plans a project as `archbuild plan` does. Relative `files` start from the project's folder.
+class Pipeline:
+    """Reads the project, chooses the compiler, plans, and enforces the plan. Each step is taken once, when needed."""
 
-    Prints nothing, and raises ArchbuildError for bad input. `Plan.ok` says whether a build may go on.
-    """
-    listed = targets if isinstance(targets, str) else ";".join(map(str, targets or ()))
-    request = Request(
-        targets=("the targets argument", listed),
-        platform=platform,
-        toolkit=Candidate("--toolkit", os.fspath(toolkit)) if toolkit else None,
-        strict=strict,
-    )
-    names = [files] if isinstance(files, str | os.PathLike) else files
-    return plan_files(Path(project), [Path(project, name) for name in names], request)
+    def __init__(self, build: Build, request: Request) -> None:
+        self.build = replace(build, root=project_root(build.root))
+        self.request = request
+        self._relocatable_by_options: dict[tuple[str, ...], bool] = {}
 
+    @cached_property
+    def settings(self) -> Settings:
+        return read_settings(self.build.root)
 
-def plan_files(root: Path, files: list[Path], request: Request) -> Plan:
-    """Plans the whole project, since its macros depend on every file; with `files`, reports on those alone."""
-    project = load_files(root, files)
-    whole = plan_project(project, detect(project.settings, request), request)
-    if not files:
-        return whole
-    asked = {location(file) for file in files}
-    sources = {name: source for name, source in whole.sources.items() if source.path in asked}
-    return replace(whole, sources=sources, diagnostics=tuple(d for d in whole.diagnostics if d.concerns(sources)))
+    @cached_property
+    def project(self) -> Project:
+        build = self.build
+        return load_project(build.root, self.settings, build.files, scan=build.scan, build_dir=build.build_dir)
 
+    @cached_property
+    def setup(self) -> Setup:
+        """The request's setup, with the options of each kind of source, since any of them may name a host compiler."""
+        setup = self.request.setup or Setup.under(build_system_of(self.build.root), self.request.environ)
+        if earlier := self.request.earlier_host:
+            setup = replace(setup, hosts=replace(setup.hosts, usual=setup.hosts.usual or earlier))
+        with_flags = {source.path: tuple(g for g in source.groups if g.flags) for source in self.project.sources}
+        kinds = [SourceOptions(each.options, with_flags.get(each.path, ())) for each in self.build.compiles]
+        if not self.build.compiles:
+            kinds = [SourceOptions(groups=groups) for groups in with_flags.values()]
+        return replace(setup, sources=list(dict.fromkeys(kinds)))
 
-def load_files(root: Path, files: Iterable[Path]) -> Project:
-    root = project_root(root)
-    return load_project(root, read_settings(root), (BuildFile(file.absolute()) for file in files), scan=True)
+    @cached_property
+    def found_compiler(self) -> Compiler:
+        """The compiler as it is installed."""
+        compiler = _find_compiler(self.settings, self.request, self.setup)
+        toolkit = compiler.toolkit
+        log.debug("The compiler is %s: %s, from %s, for %s.", toolkit, toolkit.program, toolkit.origin, toolkit.cpu)
+        for options in compiler.common_options:
+            if options.words:
+                log.debug("%s adds to every compile: %s", options.place, " ".join(options.words))
+        return compiler
 
+    @cached_property
+    def compiler(self) -> Compiler:
+        """The compiler as this build must start it."""
+        return self.found_compiler.ready_for(self.build.purpose, self.build.lasting_folder)
 
-def location(path: Path) -> Path:
-    """The path under which a plan holds a file."""
-    return Path(os.path.realpath(path.parent), path.name)
+    def plan(self, more_variables: Mapping[str, str] | None = None) -> Plan:
+        """`more_variables` holds lists that a build system could recognise as the user's only with the compiler."""
+        compiler = self.compiler
+        toolkit = self.found_compiler.toolkit
+        lists = ListSources(
+            self.settings.targets, self.request.targets, {**self.request.environ, **(more_variables or {})}
+        )
+        targets = lists.for_platform(toolkit.platform)
+        machine = self._machine(targets)
+        plan = self._make_plan(targets or fallback_list(has_gpus=bool(machine.gpus)), machine)
+        try:
+            plan = spelling.with_options(plan, self.project, self.build, compiler)
+        except NoAnswer as problem:
+            raise discovery.no_answer(problem, compiler.program, toolkit.origin, toolkit.platform) from None
+
+        for link in self.build.device_links:
+            paths = [each.path for each in link.compiles if self.is_relocatable(each, plan)]
+            if paths:
+                plan = plan.with_diagnostics(linking.check_device_link(link.name, plan.sources_at(paths)))
+        _log_plan(plan)
+        return plan
+
+    def is_relocatable(self, each: GpuCompile, plan: Plan) -> bool:
+        """Whether a source may be built as code that must go through a device link. It need not be in the plan."""
+        source = plan.source_at(each.path)
+        if source and not source.built:
+            return False
+        words = [word for options in each.options for word in options.words]
+        if source:
+            words += source.group_flags
+        return each.relocatable or self._asks_for_relocatable(*words)
+
+    def enforce(self, plan: Plan) -> None:
+        """Raises ArchbuildError unless the build may go on. The diagnostics themselves are the caller's to show."""
+        if errors := dict.fromkeys(found.code for found in plan.diagnostics if found.level == "error"):
+            raise CheckFailed(f"Stopping because of {series(errors)}.")
+        if not plan.ok:
+            warnings = dict.fromkeys(found.code for found in plan.diagnostics if found.level == "warning")
+            raise CheckFailed(
+                f"Strict mode makes warnings fatal: {series(warnings)}.\n"
+                "Cure them, or accept one by adding its code to `allow` in [tool.archbuild]."
+            )
+        for binary in self.build.binaries:
+            linking.refuse_if_empty(binary, plan)
+
+    def _asks_for_relocatable(self, *options: str) -> bool:
+        if options not in self._relocatable_by_options:
+            self._relocatable_by_options[options] = self.compiler.in_effect(options).relocatable
+        return self._relocatable_by_options[options]
+
+    def _machine(self, targets: TargetList | None) -> Machine:
+        """Looks for local GPUs only where they matter, since to start a GPU's driver can take seconds."""
+        environ = self.request.environ
+        toolkit = self.found_compiler.toolkit
+        cibuildwheel = is_set(environ, "CIBUILDWHEEL")
+        runs_the_result = not (cibuildwheel or is_set(environ, "CI")) and toolkit.cpu == this_cpu()
+        # A release from the data stands for a build elsewhere, which this machine's GPUs say nothing about.
+        builds_for_here = runs_the_result and toolkit.program is not None
+        machine = Machine()
+        if builds_for_here or not targets or "native" in targets.entries:
+            machine = local_gpus(toolkit.platform, environ)
+        return replace(machine, runs_the_result=runs_the_result, cibuildwheel=cibuildwheel)
+
+    def _make_plan(self, targets: TargetList, machine: Machine) -> Plan:
+        """Other toolkits take time to ask, so they are looked for only once there is something that one may cure."""
+        toolkit = self.found_compiler.toolkit
+        strict = self._strict()
+        if not toolkit.program:
+            return make_plan(self.project, targets, toolkit, machine, strict=strict)
+        # An error comes again from the second plan, then with the cure in its message.
+        with suppress(ArchbuildError):
+            plan = make_plan(self.project, targets, toolkit, machine, strict=strict)
+            if not any(found.code in _CURED_BY_ANOTHER_TOOLKIT for found in plan.diagnostics):
+                return plan
+        log.debug("Looking for another toolkit to suggest.")
+        machine = replace(machine, other_toolkits=discovery.other_toolkits(toolkit, self.setup))
+        return make_plan(self.project, targets, toolkit, machine, strict=strict)
+
+    def _strict(self) -> bool:
+        choices = (
+            ("--strict", self.request.strict),
+            ("ARCHBUILD_STRICT", switch_in(self.request.environ, "ARCHBUILD_STRICT")),
+            ("[tool.archbuild]", self.settings.strict or None),
+        )
+        for place, strict in choices:
+            if strict is not None:
+                log.debug("Strict mode is %s, from %s.", "on" if strict else "off", place)
+                return strict
+        return False
 
 
 def project_root(folder: Path) -> Path:
@@ -96,119 +196,57 @@ def project_root(folder: Path) -> Path:
 
 
 def choose_platform(settings: Settings, request: Request) -> Platform | None:
-    """None when only the compilers that are installed can tell."""
-    for place, text in (
-        ("--platform", request.platform),
-        ("ARCHBUILD_PLATFORM", request.environ.get("ARCHBUILD_PLATFORM")),
-    ):
+    """The platform that the user or the build has chosen; None when only the installed compilers can tell."""
+    asked = {"--platform": request.platform, "ARCHBUILD_PLATFORM": request.environ.get("ARCHBUILD_PLATFORM")}
+    for place, text in asked.items():
         if text and text.strip():
-            for platform in PLATFORMS:
-                if text.strip().casefold() == platform:
-                    return platform
-            hint = "Did you mean 'hip'?" if text.casefold() in ("rocm", "amd") else suggestion(text, PLATFORMS, "")
-            raise ArchbuildError(f"{place} is '{text}', but the platforms are cuda and hip.\n{hint}".strip())
-    if request.build_platform or request.toolkit:
+            log.debug("The platform is %s, from %s.", text, place)
+            return _parse_platform(text, place)
+    if request.build_platform:
+        log.debug("The platform is %s, since the build has chosen it.", request.build_platform)
         return request.build_platform
-    return _lists(settings, request).sole_platform()
+    if request.compiler:
+        return None
+    platform = _sole_platform(settings, request)
+    if platform:
+        log.debug("The platform is %s, since the target list names no other.", platform)
+    return platform
 
 
-def detect(settings: Settings, request: Request) -> Toolkit:
+def _parse_platform(text: str, place: str) -> Platform:
+    word = text.strip().casefold()
+    for platform in PLATFORMS:
+        if word == platform:
+            return platform
+    hint = "Did you mean 'hip'?" if word in ("rocm", "amd") else suggestion(word, PLATFORMS, "")
+    raise ArchbuildError(f"{place} is '{text}', but the platforms are {series(PLATFORMS)}.\n{hint}".strip())
+
+
+def _sole_platform(settings: Settings, request: Request) -> Platform | None:
+    return ListSources(settings.targets, request.targets, request.environ).sole_platform()
+
+
+def _find_compiler(settings: Settings, request: Request, setup: Setup) -> Compiler:
     platform = choose_platform(settings, request)
-    if request.toolkit:
-        either = platform or _lists(settings, request).sole_platform() or "hip"
-        return discovery.open_toolkit(request.toolkit, platform, request.environ, either=either)
+    if request.compiler:
+        # A clang compiles for both platforms, so the list decides.
+        either = platform or _sole_platform(settings, request) or "hip"
+        return discovery.open_compiler(request.compiler, platform, setup, either=either)
     platforms = (platform,) if platform else PLATFORMS
-    for candidate in platforms:
-        if toolkit := discovery.find_toolkit(candidate, request.environ):
-            return toolkit
+    for each in platforms:
+        if compiler := discovery.find_compiler(each, setup):
+            return compiler
     raise discovery.no_compiler(platforms)
 
 
-def detect_for_build(settings: Settings, request: Request) -> Toolkit:
-    """A clang without device libraries can be planned for, but could not compile."""
-    toolkit = detect(settings, request)
-    if toolkit.clang and toolkit.clang.lacks_device_libraries:
-        raise ArchbuildError(
-            f"{toolkit.compiler}, from {toolkit.origin}, finds no ROCm device libraries.\n"
-            "Install rocm-device-libs, and set HIP_DEVICE_LIB_PATH to their amdgcn/bitcode folder."
-        )
-    return toolkit
-
-
-def plan_project(project: Project, toolkit: Toolkit, request: Request) -> Plan:
-    environ = request.environ
-    targets = _lists(project.settings, request).for_platform(toolkit.platform)
-    machine = Machine(
-        arm=host_processor().lower() in ("aarch64", "arm64"),
-        ci=_is_set(environ, "CI") or _is_set(environ, "CIBUILDWHEEL"),
-        cibuildwheel=_is_set(environ, "CIBUILDWHEEL"),
-        outside_flags=(
-            *((name, split_flags(environ.get(name, ""))) for name in _FLAG_VARIABLES[toolkit.platform]),
-            (f"The compiler's own setting, {toolkit.origin},", toolkit.options),
-            *request.outside_flags,
-        ),
-    )
-    # A release from the data stands for a build elsewhere, which this machine's GPUs say nothing about.
-    builds_here = toolkit.compiler and not machine.ci
-    if builds_here or not targets or "native" in targets.entries:
-        found = local.local_gpus(toolkit.platform, environ)
-        machine = replace(machine, gpus=found.gpus, driver=found.driver, target_ids=found.target_ids)
-    targets = targets or fallback_list(has_gpus=bool(machine.gpus))
-    strict = _strict(project.settings, request)
-
-    # Other toolkits take time to ask, so they are looked for only once there is something to cure.
-    try:
-        result = make_plan(project, targets, toolkit, machine, strict=strict)
-        if not toolkit.compiler or not any(d.code in _CURED_BY_ANOTHER_TOOLKIT for d in result.diagnostics):
-            return result
-    except ArchbuildError:
-        if not toolkit.compiler:
-            raise
-    machine = replace(machine, other_toolkits=discovery.other_toolkits(toolkit, environ))
-    return make_plan(project, targets, toolkit, machine, strict=strict)
-
-
-def with_diagnostics(result: Plan, more: Iterable[Diagnostic], settings: Settings) -> Plan:
-    """Adds what only a build system can know, under the project's `allow`."""
-    return replace(result, diagnostics=graded([*result.diagnostics, *more], settings.allow))
-
-
-def enforce(result: Plan) -> None:
-    """Raises CheckFailed unless the build may go on. The diagnostics themselves are the caller's to show."""
-    if result.ok:
+def _log_plan(plan: Plan) -> None:
+    if not log.is_enabled():
         return
-    if errors := dict.fromkeys(d.code for d in result.diagnostics if d.level == "error"):
-        raise CheckFailed(f"Stopping because of {series(errors)}.")
-    warnings = dict.fromkeys(d.code for d in result.diagnostics if d.level == "warning")
-    raise CheckFailed(
-        f"Strict mode makes warnings fatal: {series(warnings)}.\n"
-        "Cure them, or accept one by adding its code to `allow` in [tool.archbuild]."
-    )
-
-
-def split_flags(text: str) -> tuple[str, ...]:
-    try:
-        return tuple(shlex.split(text))
-    except ValueError:
-        return tuple(text.split())
-
-
-def parse_switch(text: str, place: str) -> bool | None:
-    """None for an empty text."""
-    word = text.strip().casefold()
-    if word and word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ArchbuildError(f"{place} is '{text}'.\nSet it to 1 or 0.")
-    return word in ("1", "true", "yes", "on") if word else None
-
-
-def _is_set(environ: Mapping[str, str], name: str) -> bool:
-    return environ.get(name, "").casefold() not in ("", "0", "false")
-
-
-def _strict(settings: Settings, request: Request) -> bool:
-    from_variable = parse_switch(request.environ.get("ARCHBUILD_STRICT", ""), "ARCHBUILD_STRICT")
-    return next(choice for choice in (request.strict, from_variable, settings.strict) if choice is not None)
-
-
-def _lists(settings: Settings, request: Request) -> ListSources:
-    return ListSources(settings.targets, request.targets, request.environ)
+    log.debug("The targets are %s, from %s.", " ".join(plan.target_names), plan.targets_from)
+    log.debug("They list %s; with the GPUs that they reach, %s.", series(sorted(plan.listed)), series(plan.wanted))
+    for name, source in plan.sources.items():
+        reasons = {"is in": source.groups, "needs": source.needs, "wants": source.wants}
+        because = series(f"{verb} {', '.join(names)}" for verb, names in reasons.items() if names)
+        log.debug(
+            "%s gets %s, since it %s.", name, " ".join(source.images) or "no image", because or "declares nothing"
+        )

@@ -11,8 +11,8 @@ import pytest
 from support.projects import run
 
 from archbuild.binaries.files import Reader
-from archbuild.cli import coverage_report
 from archbuild.errors import ArchbuildError
+from archbuild.reporting import coverage
 
 ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "300"))
 EXTREMES = [0, 1, 16, 2**16, 2**31, 2**32 - 1, 2**63, 2**64 - 1, 2**64 - 64]
@@ -46,7 +46,7 @@ def test_fuzz(samples, tmp_path, name):
     for _ in range(ROUNDS):
         (tmp_path / "mutant").write_bytes(mutate(original, chance))
         try:
-            coverage_report.describe(Reader(wants_names=lambda units: units).read(tmp_path / "mutant"), [])
+            coverage.describe(Reader(wants_names=lambda units: units).read(tmp_path / "mutant"), [])
         except ArchbuildError:
             refused += 1
     assert 0 < refused < ROUNDS

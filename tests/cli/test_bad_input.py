@@ -104,7 +104,7 @@ def test_arguments(refusal, arguments, words):
     [
         ("CUDACXX", "/no/such/nvcc", "does not exist"),
         ("CUDA_HOME", "/", "holds no bin/nvcc"),
-        ("CUDACXX", "./broken", "status 127 (libstdc++.so.6: not found)"),
+        ("CUDACXX", "./broken", "status 127. It said:\n      libstdc++.so.6: not found"),
         ("ARCHBUILD_PLATFORM", "rocm", "Did you mean 'hip'?"),
     ],
 )

@@ -51,6 +51,11 @@ def configured(tmp_path_factory):
             'add_library(k SHARED plain.cu)\narchbuild_apply(k)\nstring(APPEND CMAKE_CUDA_FLAGS " -arch sm_86")',
             ["stray-arch-flag", "CMAKE_CUDA_FLAGS holds -arch sm_86"],
         ),
+        (
+            "add_library(k SHARED plain.cu)\narchbuild_apply(k)\n"
+            "set_source_files_properties(plain.cu PROPERTIES COMPILE_OPTIONS $<$<COMPILE_LANGUAGE:CUDA>:-dlto>)",
+            ["A compile property of plain.cu holds -dlto"],
+        ),
         ("archbuild_query(hoper BUILT built)", ["no group 'hoper'", "Did you mean 'HOPPER'?"]),
         ("archbuild_query(hopper)", ["Usage: archbuild_query"]),
         ("archbuild_apply(nothing)", ["'nothing' is not a target"]),

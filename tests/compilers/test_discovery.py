@@ -1,7 +1,6 @@
 import os
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,18 +16,17 @@ from archbuild.hardware.releases import cuda_architectures
 @pytest.fixture
 def system(tmp_path, monkeypatch):
     """A machine with no toolkit. Gives the folder that stands for /usr/local."""
-    for platform, habits in discovery.HABITS.items():
-        monkeypatch.setitem(discovery.HABITS, platform, replace(habits, system_folder=tmp_path / "local"))
-    (tmp_path / "local").mkdir()
+    monkeypatch.setattr(discovery, "SYSTEM_ROOT", tmp_path)
+    (tmp_path / "usr/local").mkdir(parents=True)
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/gcc").symlink_to(toolchains.program("gcc"))
     monkeypatch.setenv("PATH", str(tmp_path / "tools"))
-    return tmp_path / "local"
+    return tmp_path / "usr/local"
 
 
 def found(root):
     toolkit = plan_one(root, "9.0", toolkit=None).toolkit
-    return toolkit.origin, str(toolkit.version)
+    return str(toolkit.origin), str(toolkit.version)
 
 
 @pytest.mark.parametrize("release", toolchains.NVCC_RELEASES)
@@ -38,7 +36,7 @@ def test_a_real_nvcc_offers_what_the_data_says_and_accepts_all_of_it(tmp_path, r
     assert not plan.diagnostics
     for name in plan.toolkit.architectures:
         run(
-            plan.toolkit.compiler,
+            plan.toolkit.program,
             "--dryrun",
             "-c",
             "k.cu",
@@ -50,7 +48,8 @@ def test_a_real_nvcc_offers_what_the_data_says_and_accepts_all_of_it(tmp_path, r
 @pytest.mark.parametrize("keyword", ["all", "all-major"])
 @pytest.mark.parametrize("release", ["12.4", "12.9", "newest"])
 def test_all_means_what_nvcc_means(tmp_path, monkeypatch, release, keyword):
-    monkeypatch.setattr("archbuild.pipeline.host_processor", lambda: "aarch64")
+    # nvcc's own lists have the Tegra GPUs on every processor.
+    monkeypatch.setattr("archbuild.compilers.nvcc_toolkit._cpu", lambda *_: "aarch64")
     source = plan_one(tmp_path, keyword, toolchains.nvcc(release)).sources["k.cu"]
     steps = run(toolchains.nvcc(release), "--dryrun", "-c", "k.cu", f"-arch={keyword}", cwd=tmp_path).output
     embedded = {f"{'sm' if kind == 'elf' else 'compute'}_{n}" for kind, n in re.findall(r"kind=(\w+),sm=(\w+)", steps)}

@@ -10,8 +10,10 @@ from support.projects import REPOSITORY, archbuild
 
 import archbuild as package
 from archbuild.cli.main import COMMANDS
+from archbuild.compilers.flags import split_flags
 from archbuild.config.keys import GroupKeys, ProjectKeys
 from archbuild.config.settings import read_settings
+from archbuild.hardware.facts import tomllib
 from archbuild.model.diagnostic import PLAN_CODES
 
 DOCS = REPOSITORY / "docs"
@@ -38,12 +40,27 @@ def test_references_are_complete():
     assert sorted(first_column(section("commands.md", "Python API"))) == sorted(package.__all__)
 
 
+@pytest.mark.parametrize("module", ["integrations/setuptools/patches.py", "integrations/torch/patches.py"])
+def test_each_patch_is_listed(module):
+    functions = re.findall(r"(?m)^def ([a-z]\w+)", (REPOSITORY / "src/archbuild" / module).read_text())
+    listed = section("contributing.md", "Patches, and looks at /proc")
+    assert functions
+    assert [name for name in functions if f"`{name}`" not in listed] == []
+
+
+def test_the_table_of_flags():
+    rows = re.findall(r"(?m)^\| `(['\"].*?)` \| `(.*)` \|", section("configuration.md", "Flags"))
+    assert rows
+    for written, words in rows:
+        assert split_flags(tomllib.loads(f"flags = {written}")["flags"], "cuda") == words.split("`, `")
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_is_described_with_its_options(command):
     usage = archbuild(command, "--help").stdout.partition("\n\n")[0]
     synopsis = section("commands.md", command).split("```")[1]
     options = r"(?<![\w-])--?[a-zA-Z][\w-]*"
-    assert set(re.findall(options, synopsis)) == set(re.findall(options, usage)) - {"-h"}
+    assert set(re.findall(options, synopsis)) == set(re.findall(options, usage)) - {"-h", "-v"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -123,5 +123,5 @@ def test_a_project_without_the_table_is_untouched(tmp_path):
     write(tmp_path, {"pyproject.toml": ""})
     output = project.build(ok=False)
     assert "unknown file type '.cu'" in output
-    plugin = ["integrations", "integrations.setuptools", "integrations.setuptools.plugin"]
+    plugin = ("integrations", "integrations.plugin")
     assert str(["archbuild", *(f"archbuild.{name}" for name in plugin)]) in output

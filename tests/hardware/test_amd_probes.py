@@ -12,7 +12,7 @@ from support import toolchains
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
-from archbuild.probing.listings import read_code
+from archbuild.probing.listings import read_listing
 
 PROBES = tomllib.loads(Path(__file__).with_name("amd_probes.toml").read_text())
 PROCESSORS = sorted(set(AMD_MODES) - {SPIRV})
@@ -89,7 +89,7 @@ def test_data_has_clangs_modes(mode):
 
 @pytest.mark.parametrize("processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
 def test_each_feature_is_known_by_the_code_of_its_probes(processor):
-    kernels = read_code(generate(processor, accepted(processor)).stdout, "hip").kernels
+    kernels = read_listing(generate(processor, accepted(processor)).stdout, "hip").kernels
     for number, statement in enumerate(accepted(processor)):
         for name in (name for name in BUILTIN_FEATURES if statement in PROBES.get(name, ())):
             used = BUILTIN_FEATURES[name].used_in(kernels[f"k{number}"].instructions, "hip")

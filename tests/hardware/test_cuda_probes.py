@@ -13,7 +13,7 @@ from archbuild.hardware.facts import Release, tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
 from archbuild.hardware.images import CudaImage, own_images
 from archbuild.hardware.releases import cuda_architectures
-from archbuild.probing.listings import read_code
+from archbuild.probing.listings import read_listing
 from archbuild.probing.rejections import feature_behind
 
 PROBES = tomllib.loads(Path(__file__).with_name("cuda_probes.toml").read_text())
@@ -82,7 +82,7 @@ def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
     ptxas = Ptxas("13.0", tmp_path)
     for name, probes in PROBES.items():
         for probe in (probe for probe in probes if isinstance(probe, str)):
-            seen = read_code(KERNEL.format(isa=0, architecture=0, probe=probe), "cuda").instructions
+            seen = read_listing(KERNEL.format(isa=0, architecture=0, probe=probe), "cuda").instructions
             assert BUILTIN_FEATURES[name].used_in(seen, "cuda") is (None if name == "wave32" else True), name
             if refusal := ptxas._assemble(ptxas.isa, "75", probe).stderr:
                 advised = feature_behind(refusal, "cuda", CudaImage(75))
@@ -90,5 +90,5 @@ def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
                     i for gpu in gpus_with(advised, "cuda") for i in own_images(gpu) if advised.provided_by(i, None)
                 )
                 assert ptxas.assembles(str(lowest).removeprefix("sm_"), probe), (name, advised.name)
-    nothing = read_code(KERNEL.format(isa=0, architecture=0, probe=""), "cuda").instructions
+    nothing = read_listing(KERNEL.format(isa=0, architecture=0, probe=""), "cuda").instructions
     assert not any(feature.used_in(nothing, "cuda") for feature in BUILTIN_FEATURES.values())

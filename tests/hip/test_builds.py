@@ -1,22 +1,20 @@
 """HIP through every hook, with real hipcc 5.2 and clang 22, read back by llvm-objdump."""
 
+import json
+import re
 import sys
 
 import pytest
-from support import binaries, toolchains
+from support import binaries, standins, toolchains
 from support.cmake import CMakeProject
-from support.extensions import MODULE, SetuptoolsProject, compiled
+from support.extensions import MODULE, SetuptoolsProject, compiled, library_in
+from support.hip import HEADER, RELOCATABLE_SOURCES
 from support.installs import installed_manifest
-from support.projects import copy_example, kernel, run
+from support.projects import archbuild, copy_example, kernel, run, write
 
-HEADER = "#include <hip/hip_runtime.h>\n"
 FILES = {"plain.cu": HEADER + kernel("plain"), "matrix.hip": HEADER + kernel("matrix", "needs: mfma")}
 EXPECTED = {"plain": {"gfx90a", "gfx1030"}, "matrix": {"gfx90a"}}
 EXTENSION = "ext_modules=[Extension('ext', ['module.cpp', 'plain.cu', 'matrix.hip'])]"
-RDC = {
-    "caller.hip": HEADER + "__device__ int callee();\n" + kernel("caller").replace("= 1", "= callee()"),
-    "callee.hip": HEADER + "__device__ int callee() { return 7; }",
-}
 
 
 @pytest.fixture(autouse=True)
@@ -84,28 +82,67 @@ def test_spirv(tmp_path):
     assert {name for name, _ in binaries.amd_code(project.library())} == {"gfx90a", "amdgcnspirv"}
 
 
-def test_relocatable_code_under_setuptools(tmp_path):
+def test_spirv_with_hips_headers_asks_for_the_translator_before_it_compiles(tmp_path):
+    settings, environ = {"targets": "gfx90a;amdgcnspirv"}, toolchains.new_clang_for_hip()
+    output = SetuptoolsProject(tmp_path, EXTENSION, FILES, settings, env=environ).build(ok=False)
+    assert "error[spirv-translator-missing]" in output
+    assert compiled(output) == []
+
+
+@pytest.fixture(params=["hipcc 5.2", "stand-in for hipcc 7", "clang 22"])
+def each_compiler(request, tmp_path):
+    if request.param == "hipcc 5.2":
+        return {}
+    return toolchains.new_clang_for_hip() if request.param == "clang 22" else standins.hipcc_7(tmp_path / "rocm")
+
+
+def test_relocatable_code_under_setuptools(tmp_path, each_compiler):
     settings = {"targets": "gfx90a;gfx1030", "kernels": {"k": {"sources": "*.hip", "flags": {"hip": "-fgpu-rdc"}}}}
     extension = "ext_modules=[Extension('ext', ['module.cpp', 'caller.hip', 'callee.hip'])]"
-    project = SetuptoolsProject(tmp_path, extension, RDC, settings, env=toolchains.new_clang_for_hip())
+    project = SetuptoolsProject(tmp_path / "p", extension, RELOCATABLE_SOURCES, settings, env=each_compiler)
     project.build()
     assert binaries.amd_images_by_kernel(project.library(), "caller") == {"caller": {"gfx90a", "gfx1030"}}
+    assert re.search(r"GNU_STACK.* RW ", run("readelf", "--wide", "--segments", project.library()).stdout)
     assert project.evaluate("import ext; print('loaded')") == "loaded"
 
 
-def test_relocatable_code_under_cmake(tmp_path):
+def test_relocatable_code_under_cmake(tmp_path, each_compiler):
     lists = """
         add_library(k SHARED caller.hip callee.hip)
-        target_compile_options(k PRIVATE -fgpu-rdc)
-        target_link_options(k PRIVATE -fgpu-rdc)
+        target_compile_options(k PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-fgpu-rdc>)
         archbuild_apply(k)
     """
-    project = CMakeProject(
-        tmp_path / "p", lists, RDC, {"targets": "gfx90a;gfx1030"}, env=toolchains.new_clang_for_hip()
-    )
+    project = CMakeProject(tmp_path / "p", lists, RELOCATABLE_SOURCES, {"targets": "gfx90a;gfx1030"}, env=each_compiler)
     project.configure()
     project.build()
     assert binaries.amd_images_by_kernel(project.library("k"), "caller") == {"caller": {"gfx90a", "gfx1030"}}
+
+
+def test_the_setuptools_example_and_check_with_a_stand_in_for_hipcc_7(tmp_path):
+    example, targets = copy_example("setuptools_project", tmp_path / "example"), "gfx90a;gfx942;gfx950;gfx1201"
+    environ = standins.hipcc_7(tmp_path / "rocm") | {"ARCHBUILD_TARGETS": targets}
+    assert json.loads(archbuild("check", "--json", cwd=example, env=environ).stdout)["findings"] == []
+    run(sys.executable, "-c", "from setuptools import build_meta as b; b.build_wheel('dist')", cwd=example, env=environ)
+    (wheel,) = example.glob("dist/*.whl")
+    archbuild("verify", wheel, "--require", targets)
+    assert binaries.amd_images_by_kernel(library_in(wheel, tmp_path), "scale", "round_to_fp8") == {
+        "scale": {"gfx90a", "gfx942", "gfx950", "gfx1201"},
+        "round_to_fp8": {"gfx942", "gfx950", "gfx1201"},
+    }
+
+
+def test_cmakes_own_default_is_no_list_but_one_from_an_initial_cache_is(tmp_path):
+    lists = "add_library(k SHARED plain.cu)\narchbuild_apply(k)"
+    project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "gfx90a"}, env={})
+    for _ in range(2):
+        assert "targets gfx90a, from pyproject.toml" in project.configure()
+    default = re.search(r"CMAKE_HIP_ARCHITECTURES:STRING=(.+)", (project.out / "CMakeCache.txt").read_text())[1]
+
+    # Even CMake's own value and help text count, since they were there before CMake could have put them.
+    for number, (value, help_text) in enumerate([("gfx1030", "My GPUs"), (default, "HIP architectures")]):
+        project.out = tmp_path / f"out{number}"
+        write(tmp_path, {"initial.cmake": f'set(CMAKE_HIP_ARCHITECTURES {value} CACHE STRING "{help_text}")'})
+        assert f"targets {value}, from CMAKE_HIP_ARCHITECTURES" in project.configure("-C", tmp_path / "initial.cmake")
 
 
 def test_a_clang_without_device_libraries(tmp_path):

@@ -1,11 +1,13 @@
 """The setuptools example, through real front ends."""
 
 import tarfile
+from urllib.parse import unquote, urlparse
 
 import pytest
 from support import binaries, toolchains
 from support.installs import OLD_PIP, installed_manifest, without_system_toolkit
 from support.projects import copy_example, run
+from support.terminal import run_on_terminal
 
 KERNELS = {"scale": {"sm_80", "sm_86", "sm_90"}, "round_to_fp8": {"sm_89", "sm_90"}}
 
@@ -58,3 +60,12 @@ def test_the_kernels(example, environment, gpu_environment):
     venv = environment()
     venv.install(".", cwd=example, env=gpu_environment | {"ARCHBUILD_TARGETS": "native"})
     assert venv.evaluate("import setuptools_project as p; print(p.scale(2, 3))", env=gpu_environment).stdout == "6.0\n"
+
+
+def test_an_option_for_the_program_of_uv_run_does_not_hide_the_warning(example, environment, distributions):
+    venv = environment()
+    source = f'[tool.uv.sources]\narchbuild = {{ path = "{unquote(urlparse(distributions["wheel"]).path)}" }}\n'
+    (example / "pyproject.toml").write_text((example / "pyproject.toml").read_text() + source)
+    environ = venv.env | {"CUDA_HOME": toolchains.cuda_home("12.4"), "ARCHBUILD_TARGETS": "12.0"}
+    status, screen = run_on_terminal(venv.uv, "run", "--active", "true", "-v", cwd=example, env=environ)
+    assert (status, screen.count("warning[jit-fallback]")) == (0, 1), screen

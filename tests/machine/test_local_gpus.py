@@ -18,7 +18,7 @@ def machine(tmp_path, monkeypatch):
 def test_a_driver_that_fails_crashes_or_hangs_means_no_gpu(machine, monkeypatch, init):
     monkeypatch.setattr(local, "TIMEOUT_SECONDS", 1)
     machine(89, init=init)
-    assert local.nvidia_gpus(os.environ)[0] == ()
+    assert local.local_gpus("cuda", os.environ).gpus == ()
 
 
 def test_native_lists_the_gpus_and_reaches_no_other(tmp_path, machine):

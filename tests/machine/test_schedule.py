@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support.projects import write
 
 from archbuild.errors import ArchbuildError
-from archbuild.generated.stable_paths import StablePaths
+from archbuild.integrations.setuptools.stable_paths import StablePaths
 from archbuild.machine.resources import usable_cores, usable_memory
 from archbuild.machine.schedule import Load, Schedule, choose, for_this_machine
 
@@ -61,8 +61,10 @@ def test_a_packages_headers_are_named_by_its_version_and_not_by_its_environment(
     def option(environment, version):
         site = tmp_path / environment / "site-packages"
         write(site, {"torch/include/a.h": environment, f"torch-{version}.dist-info/RECORD": ""})
-        (given,) = StablePaths(tmp_path / "links").options([f"-I{site}/torch/include", f"-I{site.parent}/include"])
-        assert (tmp_path / given[2:] / "a.h").read_text() == environment
+        paths = StablePaths(tmp_path / "links")
+        assert paths.name_for(f"{site.parent}/include") is None
+        given = paths.name_for(f"{site}/torch/include")
+        assert (tmp_path / given / "a.h").read_text() == environment
         return given
 
     assert option("first", "1.0") == option("second", "1.0") != option("third", "2.0")

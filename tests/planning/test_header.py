@@ -11,7 +11,8 @@ from archbuild.hardware.facts import Release
 from archbuild.hardware.features import BUILTIN_FEATURES, provides
 from archbuild.hardware.gpus import nvidia_gpu
 from archbuild.hardware.images import AMD_MODES, pick
-from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.model.machine import Machine
+from archbuild.model.toolkit import Toolkit
 from archbuild.planning.planner import make_plan
 
 
@@ -36,7 +37,10 @@ def evaluate(folder, plan, calls, compiler=("cc", "-std=c99")):
 def test_cuda_header_agrees_with_the_plan_on_every_number(tmp_path, targets, release, needs):
     plan = plan_one(tmp_path, targets, f"cuda-{release}", {"needs": needs})
     numbers, features = range(30, 150), [BUILTIN_FEATURES[name] for name in needs]
-    served = [provides(pick(plan.sources["k.cu"].code, nvidia_gpu(n)), features, plan.toolkit.version) for n in numbers]
+    served = [
+        provides(pick(plan.sources["k.cu"].device_images, nvidia_gpu(n)), features, plan.toolkit.version)
+        for n in numbers
+    ]
     assert evaluate(tmp_path, plan, [f"archbuild_k_runs_on({n // 10}, {n % 10})" for n in numbers]) == served
 
 

@@ -13,9 +13,10 @@ from archbuild.hardware.features import BUILTIN_FEATURES, has, provides
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import AMD_MODES, pick
 from archbuild.hardware.releases import CUDA_RELEASES
-from archbuild.model.project import Group, Project, Recipe, Settings, Source
+from archbuild.model.machine import Machine
+from archbuild.model.project import Group, Membership, Project, Recipe, Settings, Source
 from archbuild.model.target import TargetList
-from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.model.toolkit import Toolkit
 from archbuild.planning.planner import make_plan
 
 NVIDIA = [f"{gpu}{suffix}{ptx}" for gpu in known_gpus("cuda") for suffix in gpu.first_cuda for ptx in ("", "+PTX")]
@@ -48,7 +49,7 @@ def situations(draw, *, images=True):
 
 def plan(targets, toolkit, recipe):
     group = Group("k", recipe, "test")
-    project = Project(Path(), Settings(), (group,), (Source("k.cu", Path("k.cu"), ((group, recipe),)),))
+    project = Project(Path(), Settings(), (group,), (Source("k.cu", Path("k.cu"), (Membership(group, recipe),)),))
     try:
         return make_plan(project, TargetList(tuple(targets), "test", "explicit"), toolkit, Machine(), strict=False)
     except ArchbuildError as error:
@@ -70,7 +71,9 @@ def test_every_image_can_be_emitted(situation):
 @given(situations())
 def test_every_image_provides_what_the_file_needs(situation):
     _, toolkit, recipe = situation
-    assert all(provides(image, recipe.needs, toolkit.version) for image in plan(*situation).sources["k.cu"].code)
+    assert all(
+        provides(image, recipe.needs, toolkit.version) for image in plan(*situation).sources["k.cu"].device_images
+    )
 
 
 @given(situations(images=False))
@@ -79,7 +82,7 @@ def test_a_listed_gpu_with_the_features_is_served_or_named_in_a_warning(situatio
     result = plan(*situation)
     warnings = [d for d in result.diagnostics if d.level == "warning"]
     for gpu in result.listed - {gpu for target in recipe.excluded for gpu in target.listed}:
-        picked = pick(result.sources["k.cu"].code, gpu)
+        picked = pick(result.sources["k.cu"].device_images, gpu)
         for features in (recipe.needs, *((*recipe.needs, want) for want in recipe.wants)):
             if has(gpu, features):
                 assert provides(picked, features, toolkit.version) or named_in(warnings, gpu), gpu
@@ -101,9 +104,9 @@ def test_minimal_cover_loses_no_gpu_and_no_feature(situation):
     full, minimal = (
         plan(targets, toolkit, Recipe(**vars(recipe) | {"cover": cover})) for cover in ("listed", "minimal")
     )
-    assert set(minimal.sources["k.cu"].code) <= set(full.sources["k.cu"].code)
+    assert set(minimal.sources["k.cu"].device_images) <= set(full.sources["k.cu"].device_images)
     for gpu in set(full.wanted) - {gpu for target in recipe.excluded for gpu in target.listed}:
-        before, after = (pick(each.sources["k.cu"].code, gpu) for each in (full, minimal))
+        before, after = (pick(each.sources["k.cu"].device_images, gpu) for each in (full, minimal))
         assert (before and before.jit) == (after and after.jit)
         for feature in (*recipe.needs, *recipe.wants):
             assert provides(after, [feature], toolkit.version) >= provides(before, [feature], toolkit.version)

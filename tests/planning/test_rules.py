@@ -12,9 +12,10 @@ from archbuild.config.settings import read_settings
 from archbuild.config.sources import load_project
 from archbuild.config.spellings import parse_list
 from archbuild.hardware.facts import Release
+from archbuild.model.machine import Machine
 from archbuild.model.project import Project, Settings
 from archbuild.model.target import TargetList
-from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.model.toolkit import Toolkit
 from archbuild.planning.planner import make_plan
 
 BASE = [
@@ -116,7 +117,7 @@ def outcome(plan):
     ("targets", "release", "group", "images", "said"), BASE + EXCLUDE + NEEDS + WANTS + IMAGES + MINIMAL
 )
 def test_cuda_rule(tmp_path, monkeypatch, targets, release, group, images, said):
-    monkeypatch.setattr("archbuild.pipeline.host_processor", lambda: "x86_64")
+    monkeypatch.setattr("archbuild.compilers.nvcc.this_cpu", lambda: "x86_64")
     assert outcome(plan_one(tmp_path, targets, f"cuda-{release}", group)) == (images, set(said.split()))
 
 
@@ -144,9 +145,8 @@ def test_a_gpu_that_only_the_compiler_knows_follows_the_general_rules(tmp_path):
 def test_all_takes_tegra_on_arm_alone():
     project = Project(Path(), Settings(), (), ())
     targets = TargetList(parse_list("all", "test"), "test", "explicit")
-    plans = (
-        make_plan(project, targets, Toolkit.from_data(Release(13, 0)), Machine(arm=arm), strict=False) for arm in (0, 1)
-    )
+    toolkits = [replace(Toolkit.from_data(Release(13, 0)), cpu=cpu) for cpu in ("x86_64", "aarch64")]
+    plans = [make_plan(project, targets, toolkit, Machine(), strict=False) for toolkit in toolkits]
     on_x86, on_arm = ({str(gpu) for gpu in plan.listed} for plan in plans)
     assert on_arm - on_x86 == {"8.7", "11.0"}
 

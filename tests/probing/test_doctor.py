@@ -8,8 +8,8 @@ from support import standins, toolchains
 from support.projects import archbuild, write
 
 from archbuild.hardware.facts import Release
-from archbuild.model.toolkit import Machine
-from archbuild.probing import health
+from archbuild.machine.access import access_problems
+from archbuild.model.machine import Machine
 
 
 def doctor(folder, **environ):
@@ -67,6 +67,7 @@ def test_a_variable_that_points_nowhere(tmp_path):
     ],
 )
 def test_access_to_the_gpu(tmp_path, monkeypatch, files, driver, says):
-    monkeypatch.setattr(health, "SYSTEM", write(tmp_path, dict.fromkeys(files, "")))
+    write(tmp_path, dict.fromkeys(files, ""))
     monkeypatch.setattr(os, "access", lambda path, mode: False)  # Root may open anything.
-    assert [says in text for text in health.access_problems(Machine(driver=driver), {})] == ([True] if says else [])
+    problems = access_problems(Machine(driver_release=driver), {}, tmp_path)
+    assert [says in problem.message for problem in problems] == ([True] if says else [])

@@ -17,7 +17,7 @@ def test_under_setuptools_on_a_terminal(tmp_path):
     status, screen = run_on_terminal(sys.executable, "setup.py", "build_ext", cwd=tmp_path, env=project.env)
     assert (status, "Instruction 'wgmma.fence' not supported" in screen, screen.count(LINE)) == (1, True, 1), screen
     # On a terminal alone, ninja draws the line before the step has ended.
-    assert "[0/1] CUDA" in screen
+    assert "[1/1] CUDA" in screen
 
 
 def test_under_the_cmake_wrapper(tmp_path, environment):

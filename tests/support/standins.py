@@ -1,5 +1,6 @@
-"""Stand-ins for what cannot be had: a GPU driver, and CUDA releases before 11.8."""
+"""Stand-ins for what cannot be had: a GPU driver, CUDA before 11.8, and in CI a current ROCm."""
 
+from support import toolchains
 from support.projects import run, script, write
 
 _DRIVER = """
@@ -37,3 +38,22 @@ def nvcc(folder, release, architectures):
 *) echo "nvcc fatal   : Unknown option '$1'" >&2; exit 1;;
 esac""",
     )
+
+
+def hipcc_7(folder):
+    """The variables for a stand-in in front of a real clang 22. Like hipcc 7, it prepares to link unless given -c."""
+    environ = toolchains.new_clang_for_hip()
+    clang, libraries = environ.pop("HIPCXX"), environ.pop("HIP_DEVICE_LIB_PATH")
+    script(
+        folder / "bin/hipcc",
+        f"""link=--hip-link
+for word; do
+  case "$word" in
+    --version) echo 'HIP version: 7.2.0-0';;
+    -c) link=;;
+  esac
+done
+exec {clang} --driver-mode=g++ -O3 $link --rocm-path=/usr --rocm-device-lib-path={libraries} "$@"
+""",
+    )
+    return environ | {"HIPCXX": folder / "bin/hipcc"}

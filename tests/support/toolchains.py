@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from archbuild.compilers.discovery import Candidate, open_toolkit
-from archbuild.compilers.nvcc_wheels import linkable_compiler
+from archbuild.compilers.nvcc_wheels import linkable_program
 
 CACHE = Path(os.environ.get("ARCHBUILD_TEST_CACHE") or Path.home() / ".cache/archbuild-tests")
 PTXAS_RELEASES = ("11.8", "12.0", "12.1", "12.4", "12.8", "12.9", "13.0", "newest")
@@ -23,11 +22,20 @@ def missing(what):
     (pytest.fail if os.environ.get("ARCHBUILD_REQUIRE_TOOLCHAINS") else pytest.skip)(f"needs {what}")
 
 
+def _skip_if_quick():
+    """`make test-quick` runs the tests that ask for no tool here, since a bare machine would have to download it."""
+    if os.environ.get("ARCHBUILD_TEST_QUICK"):
+        pytest.skip("needs a download")
+
+
 def program(name):
+    _skip_if_quick()
     return Path(shutil.which(name) or missing(name))
 
 
-def _fetch(name, command):
+def fetch(name, command):
+    """The folder that `command` fills, the first time that it is asked for."""
+    _skip_if_quick()
     folder, done = CACHE / name, CACHE / f"{name}.done"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:
@@ -43,7 +51,7 @@ def _fetch(name, command):
 
 def from_pypi(name, *requirements):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
-    return _fetch(name, lambda folder: [*install, "--target", folder, *requirements])
+    return fetch(name, lambda folder: [*install, "--target", folder, *requirements])
 
 
 def from_conda_forge(name, *packages):
@@ -52,7 +60,7 @@ def from_conda_forge(name, *packages):
         client = shutil.which("micromamba") or client or missing("micromamba, mamba or conda")
         return [client, "create", "-q", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", *packages]
 
-    return _fetch(name, command)
+    return fetch(name, command)
 
 
 def nvcc_wheels(release):
@@ -74,7 +82,23 @@ def nvcc(release):
 
 def linkable_nvcc(release):
     """For builds that do not go through archbuild, since NVIDIA's wheels cannot link as they are laid out."""
-    return linkable_compiler(open_toolkit(Candidate("tests", str(nvcc(release))), "cuda", os.environ))
+    return linkable_program(nvcc(release))
+
+
+def cuda_for_cross_builds(folder):
+    """CUDA 13.0 as NVIDIA's installer lays it out, with the runtime for aarch64 beside this machine's."""
+    install = [program("uv"), "pip", "install", "--quiet", "--python", sys.executable, "cuda-toolkit[cudart]==13.0.*"]
+    install += ["--python-platform", "aarch64-manylinux_2_28"]
+    for_arm = fetch("cudart-aarch64", lambda target: [*install, "--target", target]) / "nvidia/cu13"
+    home = cuda_home("13.0")
+    links = {name: home / name for name in ("nvvm", "include", "lib")}
+    links |= {f"bin/{path.name}": path for path in (home / "bin").iterdir()}
+    for target, runtime in {"x86_64-linux": home, "aarch64-linux": for_arm}.items():
+        links |= {f"targets/{target}/include": home / "include", f"targets/{target}/lib": runtime / "lib"}
+    for name, real in links.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(real)
+    return folder
 
 
 def ptxas(release):
@@ -95,7 +119,7 @@ def torch():
     """A folder for PYTHONPATH, with a CUDA build of torch."""
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", f"torch=={TORCH}", "numpy"]
     install.append("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]")
-    return _fetch("torch", lambda folder: [*install, "--target", folder / "site-packages"]) / "site-packages"
+    return fetch("torch", lambda folder: [*install, "--target", folder / "site-packages"]) / "site-packages"
 
 
 def new_clang_for_hip():
@@ -120,7 +144,7 @@ def cuda_for_clang(folder):
 
 def _wheel(name, version):
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"{name}=={version}"]
-    return next(_fetch(f"{name}-wheel", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+    return next(fetch(f"{name}-wheel", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
 
 
 def bitsandbytes_wheel():

@@ -1,20 +1,20 @@
 #include <Python.h>
-#include <cuda_runtime_api.h>
 
 #include "archbuild_kernels.h"
 #include "kernels.h"
+#include "runtime.h"
 
 namespace {
 
 template <class Launch>
 PyObject* on_gpu(float value, Launch launch) {
   void* device = nullptr;
-  cudaError_t status = cudaMalloc(&device, sizeof value);
-  if (!status) status = cudaMemcpy(device, &value, sizeof value, cudaMemcpyHostToDevice);
-  if (!status) status = (launch(static_cast<float*>(device)), cudaGetLastError());
-  if (!status) status = cudaMemcpy(&value, device, sizeof value, cudaMemcpyDeviceToHost);
-  cudaFree(device);
-  return status ? PyErr_Format(PyExc_RuntimeError, "%s", cudaGetErrorString(status)) : PyFloat_FromDouble(value);
+  GPU(Error_t) status = GPU(Malloc)(&device, sizeof value);
+  if (!status) status = GPU(Memcpy)(device, &value, sizeof value, GPU(MemcpyHostToDevice));
+  if (!status) status = (launch(static_cast<float*>(device)), GPU(GetLastError)());
+  if (!status) status = GPU(Memcpy)(&value, device, sizeof value, GPU(MemcpyDeviceToHost));
+  (void)GPU(Free)(device);
+  return status ? PyErr_Format(PyExc_RuntimeError, "%s", GPU(GetErrorString)(status)) : PyFloat_FromDouble(value);
 }
 
 PyObject* scale(PyObject*, PyObject* args) {
@@ -27,8 +27,8 @@ PyObject* round_to_fp8(PyObject*, PyObject* args) {
   float value;
   if (!PyArg_ParseTuple(args, "f", &value)) return nullptr;
 #ifdef ARCHBUILD_HAVE_CSRC_TO_FP8
-  cudaDeviceProp gpu;
-  if (!cudaGetDeviceProperties(&gpu, 0) && archbuild_csrc_to_fp8_runs_on(gpu.major, gpu.minor)) {
+  Properties gpu;
+  if (get_first_gpu(&gpu) && ask(archbuild_csrc_to_fp8_runs_on, gpu)) {
     return on_gpu(value, launch_round_to_fp8);
   }
 #endif

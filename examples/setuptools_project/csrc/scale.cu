@@ -1,3 +1,7 @@
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
+
 #include "kernels.h"
 
 __global__ void scale(float* value, float factor) { *value *= factor; }

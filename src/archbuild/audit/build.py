@@ -1,80 +1,105 @@
-"""Checks what a build made against its plan, and notes which source each unit of its binaries came from."""
+"""Checks what a build made against its plan, and notes in the manifest which source each unit came from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from archbuild.audit.matching import Expected, difference, match_units, names_of
+from archbuild import log
+from archbuild.audit.matching import Expected, difference, match_exactly
 from archbuild.binaries.files import Reader
 from archbuild.binaries.units import Unit
 from archbuild.errors import CheckFailed
-from archbuild.generated.manifest import expected_images
-from archbuild.wording import some_files
-
-_READER = Reader(wants_names=lambda units: units)
+from archbuild.model.manifest import Manifest, UnitRecord
+from archbuild.wording import lines, some_files
 
 
-@dataclass(frozen=True)
-class Link:
-    """What went into one binary."""
+@dataclass
+class _Findings:
+    """What has been learnt of one binary so far."""
 
-    binary: Path
-    objects: Mapping[Path, str]
-    """Each GPU object, with its source's name in the plan."""
+    faults: list[str] = field(default_factory=list)
+    whole: list[Expected] = field(default_factory=list)
+    """The units of objects that go into the binary as they are."""
+    to_device_link: dict[frozenset[str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The sources of relocatable objects, by the images that their device link should give."""
 
 
-def audit(manifest: Mapping[str, Any], link: Link, *, allow_extra: bool) -> list[dict[str, Any]]:
-    """The manifest's record of the binary's units. Raises CheckFailed where they are not as planned."""
-    faults: list[str] = []
-    expected: list[Expected] = []
-    relocatable: dict[frozenset[str], list[str]] = defaultdict(list)
-    for path, name in link.objects.items():
-        planned = expected_images(manifest, [name])
+class BuildAudit:
+    """Holds each binary of one build to the plan in a manifest."""
+
+    def __init__(self, manifest: Manifest, allow: Collection[str]) -> None:
+        self.manifest = manifest
+        # A project that accepts an architecture option of its own accepts the images that it adds.
+        self._allows_extra_images = "stray-arch-flag" in allow
+
+    def record(self, path_in_wheel: str, units: Sequence[UnitRecord]) -> None:
+        self.manifest = replace(self.manifest, binaries={**self.manifest.binaries, path_in_wheel: tuple(units)})
+
+    def check(self, binary: Path, objects: Mapping[Path, str]) -> list[UnitRecord]:
+        """Gives the records of the binary's units, or raises CheckFailed if they are not as planned.
+
+        `objects` has each GPU object that went into it, with its source's name in the plan.
+        """
+        findings = _Findings()
+        for path, source in objects.items():
+            self._check_object(path, source, findings)
+        units = _units_in(binary)
+        # The linker may leave out a static library's object that nothing uses, so a missing unit is no fault.
+        matching = match_exactly(findings.whole, units)
+        records = [self._record(pair.expected.sources, pair.unit) for pair in matching.pairs]
+        others = matching.unexpected
+
+        # An archive has yet to be linked. After a faulty object, a faulty link would be no news.
+        if not findings.faults and not any(unit.relocatable for unit in units):
+            for planned, sources in findings.to_device_link.items():
+                records += self._check_device_link(planned, sources, others, findings)
+        if findings.faults:
+            cure = "Look for an architecture option that does not come from archbuild, as in a compiler wrapper."
+            raise CheckFailed(lines(f"{binary.name} is not built as planned.", *findings.faults, cure))
+        log.debug("%s is as planned: %d of its %d units are the project's own.", binary, len(records), len(units))
+        return records + [self._record((), unit) for unit in others]
+
+    def _check_object(self, path: Path, source: str, findings: _Findings) -> None:
+        planned = self.manifest.planned_images([source])
         # An object with no device code may have no unit.
-        for unit in _units(path):
-            found = names_of(unit) & planned if allow_extra else names_of(unit)
-            faults += [f"{name} {difference(planned, found)}."] if found != planned else []
+        for unit in _units_in(path):
+            found = unit.image_names & planned if self._allows_extra_images else unit.image_names
+            if found != planned:
+                findings.faults.append(f"{source} {difference(planned, found)}.")
             if unit.relocatable:
-                relocatable[expected_images(manifest, [name], linked=True)].append(name)
+                findings.to_device_link[self.manifest.planned_images([source], device_linked=True)].append(source)
             else:
-                expected.append(Expected((name,), names_of(unit), unit.kernels))
-    units = _units(link.binary)
-    # The linker may leave out a static library's object that nothing uses, so only exact matches count.
-    pairs, _, others = match_units(expected, units, exact=True)
-    records = [_record(manifest, each.sources, unit) for each, unit in pairs]
-    # An archive is yet to be linked, and from PTX alone the driver does the linking.
-    unlinked = bool(faults) or any(unit.relocatable for unit in units)
-    for planned, names in (entry for entry in relocatable.items() if entry[0] and not unlinked):
-        able = (unit for unit in others if planned == _sass(unit) or (allow_extra and planned < _sass(unit)))
-        if linked := max(able, key=lambda unit: len(unit.kernels), default=None):
-            others = [unit for unit in others if unit is not linked]
-            records.append(_record(manifest, names, linked, linked=True))
-        else:
-            nearest = max(map(_sass, others), key=lambda names: len(names & planned), default=frozenset[str]())
-            faults.append(f"The device link of {some_files(names)} {difference(planned, nearest)}.")
-    if faults:
-        raise CheckFailed(
-            "\n".join([f"{link.binary.name} is not built as planned.", *faults])
-            + "\nLook for an architecture option that does not come from archbuild, as in a compiler wrapper."
-        )
-    return [*records, *(_record(manifest, (), unit) for unit in others)]
+                findings.whole.append(Expected((source,), unit.image_names, unit.kernels))
+
+    def _check_device_link(
+        self, planned: frozenset[str], sources: list[str], others: list[Unit], findings: _Findings
+    ) -> list[UnitRecord]:
+        """Takes out of `others` the unit that these sources were linked into."""
+        if not planned:
+            return []  # From PTX alone, the driver does the linking.
+        fitting = [unit for unit in others if self._fits(planned, _machine_code(unit))]
+        if not fitting:
+            nearest = max(map(_machine_code, others), key=lambda found: len(found & planned), default=frozenset[str]())
+            findings.faults.append(f"The device link of {some_files(sources)} {difference(planned, nearest)}.")
+            return []
+        linked = max(fitting, key=lambda unit: len(unit.kernels))
+        others[:] = [unit for unit in others if unit is not linked]
+        return [self._record(sources, linked, device_linked=True)]
+
+    def _fits(self, planned: frozenset[str], found: frozenset[str]) -> bool:
+        return planned <= found if self._allows_extra_images else planned == found
+
+    def _record(self, sources: Iterable[str], unit: Unit, *, device_linked: bool = False) -> UnitRecord:
+        names = tuple(sorted(set(sources)))
+        other_images = unit.image_names - self.manifest.planned_images(names, device_linked=device_linked)
+        return UnitRecord(names, device_linked, tuple(sorted(other_images)), unit.kernels)
 
 
-def _units(path: Path) -> Sequence[Unit]:
-    return [unit for binary in _READER.read_all({path.name: path}) for unit in binary.units]
+def _units_in(path: Path) -> list[Unit]:
+    binaries = Reader(wants_names=lambda units: units).read_all({path.name: path})
+    return [unit for binary in binaries for unit in binary.units]
 
 
-def _sass(unit: Unit) -> frozenset[str]:
+def _machine_code(unit: Unit) -> frozenset[str]:
     return frozenset(str(image) for image in unit.images if not image.jit)
-
-
-def _record(manifest: Mapping[str, Any], sources: Iterable[str], unit: Unit, *, linked: bool = False) -> dict[str, Any]:
-    sources = sorted(set(sources))
-    return {
-        "sources": sources,
-        "device-linked": linked,
-        "other-images": sorted(names_of(unit) - expected_images(manifest, sources, linked=linked)),
-        "kernels": list(unit.kernels),
-    }

@@ -1,7 +1,9 @@
 """Pairs the units that should be in a binary with those that are. A unit has no name, so its kernels stand for one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from archbuild.binaries.units import Unit
 from archbuild.wording import series
@@ -9,47 +11,70 @@ from archbuild.wording import series
 
 @dataclass(frozen=True, eq=False)
 class Expected:
+    """A unit that a binary should have."""
+
     sources: tuple[str, ...]
     """Empty for code from another library."""
     images: frozenset[str]
     kernels: tuple[str, ...]
 
 
-def names_of(unit: Unit) -> frozenset[str]:
-    return frozenset(map(str, unit.images))
+class Pair(NamedTuple):
+    """An expected unit, and the one that was found for it."""
+
+    expected: Expected
+    unit: Unit
+
+
+@dataclass
+class Matching:
+    """The pairs, and what is left of either side."""
+
+    pairs: list[Pair] = field(default_factory=list)
+    missing: list[Expected] = field(default_factory=list)
+    unexpected: list[Unit] = field(default_factory=list)
 
 
 def difference(planned: frozenset[str], found: frozenset[str]) -> str:
-    lacks = [f"lacks {series(sorted(planned - found))}"] if planned - found else []
-    holds = [f"holds {series(sorted(found - planned))}, against the plan"] if found - planned else []
-    return ", and ".join(lacks + holds)
+    """The predicate of a sentence about something whose images are not the planned ones."""
+    clauses = []
+    if lacking := planned - found:
+        clauses.append(f"lacks {series(sorted(lacking))}")
+    if extra := found - planned:
+        clauses.append(f"holds {series(sorted(extra))}, against the plan")
+    return ", and ".join(clauses)
 
 
-def match_units(
-    expected: Sequence[Expected], units: Sequence[Unit], *, exact: bool = False
-) -> tuple[list[tuple[Expected, Unit]], list[Expected], list[Unit]]:
-    """The pairs, then what is left of either side."""
-    free: dict[tuple[frozenset[str], tuple[str, ...]], list[Unit]] = {}
+def match_exactly(expected: Sequence[Expected], units: Sequence[Unit]) -> Matching:
+    """Pairs those that have the same images and the same kernels."""
+    free: dict[tuple[frozenset[str], tuple[str, ...]], list[Unit]] = defaultdict(list)
     for unit in units:
-        free.setdefault((names_of(unit), unit.kernels), []).append(unit)
-    pairs, missing = [], []
+        free[unit.image_names, unit.kernels].append(unit)
+    matching = Matching()
     for each in expected:
-        if same := free.get((each.images, each.kernels)):
-            pairs.append((each, same.pop(0)))
+        if same := free[each.images, each.kernels]:
+            matching.pairs.append(Pair(each, same.pop(0)))
         else:
-            missing.append(each)
-    left = [unit for same in free.values() for unit in same]
-    # A unit that shares a kernel is that source's, whatever its images. Failing that, one that has none may be hollow.
-    for by_kernel in () if exact else (True, False):
-        for each in list(missing):
-            akin = [
-                u
-                for u in left
-                if (set(u.kernels) & set(each.kernels) if by_kernel else not (u.kernels and each.kernels))
-            ]
-            if akin:
-                unit = max(akin, key=lambda unit: len(names_of(unit) & each.images))
-                pairs.append((each, unit))
-                missing.remove(each)
-                left = [other for other in left if other is not unit]
-    return pairs, missing, left
+            matching.missing.append(each)
+    matching.unexpected = [unit for same in free.values() for unit in same]
+    return matching
+
+
+def match_loosely(expected: Sequence[Expected], units: Sequence[Unit]) -> Matching:
+    """Also pairs units that have changed, so that a report can say how."""
+    matching = match_exactly(expected, units)
+    # A unit that shares a kernel is that source's, whatever its images. Failing that, one with none may be hollow.
+    _pair_the_rest(matching, lambda each, unit: not set(each.kernels).isdisjoint(unit.kernels))
+    _pair_the_rest(matching, lambda each, unit: not each.kernels or not unit.kernels)
+    return matching
+
+
+def _pair_the_rest(matching: Matching, are_akin: Callable[[Expected, Unit], bool]) -> None:
+    for each in list(matching.missing):
+        akin = [unit for unit in matching.unexpected if are_akin(each, unit)]
+        if not akin:
+            continue
+        nearest = max(akin, key=lambda unit: len(unit.image_names & each.images))
+        matching.pairs.append(Pair(each, nearest))
+        matching.missing.remove(each)
+        matching.unexpected = [unit for unit in matching.unexpected if unit is not nearest]

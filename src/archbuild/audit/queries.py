@@ -1,4 +1,4 @@
-"""The GPUs that a user asks about."""
+"""The GPUs that a user asks about, as with `--gpu` and `--require`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,47 +12,70 @@ from archbuild.hardware.images import AmdImage, Coverage, coverage
 from archbuild.machine.gpus import local_gpus
 from archbuild.model.target import Target
 
+_OPPOSITE_SIGN = str.maketrans("+-", "-+")
+
 
 @dataclass(frozen=True)
-class Question:
+class GpuQuery:
+    """One GPU to answer for."""
+
     gpu: Gpu
     modes: tuple[str, ...] = ()
     """An AMD GPU's modes, where they are known."""
     product: str = ""
+    """The name that the user had for it, if that was a product's."""
 
     def coverage(self, unit: Unit) -> Coverage:
-        opposite = {mode[:-1] + "+-"[mode.endswith("+")] for mode in self.modes}
-        if not opposite:
+        if not self.modes:
             return unit.coverage(self.gpu)
-        return coverage((i for i in unit.images if isinstance(i, AmdImage) and opposite.isdisjoint(i.modes)), self.gpu)
+        # An image that is tied to the other setting of a mode will not load.
+        opposite = {mode.translate(_OPPOSITE_SIGN) for mode in self.modes}
+        loading = [image for image in unit.images if isinstance(image, AmdImage) and opposite.isdisjoint(image.modes)]
+        return coverage(loading, self.gpu)
 
     @property
     def key(self) -> str:
+        """Its name in JSON."""
         return ":".join((str(self.gpu), *self.modes))
 
     def __str__(self) -> str:
         return f"{self.product} ({self.key})" if self.product else self.key
 
 
-def parse_questions(text: str, place: str, environ: Mapping[str, str]) -> list[Question]:
-    questions: list[Question] = []
+def parse_queries(text: str, place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
+    """Takes the spellings of a target list. `place` names the option, for errors."""
+    queries: list[GpuQuery] = []
     for entry in parse_list(text, place):
         if isinstance(entry, Target):
-            if not entry.listed or not all(gpu.known or gpu > known_gpus(gpu.platform)[-1] for gpu in entry.listed):
-                raise ArchbuildError(
-                    f"{place}: '{entry.text}' is no GPU that archbuild knows.\n`archbuild gpus` lists them."
-                )
-            modes = entry.sass.modes if isinstance(entry.sass, AmdImage) else ()
-            questions += [Question(gpu, modes, "" if entry.reaches else entry.text) for gpu in entry.listed]
-        elif entry != "native":
-            raise ArchbuildError(f"{place}: '{entry}' depends on a compiler, and there is none here.\nName each GPU.")
+            queries += _listed_by(entry, place)
+        elif entry == "native":
+            queries += _of_this_machine(place, environ)
         else:
-            nvidia, amd = (local_gpus(platform, environ) for platform in PLATFORMS)
-            if not nvidia.gpus and not amd.gpus:
-                raise ArchbuildError(
-                    f"{place}: 'native' means this machine's GPUs, and none is visible.\nName one instead."
-                )
-            questions += [*map(Question, nvidia.gpus), *(Question(i.members[0], i.modes) for i in amd.target_ids)]
-    if not questions:
+            raise ArchbuildError(f"{place}: '{entry}' depends on a compiler, and there is none here.\nName each GPU.")
+    if not queries:
         raise ArchbuildError(f"{place} is empty.\nName a GPU, such as 8.9 or H100.")
-    return list(dict.fromkeys(questions))
+    return list(dict.fromkeys(queries))
+
+
+def _listed_by(target: Target, place: str) -> list[GpuQuery]:
+    if not target.listed or not all(map(_may_exist, target.listed)):
+        raise ArchbuildError(f"{place}: '{target.text}' is no GPU that archbuild knows.\n`archbuild gpus` lists them.")
+    modes = target.sass.modes if isinstance(target.sass, AmdImage) else ()
+    product = "" if target.reaches else target.text
+    return [GpuQuery(gpu, modes, product) for gpu in target.listed]
+
+
+def _may_exist(gpu: Gpu) -> bool:
+    """A GPU above all known ones may be newer than archbuild."""
+    return gpu.known or gpu > known_gpus(gpu.platform)[-1]
+
+
+def _of_this_machine(place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
+    queries = []
+    for platform in PLATFORMS:
+        machine = local_gpus(platform, environ)
+        with_modes = [GpuQuery(gpu, target_id.modes) for target_id in machine.target_ids for gpu in target_id.members]
+        queries += with_modes or [GpuQuery(gpu) for gpu in machine.gpus]
+    if not queries:
+        raise ArchbuildError(f"{place}: 'native' means this machine's GPUs, and none is visible.\nName one instead.")
+    return queries

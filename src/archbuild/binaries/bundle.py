@@ -59,6 +59,13 @@ def amd_image(identifier: str) -> AmdImage | None:
     return AmdImage(match["processor"], tuple(sorted(modes)))
 
 
+def compressed_version(content: bytes) -> int | None:
+    """The version of the format of a compressed bundle; None for anything else."""
+    if not content.startswith(COMPRESSED_MAGIC):
+        return None
+    return int.from_bytes(content[4:6], "little")
+
+
 def read_bundles(section: Window) -> Iterator[Unit]:
     """Gives a unit for each bundle that holds an image."""
     offset = section.after_padding(0)

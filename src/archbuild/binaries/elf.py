@@ -55,12 +55,18 @@ def read_symbols(content: bytes) -> Symbols:
 def read_elf(file: Window) -> Contents:
     """Reads the units in the sections that hold GPU code."""
     elf = _ElfHeaders(file)
-    found = Contents()
+    found = _read_sections(elf)
     if elf.header.e_machine in ("EM_CUDA", "EM_AMDGPU"):
         found.passed_over = "a bare code object, which its program chooses and loads by itself"
     elif not elf.header.e_shoff:
         found.passed_over = "a file with no table of sections"
+    if elf.header.e_type != "ET_REL":
+        found.units = _as_loaded(found.units)
+    return found
 
+
+def _read_sections(elf: "_ElfHeaders") -> Contents:
+    found = Contents()
     per_target: list[Entry] = []
     for name, section in elf.gpu_sections():
         if name in (".nv_fatbin", "__nv_relfatbin"):
@@ -75,8 +81,6 @@ def read_elf(file: Window) -> Contents:
             found.passed_over = f"the section {name}, whose format archbuild does not read"
     if per_target:
         found.units.append(Unit("hip", tuple(per_target), relocatable=True))
-    if elf.header.e_type != "ET_REL":
-        found.units = _as_loaded(found.units)
     return found
 
 

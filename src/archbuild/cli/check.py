@@ -1,17 +1,15 @@
-"""`archbuild check`."""
+"""`archbuild check` compiles the sources, and compares their code with their declarations."""
 
 import argparse
-import json
 
-from archbuild.cli import compiling
+from archbuild.cli import compiling, output
 from archbuild.cli import options as shared
 from archbuild.errors import CheckFailed
-from archbuild.model.plan import SCHEMA
-from archbuild.planning.base import resolve_base
+from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.probing.file_checks import FileCheck
 from archbuild.probing.link_checks import check_links
-from archbuild.reporting.document import annotate
-from archbuild.wording import agree, some_files
+from archbuild.reporting import github
+from archbuild.wording import counted, lines, some_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,27 +18,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    with compiling.probing(options) as (plan, probes):
-        base = resolve_base(plan.targets, plan.toolkit)
-        each = probes[0].shop.each(lambda probe: FileCheck(probe, base).findings(), probes, counted=True)
-        findings = [*(finding for found in each for finding in found), *check_links(probes)]
-    findings.sort(key=lambda finding: finding.level)
-    checked = [probe.source.name for probe in probes if plan.sources[probe.source.name].code]
+    found: list[Diagnostic] = []
+    with compiling.probing(options) as (plan, base, pool, probes):
+        for of_file in pool.map(lambda probe: FileCheck(probe, base).findings(), probes, counted=True):
+            found += of_file
+        found += check_links(probes)
+    findings = graded(found)
     errors = [finding for finding in findings if finding.level == "error"]
+    checked = [probe.source.name for probe in probes if probe.planned.built]
+
     if options.json:
-        described = [
-            {"code": f.code, "level": f.level, "sources": f.sources, "message": f.message, "cure": f.cure}
-            for f in findings
-        ]
-        print(json.dumps({"schema": SCHEMA, "checked": checked, "findings": described}, indent=2))
+        output.show_json({"checked": checked, "findings": list(map(_as_json, findings))})
     else:
         for finding in findings:
             print(finding)
-        faults = f"{len(errors) or 'no'} {agree(len(errors), 'fault', 'faults')}"
-        print(f"Checked {len(checked)} {agree(len(checked), 'file', 'files')} with {plan.toolkit}: {faults}.")
-    shared.show_diagnostics(plan.diagnostics)
+        faults = counted(len(errors), "fault") if errors else "no faults"
+        print(f"Checked {counted(len(checked), 'file')} with {plan.toolkit}: {faults}.")
+    output.show_diagnostics(plan.diagnostics)
     for finding in errors:
-        annotate("error", finding.code, f"{finding.message}\n{finding.cure}")
+        github.annotate(finding)
     if errors:
         files = dict.fromkeys(name for finding in errors for name in finding.sources)
         raise CheckFailed(f"The declarations do not fit the code of {some_files(files)}.")
+
+
+def _as_json(finding: Diagnostic) -> dict[str, object]:
+    """Here the cure has a field of its own."""
+    return {
+        "code": finding.code,
+        "level": finding.level,
+        "sources": finding.sources,
+        "message": lines(finding.summary, finding.cost),
+        "cure": finding.cure,
+    }

@@ -3,17 +3,32 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.cli import output
-from archbuild.compilers.commands import host_options
+from archbuild.compilers import cxx
+from archbuild.compilers.database import Database
 from archbuild.errors import ArchbuildError
+from archbuild.files import location
+from archbuild.model.build import Purpose
 from archbuild.model.plan import Plan
-from archbuild.model.project import GPU_SUFFIXES
-from archbuild.probing.database import find_database, read_database
-from archbuild.probing.probe import Probe, probes_for, workshop
+from archbuild.model.project import GPU_SUFFIXES, Source
+from archbuild.pipeline import Pipeline
+from archbuild.planning.base import Base, resolve_base
+from archbuild.probing.pool import CompilePool, compile_pool
+from archbuild.probing.probe import Probe
+
+
+class Probing(NamedTuple):
+    """A planned project whose files are ready to be compiled."""
+
+    plan: Plan
+    base: Base
+    pool: CompilePool
+    probes: list[Probe]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,20 +41,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def probing(options: argparse.Namespace) -> Iterator[tuple[Plan, list[Probe]]]:
-    root, request = api.project_root(shared.project_of(options)), shared.request_of(options)
-    files = [shared.find_file(name, root) for name in options.files]
-    project = api.load_files(root, files)
-    toolkit = api.detect_for_build(project.settings, request)
-    if not toolkit.compiler:
-        raise ArchbuildError(f"--toolkit {options.toolkit} is only data, and this command compiles.\nGive a compiler.")
-    plan = api.plan_project(project, toolkit, request)
-    asked = set(map(api.location, files))
-    sources = [s for s in project.sources if (s.path in asked if asked else s.path.suffix in GPU_SUFFIXES)]
+def probing(options: argparse.Namespace) -> Iterator[Probing]:
+    """Plans the project with the compiler that a build would take, and shows progress while the block compiles."""
+    build = shared.build_of(options, options.files, Purpose.COMPILE)
+    database = Database.read(options.compile_commands) if options.compile_commands else Database.find(build.root)
+    request = replace(shared.request_of(options), earlier_host=database.host_compiler)
+    pipeline = Pipeline(build, request)
+    plan = pipeline.plan()
+    sources = _sources_to_compile(pipeline)
+    given = [*map(cxx.include_option, options.includes), *map(cxx.define_option, options.macros)]
+    compiler = pipeline.compiler
+    with output.progress() as progress, compile_pool(plan, compiler, progress) as pool:
+        probes = [Probe(source, pool, given, database.options_for(source.path, compiler)) for source in sources]
+        yield Probing(plan, resolve_base(plan.targets, plan.toolkit), pool, probes)
+
+
+def _sources_to_compile(pipeline: Pipeline) -> list[Source]:
+    if asked := {location(file.path) for file in pipeline.build.files}:
+        return [source for source in pipeline.project.sources if source.path in asked]
+    # A group may hold host sources too.
+    sources = [source for source in pipeline.project.sources if source.path.suffix in GPU_SUFFIXES]
     if not sources:
-        raise ArchbuildError(f"There is no .cu or .hip file in {root}.\nName the project with --project.")
-    given = [*(f"-I{folder}" for folder in options.includes), *(f"-D{macro}" for macro in options.macros)]
-    path = options.compile_commands or find_database(root)
-    database = read_database(path) if path else {}
-    with output.progress() as progress, workshop(plan, progress) as shop:
-        yield plan, probes_for(sources, list(host_options(given, toolkit)), database, shop)
+        raise ArchbuildError(
+            f"There is no .cu or .hip file in {pipeline.build.root}.\nName the project with --project."
+        )
+    return sources

@@ -1,30 +1,53 @@
-"""`archbuild doctor`."""
+"""`archbuild doctor` shows this machine's compilers, GPUs and settings, and what is amiss."""
 
 import argparse
-import json
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
-from archbuild import pipeline as api
 from archbuild.cli import options as shared
 from archbuild.cli import output
-from archbuild.compilers.discovery import HABITS
+from archbuild.compilers.host import HostCompiler
+from archbuild.compilers.request import Setup
 from archbuild.config.lists import LIST_VARIABLES
-from archbuild.config.settings import read_settings
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.facts import PLATFORMS
+from archbuild.hardware.facts import PLATFORMS, Release, language_of
+from archbuild.machine.access import access_problems
 from archbuild.machine.gpus import local_gpus
-from archbuild.model.plan import SCHEMA
-from archbuild.model.project import Project
+from archbuild.model.build import Build, BuildSystem
+from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.machine import Machine
+from archbuild.model.plan import Plan
+from archbuild.model.toolkit import choosing_variables
+from archbuild.pipeline import Pipeline, Request
 from archbuild.probing import health
+from archbuild.probing.health import Installed
 from archbuild.reporting.document import Block, Grid, Heading
 
-_VARIABLES = re.compile(
+_OTHER_VARIABLES = re.compile(
     r"ARCHBUILD_\w+|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|NVCC_\w+|CUDA_CACHE_\w+|(?:CUDA|HIP)FLAGS|HIPCC_\w+|HIP_PLATFORM"
-    r"|(?:HIP_)?DEVICE_LIB_PATH|HSA_XNACK|HSA_OVERRIDE_GFX_VERSION|CMAKE_\w+_LAUNCHER|MAX_JOBS|CC|CXX|CUDAHOSTCXX"
+    r"|(?:HIP_)?DEVICE_LIB_PATH|HSA_XNACK|HSA_OVERRIDE_GFX_VERSION\w*|CMAKE_\w+_LAUNCHER|MAX_JOBS|CC|CXX|CUDAHOSTCXX"
 )
+
+
+@dataclass
+class _Report:
+    """All that the command has found."""
+
+    compilers: list[Installed] = field(default_factory=list)
+    plan: Plan | None = None
+    """What a build of the project would take, if one could start."""
+    host: HostCompiler | None = None
+    gpus: list[str] = field(default_factory=list)
+    driver_release: Release | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    problems: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def messages(self) -> list[str]:
+        """A broken compiler is a problem both of the machine and of the build, and is told once."""
+        return list(dict.fromkeys(problem.message for problem in self.problems))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,87 +56,134 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    environ = os.environ
-    installed = {platform: health.installed_toolkits(platform, environ) for platform in PLATFORMS}
-    machines = {platform: local_gpus(platform, environ) for platform in PLATFORMS}
-    found = [text for platform in PLATFORMS for text in health.problems(installed[platform], machines[platform])]
-    found += health.access_problems(machines["cuda"], environ)
-    build = _build(options, found)
-    choosers = {name for habits in HABITS.values() for name in (habits.compiler_variable, *habits.home_variables)}
-    report = {
-        "schema": SCHEMA,
-        "toolkits": [_described(each) for platform in PLATFORMS for each in installed[platform]],
-        "build": build,
-        "gpus": [*(gpu.described for gpu in machines["cuda"].gpus), *map(str, machines["hip"].target_ids)],
-        "driver": str(machines["cuda"].driver) if machines["cuda"].driver else None,
-        "variables": {
-            name: value
-            for name, value in sorted(environ.items())
-            if name in choosers or name in LIST_VARIABLES or _VARIABLES.fullmatch(name)
-        },
-        "problems": list(dict.fromkeys(found)),
-    }
+    report = _Report(variables=_variables_in_effect(os.environ))
+    # Should the project be unreadable, the machine can still be examined.
+    setup = Setup.under(BuildSystem.SETUPTOOLS, os.environ)
+    try:
+        pipeline = Pipeline(Build(shared.root_of(options)), Request())
+        setup = pipeline.setup
+        report.plan = pipeline.plan()
+        report.host = pipeline.compiler.main_host
+        of_build = _problems_of(report.plan)
+    except ArchbuildError as error:
+        of_build = [health.as_problem("cannot-plan", error)]
+    _examine_machine(report, setup)
+    report.problems += of_build
+
     if options.json:
-        print(json.dumps(report, indent=2))
+        output.show_json(_as_json(report))
     else:
         output.show(list(_blocks(report)), options.format)
 
 
-def _by_number(name: str) -> tuple[int, str]:
-    return len(name if name.startswith("gfx") else name.rstrip("af")), name
+def _variables_in_effect(environ: Mapping[str, str]) -> dict[str, str]:
+    known = set(LIST_VARIABLES)
+    for variables in map(choosing_variables, PLATFORMS):
+        known.update((variables.compiler, *variables.homes))
+    return {name: environ[name] for name in sorted(environ) if name in known or _OTHER_VARIABLES.fullmatch(name)}
 
 
-def _described(each: health.Installed) -> dict[str, Any]:
-    toolkit = each.toolkit
-    names = sorted(toolkit.architectures, key=_by_number) if toolkit else []
+def _problems_of(plan: Plan) -> list[Diagnostic]:
+    """Those that the examination of the machine does not find by itself."""
+    if plan.list_kind == "machine":
+        return [found for found in plan.diagnostics if found.code == "stray-arch-flag"]
+    return [found for found in plan.diagnostics if found.level != "note" and found.code != "driver-too-old"]
+
+
+def _examine_machine(report: _Report, setup: Setup) -> None:
+    machines = {}
+    for platform in PLATFORMS:
+        try:
+            machine = local_gpus(platform, setup.environ)
+        except ArchbuildError as error:
+            report.problems.append(health.as_problem("gpu-out-of-reach", error))
+            machine = Machine()
+        machines[platform] = machine
+        installed = health.installed_compilers(platform, setup)
+        report.compilers += installed
+        report.gpus += [str(target_id) for target_id in machine.target_ids] or [gpu.described for gpu in machine.gpus]
+        report.problems += health.problems(installed, machine)
+    report.driver_release = machines["cuda"].driver_release
+    report.problems += access_problems(machines["cuda"], setup.environ)
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One compiler, as both forms of the report show it."""
+
+    version: str | None
+    program: str
+    emits: list[str]
+
+    @classmethod
+    def of(cls, installed: Installed) -> "_Row":
+        if not installed.compiler:
+            return cls(None, installed.candidate.location, [])
+        toolkit = installed.compiler.toolkit
+        version = str(toolkit.version) if toolkit.version else None
+        return cls(version, str(toolkit.program), sorted(toolkit.architectures, key=_oldest_first))
+
+
+def _oldest_first(architecture: str) -> tuple[int, str]:
+    """A longer number is a newer GPU. NVIDIA's suffixes are no part of the number."""
+    return len(re.sub(r"^(\d+)[af]$", r"\1", architecture)), architecture
+
+
+def _as_json(report: _Report) -> dict[str, object]:
+    toolkits = []
+    for installed in report.compilers:
+        row = _Row.of(installed)
+        toolkits.append(
+            {
+                "platform": installed.platform,
+                "version": row.version,
+                "compiler": row.program,
+                "from": str(installed.candidate.origin),
+                "emits": row.emits,
+            }
+        )
+    build = None
+    if plan := report.plan:
+        build = {
+            "compiler": str(plan.toolkit.program),
+            "from": str(plan.toolkit.origin),
+            "host-compiler": report.host.program if report.host else None,
+            "targets": plan.to_json()["targets"],
+        }
     return {
-        "platform": each.platform,
-        "version": str(toolkit.version) if toolkit and toolkit.version else None,
-        "compiler": str(toolkit.compiler) if toolkit else each.candidate.location,
-        "from": each.candidate.origin,
-        "emits": names,
+        "toolkits": toolkits,
+        "build": build,
+        "gpus": report.gpus,
+        "driver": str(report.driver_release) if report.driver_release else None,
+        "variables": report.variables,
+        "problems": report.messages,
     }
 
 
-def _build(options: argparse.Namespace, problems: list[str]) -> dict[str, Any] | None:
-    """What a build of the project would take. Its own warnings join the problems."""
-    request = api.Request()
-    try:
-        root = api.project_root(shared.project_of(options))
-        settings = read_settings(root)
-        toolkit = api.detect(settings, request)
-        plan = api.plan_project(Project(root, settings, (), ()), toolkit, request)
-    except ArchbuildError as error:
-        problems.append(str(error))
-        return None
-    # With no list of the project's, the plan is for this machine's GPUs, which have been judged already.
-    if plan.targets_from != "this machine's GPUs":
-        problems += [d.message for d in plan.diagnostics if d.level != "note" and d.code != "driver-too-old"]
-    else:
-        problems += [d.message for d in plan.diagnostics if d.code == "stray-arch-flag"]
-    return {"compiler": str(toolkit.compiler), "from": toolkit.origin, "targets": plan.to_json()["targets"]}
-
-
-def _blocks(report: dict[str, Any]) -> Iterator[Block]:
+def _blocks(report: _Report) -> Iterator[Block]:
     yield Heading("Toolkits, in the order of choice")
-    rows = [
-        [
-            f"{each['platform'].upper()} {each['version'] or '?'}",
-            each["compiler"],
-            each["from"],
-            " ".join(each["emits"]) or "unusable",
-        ]
-        for each in report["toolkits"]
-    ]
+    rows = []
+    for installed in report.compilers:
+        row = _Row.of(installed)
+        name = f"{language_of(installed.platform)} {row.version or '?'}"
+        rows.append([name, row.program, str(installed.candidate.origin), " ".join(row.emits) or "unusable"])
     yield Grid(["Toolkit", "Compiler", "Found by", "Emits"], rows) if rows else "None."
-    if build := report["build"]:
-        yield f"A build takes {build['compiler']}, since {build['from']} is the first place that has one."
-        yield f"Its targets are {' '.join(build['targets']['list'])}, from {build['targets']['from']}."
+    if plan := report.plan:
+        yield f"A build takes {plan.toolkit.program}, since {plan.toolkit.origin} is the first place that has one."
+        if report.host:
+            yield f"Its host compiler is {report.host}."
+        yield f"Its targets are {' '.join(plan.target_names)}, from {plan.targets_from}."
+
     yield Heading("GPUs")
-    yield f"{', '.join(report['gpus'])}." if report["gpus"] else "None is visible. A build needs none."
-    yield f"The NVIDIA driver supports CUDA {report['driver']}." if report["driver"] else "There is no NVIDIA driver."
+    yield f"{', '.join(report.gpus)}." if report.gpus else "None is visible. A build needs none."
+    if report.driver_release:
+        yield f"The NVIDIA driver supports CUDA {report.driver_release}."
+    else:
+        yield "There is no NVIDIA driver."
+
     yield Heading("Variables")
-    yield from [f"{name}={value}" for name, value in report["variables"].items()] or ["None is set."]
+    yield from [f"{name}={value}" for name, value in report.variables.items()] or ["None is set."]
+
     yield Heading("Problems")
-    for problem in report["problems"] or ["None."]:
-        yield from problem.replace("\n", "\n  ").split("\n")
+    for message in report.messages or ["None."]:
+        yield from message.replace("\n", "\n  ").split("\n")

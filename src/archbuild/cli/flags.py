@@ -1,11 +1,14 @@
-"""`archbuild flags`."""
+"""`archbuild flags` prints one source's options, for a build system that has no hook."""
 
 import argparse
 import shlex
 
-from archbuild import pipeline as api
+from archbuild.api import plan_named_files
 from archbuild.cli import options as shared
+from archbuild.cli import output
+from archbuild.compilers import cxx
 from archbuild.errors import ArchbuildError
+from archbuild.pipeline import Pipeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,13 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    project = api.project_root(shared.project_of(options))
-    plan = api.plan_files(project, [shared.find_file(options.file, project)], shared.request_of(options))
-    shared.show_diagnostics(plan.diagnostics)
-    api.enforce(plan)
+    pipeline = Pipeline(shared.build_of(options, [options.file]), shared.request_of(options))
+    plan = plan_named_files(pipeline)
+    output.show_diagnostics(plan.diagnostics)
+    pipeline.enforce(plan)
     ((name, source),) = plan.sources.items()
-    if not source.code:
+    if not source.built:
         # With no flags, the compiler would build it for its default GPU.
         raise ArchbuildError(f"{name} gets no image for these targets, so it must not be compiled.\nLeave it out.")
-    flags = [*source.flags, *(f"-D{macro}=1" for macro in plan.defines)]
+    flags = [*source.flags, *cxx.options_for_macros(plan.defines)]
     print("\n".join(flags) if options.lines else shlex.join(flags))

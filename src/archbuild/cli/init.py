@@ -1,25 +1,26 @@
-"""`archbuild init`."""
+"""`archbuild init` works out the declarations, and prints a table with them."""
 
 import argparse
+import glob
 import os
 import sys
 from collections import defaultdict
-from glob import escape
+from dataclasses import asdict
 from pathlib import Path
 
-from archbuild import pipeline as api
-from archbuild.cli import compiling
+from archbuild.cli import compiling, output
 from archbuild.cli import options as shared
+from archbuild.config.build_system import build_system_of
+from archbuild.config.keys import GroupKeys
 from archbuild.config.settings import FILE_NAME, read_settings
 from archbuild.config.spellings import parse_list
-from archbuild.files import read_text
+from archbuild.model.build import BuildSystem
 from archbuild.model.plan import Plan
 from archbuild.model.project import identifier
-from archbuild.model.target import Target
-from archbuild.planning.base import resolve_base
 from archbuild.probing import kernel_builder
-from archbuild.probing.inference import Declaration, infer, survey_for
+from archbuild.probing.inference import Declaration, infer
 from archbuild.probing.proposal import Proposal, add_table, refuse_to_overwrite
+from archbuild.probing.survey import Survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    root = api.project_root(shared.project_of(options))
+    root = shared.root_of(options)
+    # Compiling can take minutes, so this is found out first.
     if options.write:
         refuse_to_overwrite(root)
-    theirs = root / kernel_builder.FILE_NAME
-    listed = list(map(str, parse_list(options.targets or "", "--targets")))
-    converted = kernel_builder.convert(theirs, listed) if os.path.isfile(theirs) and not options.files else None
-    proposal = converted or _inferred(options, root, listed)
-    print(proposal, end="")
-    print("".join(f"\n# {line}" for line in _next_steps(root)), flush=True)
+    listed = [str(entry) for entry in parse_list(options.targets or "", "--targets")]
+    proposal = None
+    if os.path.isfile(root / kernel_builder.FILE_NAME) and not options.files:
+        proposal = kernel_builder.convert(root / kernel_builder.FILE_NAME, listed)
+    proposal = proposal or _inferred(options, root, listed)
+
+    print(proposal.to_toml())
+    for step in _next_steps(root):
+        print(f"# {step}", flush=True)
     for note in proposal.notes:
         print(f"note: {note}", file=sys.stderr)
     if options.write:
@@ -45,42 +50,54 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _inferred(options: argparse.Namespace, root: Path, listed: list[str]) -> Proposal:
-    with compiling.probing(options) as (plan, probes):
-        base = resolve_base(plan.targets, plan.toolkit)
-        found = probes[0].shop.each(lambda probe: infer(survey_for(probe, base), base), probes, counted=True)
-    shared.show_diagnostics(diagnostic for diagnostic in plan.diagnostics if not diagnostic.sources)
+    with compiling.probing(options) as (plan, base, pool, probes):
+        declarations = pool.map(lambda probe: infer(Survey(probe, base), base), probes, counted=True)
+    # What concerns single files may no longer hold under the new table.
+    output.show_diagnostics(diagnostic for diagnostic in plan.diagnostics if not diagnostic.sources)
+
     files: dict[Declaration, list[str]] = defaultdict(list)
     notes = []
-    for probe, declaration in zip(probes, found, strict=True):
-        own_groups = (group for group, _ in probe.source.memberships if group and not group.patterns)
-        if any(own_groups):
-            notes.append(
-                f"{probe.source.name} declares for itself, and is left as it is. Its code says: {declaration}."
-            )
+    for probe, declaration in zip(probes, declarations, strict=True):
+        name = probe.source.name
+        if any(not group.patterns for group in probe.source.groups):
+            notes.append(f"{name} declares for itself, and is left as it is. Its code says: {declaration.advice}.")
         elif declaration:
-            files[declaration].append(escape(probe.source.name))
+            files[declaration].append(glob.escape(name))
+    return Proposal(listed or _targets(plan, root), _groups(files), notes)
+
+
+def _groups(files: dict[Declaration, list[str]]) -> dict[str, dict[str, object]]:
+    """A group for each declaration, named after its features, or else after its first file."""
     groups: dict[str, dict[str, object]] = {}
-    for declaration, names in files.items():
-        stem = identifier("_".join(declaration.needs or declaration.wants) or Path(names[0]).stem)
-        name = next(name for name in (stem, *(f"{stem}_{n}" for n in range(2, len(files) + 2))) if name not in groups)
-        groups[name] = {"sources": names} | {key: value for key, value in vars(declaration).items() if value}
-    return Proposal(listed or _targets(plan, root), groups, notes)
+    for declaration, patterns in files.items():
+        stem = identifier("_".join(declaration.needs or declaration.wants) or Path(patterns[0]).stem)
+        name = stem
+        number = 1
+        while name in groups:
+            number += 1
+            name = f"{stem}_{number}"
+        declared = {key: list(values) for key, values in asdict(declaration).items() if values}
+        groups[name] = {GroupKeys.sources.name: patterns, **declared}
+    return groups
 
 
 def _targets(plan: Plan, root: Path) -> list[str]:
     """The list in effect, and the project's entries for the other vendor."""
-    own = read_settings(root).targets
-    others = (e for e in (own.entries if own else ()) if isinstance(e, Target) and e.platform != plan.toolkit.platform)
-    return list(dict.fromkeys(map(str, (*plan.targets, *others))))
+    targets = list(plan.targets)
+    if in_table := read_settings(root).targets:
+        targets += [target for target in in_table.targets if target.platform != plan.toolkit.platform]
+    return list(dict.fromkeys(map(str, targets)))
 
 
 def _next_steps(root: Path) -> list[str]:
-    def mentions(name: str, word: str) -> bool:
-        return os.path.isfile(root / name) and word in read_text(root / name)
-
-    steps = ['Add "archbuild" to build-system.requires.']
-    if mentions("setup.py", "cpp_extension"):
-        return [*steps, "In setup.py: from archbuild.hooks.torch import BuildExtension"]
-    if os.path.isfile(root / "CMakeLists.txt"):
-        return [*steps, "In CMakeLists.txt: find_package(archbuild CONFIG REQUIRED), then archbuild_apply(<target>)"]
-    return steps
+    require = 'Add "archbuild" to build-system.requires.'
+    match build_system_of(root):
+        case BuildSystem.SETUPTOOLS:
+            return [require]
+        case BuildSystem.TORCH:
+            return [require, "In setup.py: from archbuild.hooks.torch import BuildExtension"]
+        case BuildSystem.CMAKE:
+            return [
+                require,
+                "In CMakeLists.txt: find_package(archbuild CONFIG REQUIRED), then archbuild_apply(<target>)",
+            ]

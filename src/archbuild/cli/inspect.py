@@ -1,19 +1,18 @@
-"""`archbuild inspect`."""
+"""`archbuild inspect` shows which GPUs a wheel or a binary runs on."""
 
 import argparse
-import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from archbuild.audit.queries import Question, parse_questions
+from archbuild.audit.queries import GpuQuery, parse_queries
 from archbuild.binaries.files import Reader
 from archbuild.binaries.units import Binary, Unit
-from archbuild.cli import coverage_report, output
 from archbuild.cli import options as shared
+from archbuild.cli import output
 from archbuild.errors import ArchbuildError, suggestion
-from archbuild.model.plan import SCHEMA
-from archbuild.reporting.document import add_to_step_summary
+from archbuild.reporting import coverage, github
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,21 +23,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    questions = [question for text in options.gpu or () for question in parse_questions(text, "--gpu", os.environ)]
-
-    def worth_naming(units: list[Unit]) -> list[Unit]:
-        asked = () if options.json else questions
-        groups = (group for question in asked for group in coverage_report.odd_ones_out(units, question).values())
-        return [unit for group in groups for unit in group[: coverage_report.MOST_NAMED]]
-
+    queries: list[GpuQuery] = []
+    for text in options.gpu or ():
+        queries += parse_queries(text, "--gpu", os.environ)
+    # To find a unit's name takes unpacking it, and the JSON has no names.
+    wants_names = partial(_units_to_name, [] if options.json else queries)
     with output.progress() as progress:
-        binaries = _read(options.path, Reader(worth_naming, progress))
+        binaries = _read(options.path, Reader(wants_names, progress))
+
     if options.json:
-        print(json.dumps(_as_json(binaries, questions), indent=2))
+        files = [_as_json(binary, queries) for binary in binaries if binary.units]
+        skipped = [{"path": binary.path, "reason": binary.passed_over} for binary in binaries if binary.passed_over]
+        output.show_json({"files": files, "skipped": skipped})
         return
-    blocks = coverage_report.describe(binaries, questions) or [f"{options.path} holds no CUDA or HIP code."]
+    blocks = coverage.describe(binaries, queries) or [f"{options.path} holds no CUDA or HIP code."]
     output.show(blocks, options.format)
-    add_to_step_summary(blocks)
+    github.add_to_step_summary(blocks)
+
+
+def _units_to_name(queries: Sequence[GpuQuery], units: list[Unit]) -> list[Unit]:
+    named: list[Unit] = []
+    for query in queries:
+        for odd_ones in coverage.odd_ones_out(units, query).values():
+            named += odd_ones[: coverage.MOST_NAMED]
+    return named
 
 
 def _read(name: str, reader: Reader) -> list[Binary]:
@@ -47,8 +55,10 @@ def _read(name: str, reader: Reader) -> list[Binary]:
     if files := _installed_files(name):
         return reader.read_all(files)
     folder = os.path.dirname(name)
-    near = [os.path.join(folder, entry) for entry in os.listdir(folder or ".")] if os.path.isdir(folder or ".") else []
-    hint = suggestion(name, near, "A package must be installed in the environment that archbuild runs in.")
+    neighbours = []
+    if os.path.isdir(folder or os.curdir):
+        neighbours = [os.path.join(folder, entry) for entry in os.listdir(folder or os.curdir)]
+    hint = suggestion(name, neighbours, "A package must be installed in the environment that archbuild runs in.")
     raise ArchbuildError(f"There is no file, folder or installed package '{name}'.\n{hint}")
 
 
@@ -57,27 +67,30 @@ def _installed_files(name: str) -> dict[str, Path]:
     from importlib.metadata import distributions
     from importlib.util import find_spec
 
-    files = {
-        str(f): Path(str(f.locate())) for each in (distributions(name=name) if name else ()) for f in each.files or ()
-    }
-    module = name.replace("-", "_")
+    if not name:
+        return {}
+    files = {}
+    for distribution in distributions(name=name):
+        for file in distribution.files or ():
+            files[str(file)] = Path(str(file.locate()))
+
     # The files of an editable install are not in its record.
+    module = name.replace("-", "_")
     if module.isidentifier() and module != "__main__" and (spec := find_spec(module)):
-        for top in map(Path, spec.submodule_search_locations or filter(None, [spec.origin])):
-            files |= {str(path.relative_to(top.parent)): path for path in (top, *top.rglob("*"))}
+        tops = spec.submodule_search_locations or filter(None, [spec.origin])
+        for top in map(Path, tops):
+            for path in (top, *top.rglob("*")):
+                files[str(path.relative_to(top.parent))] = path
     return files
 
 
-def _as_json(binaries: list[Binary], questions: Sequence[Question]) -> dict[str, object]:
-    files = [
-        {
-            "path": binary.path,
-            "units": [{"images": [{"image": e.name, "bytes": e.size} for e in unit.entries]} for unit in binary.units],
-            "gpus": {q.key: coverage_report.counts(binary, q) for q in questions or coverage_report.all_gpus(binary)},
-            "driver": coverage_report.drivers(binary),
-        }
-        for binary in binaries
-        if binary.units
-    ]
-    skipped = [{"path": binary.path, "reason": binary.passed_over} for binary in binaries if binary.passed_over]
-    return {"schema": SCHEMA, "files": files, "skipped": skipped}
+def _as_json(binary: Binary, queries: Sequence[GpuQuery]) -> dict[str, object]:
+    units = []
+    for unit in binary.units:
+        units.append({"images": [{"image": entry.name, "bytes": entry.size} for entry in unit.entries]})
+    return {
+        "path": binary.path,
+        "units": units,
+        "gpus": {query.key: coverage.counts(binary, query) for query in queries or coverage.all_gpus(binary)},
+        "driver": coverage.oldest_drivers(binary)._asdict(),
+    }

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from archbuild import __version__
+from archbuild import __version__, log
 from archbuild.errors import ArchbuildError, report, suggestion
 
 COMMANDS = {
@@ -22,35 +22,64 @@ COMMANDS = {
     "doctor": "show the toolkits, GPUs and settings of this machine, and what is amiss",
 }
 
+# The statuses that a shell gives to a program that a signal has ended.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command, and gives its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    # A file's name may hold what the terminal's encoding lacks.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+    command = next((word for word in words if not word.startswith("-")), None)
+    parser = _make_parser(command)
+    if command and command not in COMMANDS:
+        parser.error(f"unknown command '{command}'. {suggestion(command, COMMANDS, 'See --help.')}")
+    options = parser.parse_args(words)
+    if options.cmake_dir:
+        print(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+        return 0
+    if not command:
+        parser.print_help(sys.stderr)
+        return 2
+    return _run(options)
+
+
+def _make_parser(command: str | None) -> argparse.ArgumentParser:
+    """Loads the module of the one command that will run, since all of them together are slow to import."""
     parser = argparse.ArgumentParser(
         prog="archbuild", description="Build each CUDA or HIP source for the GPUs it needs."
     )
     parser.add_argument("--version", action="version", version=f"archbuild {__version__}")
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     parser.add_argument("--cmake-dir", action="store_true", help="print the folder to give CMake as archbuild_ROOT")
+    _add_verbose_option(parser)
+    parser.set_defaults(verbose=False)
     commands = parser.add_subparsers(metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if words[:1] == [name]:
+        if name == command:
             module = import_module(f"archbuild.cli.{name}")
             module.add_arguments(subparser)
+            _add_verbose_option(subparser)
             subparser.set_defaults(run=module.run)
-    if words and words[0] not in COMMANDS and not words[0].startswith("-"):
-        parser.error(f"unknown command '{words[0]}'. {suggestion(words[0], COMMANDS, 'See --help.')}")
-    options = parser.parse_args(words)
-    if not options.cmake_dir and "run" not in options:
-        parser.print_help(sys.stderr)
-        return 2
-    if options.cmake_dir:
-        print(package)
-        return 0
+    return parser
+
+
+def _add_verbose_option(parser: argparse.ArgumentParser) -> None:
+    """It may stand before or after the command. With a default, the command's parser would undo the first."""
+    text = "log each choice with its reason, and each program run"
+    parser.add_argument("-v", dest="verbose", action="store_true", default=argparse.SUPPRESS, help=text)
+
+
+def _run(options: argparse.Namespace) -> int:
     try:
+        log.enable_if_asked(os.environ)
+        if options.verbose:
+            log.enable()
         options.run(options)
         sys.stdout.flush()
     except ArchbuildError as error:
@@ -58,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has gone, as `head` does; Python would complain again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _BROKEN_PIPE
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     return 0

@@ -1,18 +1,20 @@
-"""The options that the commands share."""
+"""The command-line options that several commands share."""
 
 import argparse
 import os
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 
+from archbuild.api import whole_project
 from archbuild.compilers.discovery import Candidate
 from archbuild.config.globs import walk
 from archbuild.config.settings import FILE_NAME
 from archbuild.errors import ArchbuildError, suggestion
 from archbuild.hardware.facts import PLATFORMS
-from archbuild.model.diagnostic import Diagnostic
-from archbuild.pipeline import Request
+from archbuild.model.build import Build, Purpose
+from archbuild.model.toolkit import TOOLKIT_OPTION
+from archbuild.pipeline import Request, project_root
+
+_MARKS_OF_A_PROJECT = (FILE_NAME, "setup.py", "build.toml")
 
 
 def add_project_option(parser: argparse.ArgumentParser) -> None:
@@ -44,34 +46,37 @@ def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True
         parser.add_argument("--strict", action="store_true", default=None, help="fail on any warning")
 
 
-def project_of(options: argparse.Namespace) -> Path:
-    if options.project:
-        folder: Path = options.project
-        return folder.parent if folder.name == FILE_NAME else folder
-    here, marks = Path.cwd(), (FILE_NAME, "setup.py", "build.toml")
-    return next((folder for folder in (here, *here.parents) if any((folder / name).exists() for name in marks)), here)
+def root_of(options: argparse.Namespace) -> Path:
+    """The project's folder: the one that was given, or the nearest from the working folder up."""
+    if given := options.project:
+        return project_root(given.parent if given.name == FILE_NAME else given)
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if any((folder / name).exists() for name in _MARKS_OF_A_PROJECT):
+            return project_root(folder)
+    return project_root(here)
+
+
+def build_of(options: argparse.Namespace, names: list[str], purpose: Purpose = Purpose.PLAN) -> Build:
+    """The project, with the files that the command line names."""
+    root = root_of(options)
+    return whole_project(root, [_find_file(name, root) for name in names], purpose)
 
 
 def request_of(options: argparse.Namespace) -> Request:
     return Request(
         targets=("--targets", options.targets or ""),
         platform=options.platform,
-        toolkit=Candidate("--toolkit", options.toolkit) if options.toolkit else None,
+        compiler=Candidate(TOOLKIT_OPTION, options.toolkit) if options.toolkit else None,
         strict=options.strict,
     )
 
 
-def find_file(name: str, project: Path) -> Path:
+def _find_file(name: str, root: Path) -> Path:
     """From the working folder, else from the project's."""
-    for path in (Path(name), project / name):
+    for path in (Path(name), root / name):
         if os.path.isfile(path):
             return path.absolute()
         if os.path.isdir(path):
             raise ArchbuildError(f"'{name}' is a folder.\nName files, or pass a project's folder with --project.")
-    raise ArchbuildError(f"There is no file '{name}'.\n{suggestion(name, walk(project), 'Check its path.')}")
-
-
-def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
-    sys.stdout.flush()
-    for diagnostic in diagnostics:
-        print(diagnostic, file=sys.stderr)
+    raise ArchbuildError(f"There is no file '{name}'.\n{suggestion(name, walk(root), 'Check its path.')}")

@@ -1,24 +1,44 @@
-"""Shows a report in the format asked for, and progress while it is made."""
+"""Shows a command's result in the format asked for, its diagnostics, and its progress."""
 
+import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from archbuild.cli import tables
+from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.plan import SCHEMA
 from archbuild.reporting.document import Block, Grid, Heading, markdown, printable
 
 
+def show_json(fields: Mapping[str, object]) -> None:
+    print(json.dumps({"schema": SCHEMA, **fields}, indent=2))
+
+
 def show(blocks: Sequence[Block], form: str) -> None:
+    """`form` is the value of --format."""
     if form == "markdown":
         print(markdown(blocks), end="")
         return
-    for index, block in enumerate(blocks):
-        if index and (isinstance(block, Grid | Heading) or isinstance(blocks[index - 1], Grid)):
+    previous = None
+    for block in blocks:
+        if previous is not None and (not isinstance(block, str) or isinstance(previous, Grid)):
             print()
-        if isinstance(block, Grid):
-            tables.print_table(block.titles, (list(map(printable, r)) for r in block.rows))
-        else:
-            print(tables.styled(printable(block), "bold" if isinstance(block, Heading) else ""))
+        match block:
+            case Grid():
+                tables.print_table(block.titles, (list(map(printable, row)) for row in block.rows))
+            case Heading():
+                print(tables.styled(printable(block.text), "bold"))
+            case str():
+                print(printable(block))
+        previous = block
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    # On a terminal, they then follow the result.
+    sys.stdout.flush()
+    for diagnostic in diagnostics:
+        print(diagnostic, file=sys.stderr)
 
 
 @contextmanager

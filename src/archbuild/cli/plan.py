@@ -1,15 +1,17 @@
-"""`archbuild plan`."""
+"""`archbuild plan` shows which images each source gets."""
 
 import argparse
-import json
 from pathlib import Path
 
-from archbuild import pipeline as api
+from archbuild.api import plan_named_files
 from archbuild.cli import options as shared
+from archbuild.cli import output
 from archbuild.cli.plan_table import print_plan
 from archbuild.files import write_if_changed
 from archbuild.generated.header import HEADER_NAME, render_header
-from archbuild.reporting.document import markdown, plan_blocks, report_plan_to_ci
+from archbuild.pipeline import Pipeline
+from archbuild.reporting import github
+from archbuild.reporting.plan import plan_blocks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,19 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    project = api.project_root(shared.project_of(options))
-    files = [shared.find_file(name, project) for name in options.files]
-    plan = api.plan_files(project, files, shared.request_of(options))
+    pipeline = Pipeline(shared.build_of(options, options.files), shared.request_of(options))
+    plan = plan_named_files(pipeline)
     if options.json:
-        print(json.dumps(plan.to_json(), indent=2))
+        output.show_json(plan.to_json())
     elif options.format == "markdown":
-        print(markdown(plan_blocks(plan)), end="")
+        output.show(plan_blocks(plan), options.format)
     else:
         print_plan(plan)
-    shared.show_diagnostics(plan.diagnostics)
-    report_plan_to_ci(plan)
-    api.enforce(plan)
-    if options.header:
-        write_if_changed(
-            options.header / HEADER_NAME if options.header.is_dir() else options.header, render_header(plan)
-        )
+    output.show_diagnostics(plan.diagnostics)
+    github.report_plan(plan)
+    pipeline.enforce(plan)
+    if path := options.header:
+        write_if_changed(path / HEADER_NAME if path.is_dir() else path, render_header(plan))

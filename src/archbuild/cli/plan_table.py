@@ -1,74 +1,122 @@
-"""Renders a plan as a table of files against GPUs."""
+"""Prints a plan as a table of files against GPUs."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from archbuild.cli import tables
 from archbuild.cli.tables import Cell, styled
 from archbuild.hardware.images import Coverage
 from archbuild.model.plan import Plan, SourcePlan
 
-_MARKS: dict[Coverage, tuple[str, str, str, str]] = {
-    "exact": ("●", "#", "green", "its own code"),
-    "compatible": ("○", "o", "green", "compatible code"),
-    "jit": ("JIT", "JIT", "yellow", "compiled by the driver at first launch"),
-    "none": ("·", "-", "dim", "nothing runs"),
+
+class _Mark(NamedTuple):
+    """How the table shows one kind of coverage."""
+
+    symbol: str
+    ascii_symbol: str
+    style: str
+    meaning: str
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.ascii_symbol if tables.ascii_only() else self.symbol, self.style, centred=True)
+
+
+class _Column(NamedTuple):
+    """A title, and a cell for each file."""
+
+    title: Cell
+    cells: list[Cell]
+
+    @property
+    def width(self) -> int:
+        return max(len(cell.text) for cell in (self.title, *self.cells)) + tables.GAP
+
+
+_MARKS: Mapping[Coverage, _Mark] = {
+    "exact": _Mark("●", "#", "green", "its own code"),
+    "compatible": _Mark("○", "o", "green", "compatible code"),
+    "jit": _Mark("JIT", "JIT", "yellow", "compiled by the driver at first launch"),
+    "none": _Mark("·", "-", "dim", "nothing runs"),
 }
 
 
 def print_plan(plan: Plan) -> None:
     toolkit = plan.toolkit
-    where = f"{toolkit.compiler}, from {toolkit.origin}" if toolkit.compiler else "from archbuild's data"
+    where = f"{toolkit.program}, from {toolkit.origin}" if toolkit.program else "from archbuild's data"
     tables.say(f"Toolkit  {styled(str(toolkit), 'bold')}  {styled(where, 'dim')}")
     tables.say(f"Targets  {styled(' '.join(plan.target_names), 'bold')}  {styled(f'from {plan.targets_from}', 'dim')}")
     print()
     if not plan.sources:
         print("No .cu or .hip files found.")
         return
-    marks = {value: Cell(mark[tables.ascii_only()], mark[2], centred=True) for value, mark in _MARKS.items()}
-    _print_matrix(plan, marks)
-    used = {value for source in plan.sources.values() for value in source.coverage.values()}
-    legend = [f"{styled(mark.text, mark.style)} {_MARKS[value][3]}" for value, mark in marks.items() if value in used]
-    if len(plan.listed) < len(plan.wanted):
-        legend.append("( ) reached, not listed")
-    print()
-    tables.say("   ".join(legend))
+
+    names = _Column(Cell("File", "bold"), [Cell(name) for name in plan.sources])
+    for columns in _pages(names, _gpu_columns(plan), _detail_columns(plan)):
+        rows = zip(names.cells, *(column.cells for column in columns), strict=True)
+        tables.print_table([names.title, *(column.title for column in columns)], rows)
+        print()
+    tables.say(_legend(plan))
     if plan.defines:
         tables.say(f"Defines  {' '.join(plan.defines)}")
 
 
-def _print_matrix(plan: Plan, marks: dict[Coverage, Cell]) -> None:
-    """On a narrow terminal the images get a table of their own, and the GPUs as many as they need."""
-    headings = {
-        str(gpu): Cell(str(gpu), "bold", True) if gpu in plan.listed else Cell(f"({gpu})", "dim", True)
-        for gpu in plan.wanted
-    }
-    room = tables.width()
-    name_width = min(max(map(len, ["File", *plan.sources])), room // 2)
-    details = {name: (_images(source), _declared(source)) for name, source in plan.sources.items()}
-    titles = ["Images", "Declares"][: 1 + any(declared.text for _, declared in details.values())]
-    widths = {gpu: max(len(heading.text), 3) + 2 for gpu, heading in headings.items()}
-    detail_width = sum(max(len(cells[n].text) for cells in details.values()) + 2 for n in range(len(titles)))
-    together = name_width + sum(widths.values()) + detail_width <= room
+def _gpu_columns(plan: Plan) -> list[_Column]:
+    cells = {coverage: mark.cell for coverage, mark in _MARKS.items()}
+    columns = []
+    for gpu in plan.wanted:
+        name = str(gpu)
+        title = Cell(name, "bold", centred=True) if gpu in plan.listed else Cell(f"({name})", "dim", centred=True)
+        columns.append(_Column(title, [cells[source.coverage[name]] for source in plan.sources.values()]))
+    return columns
 
-    pages: list[list[str]] = [[]]
-    for gpu, width in widths.items():
-        if pages[-1] and name_width + sum(widths[shown] for shown in pages[-1]) + width > room:
+
+def _detail_columns(plan: Plan) -> list[_Column]:
+    columns = [_Column(Cell("Images", "bold"), list(map(_images, plan.sources.values())))]
+    declared = list(map(_declared, plan.sources.values()))
+    if any(cell.text for cell in declared):
+        columns.append(_Column(Cell("Declares", "bold"), declared))
+    return columns
+
+
+def _pages(names: _Column, gpus: Sequence[_Column], details: Sequence[_Column]) -> list[list[_Column]]:
+    """One table if all fits. On a narrow terminal the GPUs get as many as they need, and the images one more."""
+    # Long names are wrapped rather than left to take the whole line.
+    room = tables.width() - min(names.width - tables.GAP, tables.width() // 2)
+    if sum(column.width for column in (*gpus, *details)) <= room:
+        return [[*gpus, *details]]
+    pages: list[list[_Column]] = [[]]
+    used = 0
+    for column in gpus:
+        if pages[-1] and used + column.width > room:
             pages.append([])
-        pages[-1].append(gpu)
-    parts = [(pages[0], titles)] if together else [*((page, []) for page in pages), ([], titles)]
-    for index, (gpus, extra) in enumerate(parts):
-        if index:
-            print()
-        rows = (
-            [Cell(name), *(marks[source.coverage[gpu]] for gpu in gpus), *details[name][: len(extra)]]
-            for name, source in plan.sources.items()
-        )
-        tables.print_table(["File", *(headings[gpu] for gpu in gpus), *extra], rows)
+            used = 0
+        pages[-1].append(column)
+        used += column.width
+    return [*pages, list(details)]
+
+
+def _legend(plan: Plan) -> str:
+    used = {coverage for source in plan.sources.values() for coverage in source.coverage.values()}
+    entries = []
+    for coverage, mark in _MARKS.items():
+        if coverage in used:
+            entries.append(f"{styled(mark.cell.text, mark.style)} {mark.meaning}")
+    if len(plan.listed) < len(plan.wanted):
+        entries.append("( ) reached, not listed")
+    return "   ".join(entries)
 
 
 def _images(source: SourcePlan) -> Cell:
-    return Cell(" ".join(source.images)) if source.code else Cell("not built", "yellow")
+    return Cell(" ".join(source.images)) if source.built else Cell("not built", "yellow")
 
 
 def _declared(source: SourcePlan) -> Cell:
-    lists = (("needs", source.needs), ("wants", source.wants))
-    said = "; ".join(f"{verb} {', '.join(names)}" for verb, names in lists if names)
-    return Cell(said or (f"group {', '.join(source.groups)}" if source.groups else ""), "cyan")
+    clauses = []
+    if source.needs:
+        clauses.append(f"needs {', '.join(source.needs)}")
+    if source.wants:
+        clauses.append(f"wants {', '.join(source.wants)}")
+    if not clauses and source.groups:
+        clauses.append(f"group {', '.join(source.groups)}")
+    return Cell("; ".join(clauses), "cyan")

@@ -14,7 +14,13 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 
+GAP = 2
+"""The spaces between two columns."""
+
+
 class Cell(NamedTuple):
+    """Text for a table, with a style in rich's words."""
+
     text: str
     style: str = ""
     centred: bool = False
@@ -33,11 +39,14 @@ def width() -> int:
 
 
 def ascii_only() -> bool:
+    """Whether the output's encoding may lack lines and bullets."""
     return not (sys.stdout.encoding or "").casefold().startswith("utf")
 
 
 def styled(text: str, style: str) -> str:
-    return _coloured(text, style) if style and (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) else text
+    """The text with the terminal's codes for a style, if the output shows those."""
+    shows_colour = sys.stdout.isatty() or os.environ.get("FORCE_COLOR")
+    return _coloured(text, style) if style and shows_colour else text
 
 
 @cache
@@ -58,16 +67,21 @@ def say(line: str) -> None:
 
 
 def _columns_of(text: str) -> int:
+    """The room that a text takes on a terminal: none for an accent, and two for a Chinese character."""
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+    visible = [char for char in text if not unicodedata.combining(char)]
+    wide = [char for char in visible if unicodedata.east_asian_width(char) in ("W", "F")]
+    return len(visible) + len(wide)
 
 
 def print_table(titles: Sequence[Cell | str], rows: Iterable[Sequence[Cell | str]]) -> None:
     head = [Cell(title, "bold") if isinstance(title, str) else title for title in titles]
     body = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [max(map(_columns_of, {cell.text for cell in column})) for column in zip(head, *body, strict=True)]
-    total = sum(widths) + 2 * (len(widths) - 1)
+    widths = []
+    for column in zip(head, *body, strict=True):
+        widths.append(max(map(_columns_of, {cell.text for cell in column})))
+    total = sum(widths) + GAP * (len(widths) - 1)
     if total > width():
         _print_wrapped(head, body)
         return
@@ -78,8 +92,9 @@ def print_table(titles: Sequence[Cell | str], rows: Iterable[Sequence[Cell | str
         before = spare // 2 if cell.centred else 0
         return f"{' ' * before}{styled(cell.text, cell.style)}{' ' * (spare - before)}"
 
-    lines = ["  ".join(map(padded, row, widths)).rstrip() for row in (head, *body)]
-    print("\n".join([lines[0], ("-" if ascii_only() else "─") * total, *lines[1:]]))
+    title_line, *lines = [(" " * GAP).join(map(padded, row, widths)).rstrip() for row in (head, *body)]
+    rule = ("-" if ascii_only() else "─") * total
+    print("\n".join([title_line, rule, *lines]))
 
 
 def _print_wrapped(head: list[Cell], body: list[list[Cell]]) -> None:
@@ -88,7 +103,10 @@ def _print_wrapped(head: list[Cell], body: list[list[Cell]]) -> None:
     from rich.text import Text
 
     # Cells are Text, never strings, so that a path is not read as markup.
-    columns = (Column(Text(c.text, c.style), overflow="fold", justify="center" if c.centred else "left") for c in head)
+    columns = []
+    for title in head:
+        text = Text(title.text, title.style)
+        columns.append(Column(text, overflow="fold", justify="center" if title.centred else "left"))
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in body:
         table.add_row(*(Text(cell.text, cell.style) for cell in row))

@@ -1,18 +1,17 @@
-"""`archbuild verify`."""
+"""`archbuild verify` holds wheels to their plans, and to the GPUs that they must serve."""
 
 import argparse
-import json
 import os
 from pathlib import Path
 
-from archbuild.audit.queries import Question, parse_questions
+from archbuild.audit.queries import GpuQuery, parse_queries
 from archbuild.audit.verify import Verdict, judge
 from archbuild.binaries.files import Reader
-from archbuild.cli import coverage_report, output
 from archbuild.cli import options as shared
+from archbuild.cli import output
 from archbuild.errors import CheckFailed
-from archbuild.model.plan import SCHEMA
-from archbuild.reporting.document import Block, Heading, add_to_step_summary, annotate
+from archbuild.reporting import coverage, github
+from archbuild.reporting.document import Block, Heading
 from archbuild.wording import some_files
 
 
@@ -23,33 +22,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    required = [gpu for text in options.require or () for gpu in parse_questions(text, "--require", os.environ)]
+    required: list[GpuQuery] = []
+    for text in options.require or ():
+        required += parse_queries(text, "--require", os.environ)
     with output.progress() as progress:
         verdicts = {wheel: judge(wheel, required, Reader(progress=progress)) for wheel in options.wheels}
-    blocks = [block for wheel, verdict in verdicts.items() for block in _describe(wheel, verdict, required)]
+
+    blocks: list[Block] = []
+    for wheel, verdict in verdicts.items():
+        blocks += _describe(wheel, verdict, required)
     if options.json:
-        wheels = [
-            {"path": str(wheel), "ok": not v.failures, "failures": v.failures, "notes": v.notes}
-            for wheel, v in verdicts.items()
-        ]
-        print(json.dumps({"schema": SCHEMA, "wheels": wheels}, indent=2))
+        output.show_json({"wheels": [_as_json(wheel, verdict) for wheel, verdict in verdicts.items()]})
     else:
         output.show(blocks, options.format)
-    add_to_step_summary(blocks)
+    github.add_to_step_summary(blocks)
     for wheel, verdict in verdicts.items():
-        for failure in verdict.failures:
-            annotate("error", wheel.name, failure)
-        # The build itself ran where its output may have been hidden, as in cibuildwheel's container.
-        for said in verdict.manifest["diagnostics"] if verdict.manifest else ():
-            annotate(said["level"], said["code"], said["message"])
+        _annotate(wheel, verdict)
     if failed := [wheel.name for wheel, verdict in verdicts.items() if verdict.failures]:
         raise CheckFailed(f"Verification failed for {some_files(failed)}.")
 
 
-def _describe(wheel: Path, verdict: Verdict, required: list[Question]) -> list[Block]:
+def _as_json(wheel: Path, verdict: Verdict) -> dict[str, object]:
+    return {
+        "path": str(wheel),
+        "ok": not verdict.failures,
+        "failures": [failure.message for failure in verdict.failures],
+        "notes": [note.message for note in verdict.notes],
+    }
+
+
+def _describe(wheel: Path, verdict: Verdict, required: list[GpuQuery]) -> list[Block]:
     blocks: list[Block] = [Heading(f"{wheel.name}: {'FAILED' if verdict.failures else 'ok'}")]
-    blocks += [*(f"failure: {text}" for text in verdict.failures), *(f"note: {text}" for text in verdict.notes)]
-    for binary in (binary for binary in verdict.binaries if binary.units):
-        gpus = required or coverage_report.all_gpus(binary)
-        blocks += [Heading(binary.path), coverage_report.coverage_grid(binary, gpus)]
+    blocks += [f"failure: {failure.message}" for failure in verdict.failures]
+    blocks += [f"note: {note.message}" for note in verdict.notes]
+    for binary in verdict.binaries:
+        if binary.units:
+            blocks += [Heading(binary.path), coverage.coverage_grid(binary, required or coverage.all_gpus(binary))]
     return blocks
+
+
+def _annotate(wheel: Path, verdict: Verdict) -> None:
+    for failure in verdict.failures:
+        github.annotate(failure, title=wheel.name)
+    # The build itself ran where its output may have been hidden, as in cibuildwheel's container.
+    if verdict.manifest:
+        for diagnostic in verdict.manifest.diagnostics:
+            github.annotate(diagnostic)

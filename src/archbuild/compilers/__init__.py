@@ -1,1 +1,5 @@
-"""Finds compilers and local GPUs, and asks them what they can do."""
+"""Finds the compiler of a build, asks it what it can emit, and writes its command lines.
+
+No other part of archbuild spells or scans a compiler's option. They use the `Compiler` of `interface.py`, which
+`discovery.py` gives them, and which nvcc, clang as a CUDA compiler, and HIP's compilers each implement.
+"""

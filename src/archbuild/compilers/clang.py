@@ -1,191 +1,152 @@
-"""Asks clang, or a hipcc in front of it, what it can emit for either vendor."""
+"""What clang does alike for both vendors' GPUs, and how it is asked about itself."""
 
 import os
 import re
 import shlex
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from archbuild.compilers.nvcc_toolkit import architectures_in, release_in
-from archbuild.hardware.facts import AMD, Release
-from archbuild.hardware.images import SPIRV
+from archbuild.compilers import cxx
+from archbuild.compilers.interface import CompileJob, Compiler, Stage
+from archbuild.compilers.options import Options, Role
+from archbuild.compilers.syntax import CLANG
+from archbuild.hardware.facts import Platform
+from archbuild.hardware.images import Image
 from archbuild.machine.process import NoAnswer, ask
-from archbuild.model.toolkit import Clang, Toolkit
+from archbuild.machine.resources import cpu_name
+from archbuild.model.build import OptionList
 
-AMD_ENVIRONMENT = (("HIP_PLATFORM", "amd"),)
-"""Without it, hipcc hands over to nvcc wherever it finds CUDA and no AMD GPU."""
-
-_LOCATING = re.compile(
-    r"--(?:rocm|hip|cuda|ptxas|rocm-device-lib|hip-device-lib)-path=.+|--hip-version=.+|-nogpulib|--no-offloadlib"
-)
-
-
-def is_clang(version_text: str) -> bool:
-    return "clang version" in version_text
+_DEVICE_ONLY = "--cuda-device-only"
+_STAGES = {
+    Stage.PREPROCESSED: (_DEVICE_ONLY, "-E"),
+    Stage.LISTING: (_DEVICE_ONLY, "-S"),
+    Stage.MACHINE_CODE: (_DEVICE_ONLY, "-c"),
+    Stage.OBJECT: ("-c",),
+}
 
 
-def is_hipcc(version_text: str) -> bool:
-    return "HIP version: " in version_text
+def is_clang(banner: str) -> bool:
+    return "clang version" in banner
 
 
-def locating_options(options: Sequence[str]) -> tuple[str, ...]:
-    """Those that change which runtime and libraries clang finds."""
-    return tuple(filter(_LOCATING.fullmatch, options))
+def toolchain_options(lists: Sequence[OptionList]) -> tuple[str, ...]:
+    """Those of the user's options that change which headers, libraries and tools clang finds."""
+    return tuple(CLANG.parse(word for each in lists for word in each.words).only(Role.TOOLCHAIN).words)
 
 
 @dataclass(frozen=True)
-class _Asked:
-    compiler: Path
+class DryRun:
+    """What clang says that it would do. Clang lists its steps even when it also finds fault with the command."""
+
+    text: str
+
+    @property
+    def commands(self) -> list[list[str]]:
+        commands = []
+        for line in re.findall(r'(?m)^ ".*$', self.text):
+            with suppress(ValueError):
+                commands.append(shlex.split(line))
+        return commands
+
+    @property
+    def errors(self) -> str:
+        return "\n".join(re.findall(r"error: .*", self.text))
+
+    @property
+    def cpu(self) -> str:
+        """The processor that host code is compiled for."""
+        match = re.search(r"(?m)^Target: (\S+)", self.text)
+        if not match:
+            raise NoAnswer("fails a dry run", self.text)
+        return cpu_name(match[1])
+
+    @property
+    def real_clang(self) -> Path | None:
+        """The clang++ that does the work, be it behind hipcc or a script."""
+        for words in self.commands:
+            if words[1:2] == ["-cc1"]:
+                for_cxx = Path(words[0]).with_name("clang++")
+                return for_cxx if for_cxx.exists() else Path(words[0])
+        return None
+
+
+@dataclass(frozen=True)
+class ClangQuery:
+    """Asks a clang questions, with the options that decide what it finds."""
+
+    program: Path
+    platform: Platform
     options: tuple[str, ...]
     environ: Mapping[str, str]
 
-    def __call__(self, *arguments: str) -> str:
-        return ask(self.compiler, *arguments, *self.options, environ=self.environ, check=False)
+    def with_options_first(self, options: Sequence[str]) -> "ClangQuery":
+        """Adds options of archbuild's own, which the user's still override."""
+        return replace(self, options=(*options, *self.options))
 
-    def dry_run(self, language: str, *arguments: str) -> str:
-        return self("-v", "-###", "-x", language, "-c", os.devnull, *arguments)
+    def dry_run(self, *arguments: str) -> DryRun:
+        task = ("-v", "-###", "-x", self.platform, "-c", os.devnull)
+        return DryRun(ask(self.program, *task, *arguments, *self.options, environ=self.environ, check=False))
 
-    def supported(self, triple: str, *arguments: str) -> set[str]:
-        listing = self(f"--target={triple}", "-nogpulib", "--print-supported-cpus", *arguments)
-        return set(re.findall(r"(?m)^\s+((?:gfx|sm_)\S+)$", listing))
-
-
-def describe_hip(start: Toolkit, flags: Sequence[str], environ: Mapping[str, str]) -> Toolkit:
-    """`start` holds what is known of the compiler so far, and `flags` what the build will add to its commands."""
-    assert start.compiler
-    asked = _Asked(start.compiler, locating_options([*start.options, *flags]), environ)
-    # Given no processor, hipcc goes looking for GPUs.
-    listed = asked.supported("amdgcn-amd-amdhsa", "--offload-arch=gfx900")
-    if not listed:
-        raise NoAnswer("lists no AMD processor")
-    steps = asked.dry_run("hip", "--offload-arch=gfx900")
-    added: tuple[str, ...] = ()
-    if "cannot find ROCm device library" in steps and start.driver == "clang":
-        for options in _ways_to_device_libraries(start.compiler, steps, environ):
-            retried = replace(asked, options=(*options, *asked.options)).dry_run("hip", "--offload-arch=gfx900")
-            if "cannot find ROCm device library" not in retried:
-                steps, added = retried, options
-                break
-
-    libraries = _device_libraries(steps)
-    lacking = {name for name in listed if libraries and not (libraries / f"oclc_isa_version_{name[3:]}.bc").exists()}
-    program = _real_clang(steps) or start.compiler
-    known = ask(program, "--help-hidden", environ=environ, check=False)
-    spirv = asked.dry_run("hip", f"--offload-arch={SPIRV}", "-nogpulib")
-    translator = re.search(r'(?m)^ "([^"]*llvm-spirv[^"]*)"', spirv)
-    translates = bool(translator and shutil.which(translator[1], path=environ.get("PATH")))
-    has_spirv = "spirv64" in spirv and (translates or "-use-spirv-backend" in known)
-    found = re.search(r"Found HIP installation: (.*), version (\d+)\.(\d+)", steps)
-    runtime = Path(found[1]) if found and Path(found[1], "include/hip/hip_runtime.h").exists() else None
-    stated = re.search(r"HIP version: (\d+)\.(\d+)", start.banner)
-    numbers = stated.groups() if stated else found.groups()[1:] if found and runtime else ()
-    major = re.search(r"clang version (\d+)", start.banner)
-    return replace(
-        start,
-        version=Release(*map(int, numbers)) if numbers else None,
-        architectures=frozenset((listed - lacking) | ({SPIRV} if has_spirv else set())),
-        root=runtime if start.driver == "hipcc" and runtime else start.compiler.parent.parent,
-        options=(*added, *start.options),
-        environment=AMD_ENVIRONMENT,
-        host_options=("-D__HIP_PLATFORM_AMD__=1", *_include_option(runtime)),
-        library_dirs=tuple(folder for name in ("lib", "lib64") if runtime and _holds_runtime(folder := runtime / name)),
-        clang=Clang(
-            program,
-            runtime=runtime,
-            device_libraries=libraries,
-            lacks_device_libraries="cannot find ROCm device library" in steps,
-            without_library=frozenset(lacking),
-            compresses="--offload-compress" in known,
-            needs_code_object_option=bool(major and int(major[1]) < AMD["generic-code-object"]["default-from-clang"]),
-            needs_spirv_backend=not translates,
-        ),
-    )
+    def processors(self, triple: str, *arguments: str) -> set[str]:
+        """The GPUs that its code generator has."""
+        # Without -c, hipcc 7 prepares to link, and clang then refuses a GPU's triple.
+        task = ("--print-supported-cpus", "-c", f"--target={triple}", "-nogpulib")
+        listing = ask(self.program, *task, *arguments, environ=self.environ, check=False)
+        names = set(re.findall(r"(?m)^\s+((?:gfx|sm_)\S+)$", listing))
+        if not names:
+            raise NoAnswer(f"lists no processor for {triple}", listing)
+        return names
 
 
-def _include_option(runtime: Path | None) -> list[str]:
-    return [f"-I{runtime / 'include'}"] if runtime and runtime != Path("/usr") else []
+@dataclass(frozen=True, eq=False)
+class ClangCompiler(Compiler):
+    """Clang, which compiles both the GPU's part of a source and the host's, and so starts no other compiler."""
+
+    syntax = CLANG
+
+    added: tuple[str, ...]
+    """What archbuild found that every compile needs, such as the place of the device libraries."""
+    own: OptionList
+    """The options that follow the compiler's name in its setting."""
+    flags: OptionList
+    appended: OptionList
+    """The options that hipcc takes from the environment."""
+
+    @property
+    def common_options(self) -> list[OptionList]:
+        return self._around([])
+
+    def in_effect(self, options: Sequence[str]) -> Options:
+        lists = self._around([OptionList("", tuple(options))])
+        return self.parse([*self.added, *(word for each in lists for word in each.words)])
+
+    def pre_include_option(self, header: str) -> str:
+        return f"--include={header}"
+
+    def compile_command(self, job: CompileJob) -> list[str]:
+        options = [*_for_host_side(job.cxx_options), *self.in_effect(job.options).words]
+        return [str(self.program), *options, "-c", "-x", self.toolkit.platform, job.source, "-o", job.output]
+
+    def probe_command(self, job: CompileJob, image: Image, stage: Stage) -> list[str]:
+        defaults = ["-std=c++17", "-O3"]
+        kept = self.in_effect(job.options).without(Role.ARCHITECTURE, Role.COMPILE_ONLY, Role.LANGUAGE)
+        options = [*defaults, *_for_host_side(job.cxx_options), *kept.words, "-gline-tables-only", "-w"]
+        task = [*self.image_options([image], job.options), *_STAGES[stage], "-x", self.toolkit.platform, job.source]
+        return [str(self.program), *options, *task, "-o", job.output]
+
+    def _around(self, of_source: Sequence[OptionList]) -> list[OptionList]:
+        return [self.own, self.flags, *of_source, self.appended]
 
 
-def _holds_runtime(folder: Path) -> bool:
-    return (folder / "libamdhip64.so").exists()
-
-
-def _commands(steps: str) -> Iterator[list[str]]:
-    for line in re.findall(r'(?m)^ ".*$', steps):
-        with suppress(ValueError):
-            yield shlex.split(line)
-
-
-def _real_clang(steps: str) -> Path | None:
-    program = next((Path(words[0]) for words in _commands(steps) if words[1:2] == ["-cc1"]), None)
-    for_cxx = program.with_name("clang++") if program else None
-    return for_cxx if for_cxx and for_cxx.exists() else program
-
-
-def _device_libraries(steps: str) -> Path | None:
-    return next((Path(word).parent for words in _commands(steps) for word in words if word.endswith("ocml.bc")), None)
-
-
-def _ways_to_device_libraries(clang: Path, steps: str, environ: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
-    """hipcc knows where they are in layouts that clang does not, such as Debian's."""
-    homes = [environ.get(name) for name in ("ROCM_PATH", "CONDA_PREFIX")]
-    folders = [Path(home, inner, "amdgcn/bitcode") for home in homes if home for inner in ("", "lib", "lib/llvm")]
-    for folder in [*map(Path, filter(None, [environ.get("DEVICE_LIB_PATH")])), *folders]:
-        if (folder / "ocml.bc").exists():
-            yield (f"--rocm-device-lib-path={folder}",)
-    if hipcc := shutil.which("hipcc", path=os.pathsep.join([str(clang.parent), environ.get("PATH", "")])):
-        with suppress(NoAnswer):
-            theirs = _Asked(Path(hipcc), (), environ).dry_run("hip", "--offload-arch=gfx900")
-            runtime = re.search(r"Found HIP installation: (.*), version (\S+)", theirs)
-            # Device libraries are bitcode, made for one release of clang.
-            if runtime and _real_clang(theirs) == _real_clang(steps) and (folder_found := _device_libraries(theirs)):
-                yield (
-                    f"--rocm-path={runtime[1]}",
-                    f"--hip-version={runtime[2]}",
-                    f"--rocm-device-lib-path={folder_found}",
-                )
-
-
-def describe_cuda(start: Toolkit, flags: Sequence[str], environ: Mapping[str, str]) -> Toolkit:
-    """Clang compiles to PTX by itself, and takes its headers and ptxas from a CUDA toolkit."""
-    assert start.compiler
-    given = locating_options([*start.options, *flags])
-    home = environ.get("CUDA_HOME") or environ.get("CUDA_PATH")
-    added = (f"--cuda-path={home}",) if home and not any(option.startswith("--cuda-path") for option in given) else ()
-    asked = _Asked(start.compiler, (*added, *given), environ)
-    steps = asked.dry_run("cuda")
-    found = re.search(r"Found CUDA installation: (.*), version", steps)
-    ptxas = next((Path(words[0]) for words in _commands(steps) if Path(words[0]).stem == "ptxas"), None)
-    if not found or not ptxas:
-        raise NoAnswer("finds no CUDA toolkit to take ptxas from; set CUDA_HOME to one")
-    assembled = architectures_in(ask(ptxas, "--help", environ=environ))
-    offered = assembled & {name.removeprefix("sm_") for name in asked.supported("nvptx64-nvidia-cuda")}
-    # The code generator knows some names that clang's driver refuses.
-    while refused := set(re.findall(r"architecture:? '?sm_(\w+)", _errors(asked, offered))) & offered:
-        offered -= refused
-    if not offered:
-        raise NoAnswer(f"and {ptxas} have no GPU architecture in common")
-    root = Path(found[1])
-    default = re.search(r'"-target-cpu" "sm_(\d+)"', steps)
-    folders = [root, *root.glob("targets/*")]
-    return replace(
-        start,
-        version=release_in(ask(ptxas, "--version", environ=environ)),
-        architectures=frozenset(offered),
-        root=root,
-        default_architecture=default[1] if default else None,
-        options=(*added, *start.options),
-        host_options=tuple(f"-I{folder / 'include'}" for folder in folders if (folder / "include").is_dir()),
-        library_dirs=tuple(
-            folder / name for folder in folders for name in ("lib64", "lib") if (folder / name).is_dir()
-        ),
-        clang=Clang(start.compiler),
-    )
-
-
-def _errors(asked: _Asked, architectures: set[str]) -> str:
-    steps = asked.dry_run("cuda", *(f"--offload-arch=sm_{name}" for name in sorted(architectures)))
-    return "\n".join(re.findall(r"error: .*", steps))
+def _for_host_side(cxx_options: Sequence[str]) -> list[str]:
+    """Clang takes a host compiler's options as they are, and keeps most of them from the GPU's side by itself."""
+    words: list[str] = []
+    for option in cxx.parse(cxx_options).items:
+        if option.role is Role.HOST_CPU:
+            words += ["-Xarch_host", *option.words]
+        # A standard of C is meant for the extension's other files.
+        elif option.role is not Role.STANDARD or "++" in option.value:
+            words += option.words
+    return words

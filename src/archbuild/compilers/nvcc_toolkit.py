@@ -4,68 +4,42 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from archbuild.compilers.host import DEFAULT_PROGRAM, HostCompiler
 from archbuild.hardware.facts import Release
-from archbuild.machine.process import NoAnswer, ask
-from archbuild.model.toolkit import Toolkit
+from archbuild.machine.process import TIMEOUT_SECONDS, NoAnswer, ask, run
+from archbuild.machine.resources import cpu_name, this_cpu
 
 _BANNER = "Cuda compilation tools, release "
 
 
-def is_nvcc(version_text: str) -> bool:
-    return _BANNER in version_text
+@dataclass(frozen=True)
+class Profile:
+    """The folders and tools that nvcc would use with one host compiler."""
+
+    root: Path
+    ptxas: Path
+    """The assembler, which turns PTX into SASS."""
+    cicc: Path
+    """The front end, which turns a source into PTX."""
+    include_folders: tuple[Path, ...]
+    library_folders: tuple[Path, ...]
+    default_architecture: str
+    host: HostCompiler | None
+    cpu: str
 
 
-def describe_nvcc(compiler: Path, version_text: str, origin: str, environ: Mapping[str, str]) -> Toolkit:
-    version = release_in(version_text)
-    if not version:
-        raise NoAnswer("does not state its release")
-    # A dry run shows the folders that nvcc will really use, even from behind a wrapper script.
-    steps = ask(compiler, "--dryrun", "-c", "-x", "cu", os.devnull, environ=environ, check=False)
-    profile = dict(re.findall(r"^#\$ (\w+)=(.*)$", steps, re.MULTILINE))
-    if "_HERE_" in profile and "TOP" not in profile:
-        raise NoAnswer(f"finds no nvcc.profile beside it, as happens to a link (the real file is {compiler.resolve()})")
-    here = Path(profile.get("_HERE_") or compiler.parent).absolute()
-    search_path = os.pathsep.join(filter(None, (profile.get("CICC_PATH"), profile.get("PATH"), str(here))))
-    ptxas, cicc = (shutil.which(name, path=search_path) for name in ("ptxas", "cicc"))
-    if profile and not (ptxas and cicc):
-        raise NoAnswer(f"belongs to an incomplete toolkit, which lacks {'nvvm/bin/cicc' if ptxas else 'ptxas'}")
-
-    offered = architectures_in(ask(compiler, "--help", environ=environ))
-    parts = {"nvvm": _release_of_cicc(cicc), "headers": _release_of_headers(profile.get("INCLUDES", ""))}
-    if ptxas:
-        parts["ptxas"] = release_in(ask(Path(ptxas), "--version", environ=environ))
-        # nvcc's help leaves out some suffixes that it accepts; ptxas has the last word on all of them.
-        plain = {name.rstrip("af") for name in offered}
-        assembled = architectures_in(ask(Path(ptxas), "--help", environ=environ))
-        offered = {name for name in assembled if name.rstrip("af") in plain}
-    if not offered:
-        raise NoAnswer("lists no GPU architecture in its help")
-    default = re.search(r"-arch[= ](?:compute|sm)_(\d+)", steps)
-    return Toolkit(
-        "cuda",
-        version,
-        frozenset(offered),
-        compiler,
-        origin,
-        root=here.parent,
-        default_architecture=default[1] if default else None,
-        foreign_parts=tuple(
-            (part, release) for part, release in sorted(parts.items()) if release and release != version
-        ),
-        banner=version_text,
-        host_options=tuple(f"-I{os.path.normpath(folder)}" for folder in _include_folders(profile.get("INCLUDES", ""))),
-        library_dirs=tuple(
-            Path(os.path.normpath(name)) for name in re.findall(r'"-L([^"]*)"', profile.get("LIBRARIES", ""))
-        ),
-    )
+def is_nvcc(banner: str) -> bool:
+    return _BANNER in banner
 
 
-def release_in(text: str) -> Release | None:
-    match = re.search(rf"{_BANNER}(\d+)\.(\d+)", text)
+def release_in(banner: str) -> Release | None:
+    """The CUDA release in the banner of nvcc or one of its tools."""
+    match = re.search(rf"{_BANNER}(\d+)\.(\d+)", banner)
     return Release(int(match[1]), int(match[2])) if match else None
 
 
@@ -74,25 +48,102 @@ def architectures_in(help_text: str) -> set[str]:
     return set(re.findall(r"'sm_(\d+[af]?)'", help_text))
 
 
-def _release_of_cicc(cicc: str | None) -> Release | None:
+def offers_dry_run(help_text: str) -> bool:
+    return "--dryrun" in help_text
+
+
+def read_profile(nvcc: Path, host: HostCompiler | None, options: Sequence[str], environ: Mapping[str, str]) -> Profile:
+    """Has nvcc show its steps without running them, which works even from behind a wrapper script."""
+    host_option = ["-ccbin", host.program] if host else []
+    command = [str(nvcc), "--dryrun", *host_option, *options, "-c", "-x", "cu", os.devnull]
+    finished = run(command, environ, TIMEOUT_SECONDS)
+    steps = finished.output
+    variables = dict(re.findall(r"^#\$ (\w+)=(.*)$", steps, re.MULTILINE))
+    if "_HERE_" in variables and "TOP" not in variables:
+        raise NoAnswer(f"finds no nvcc.profile beside it, as happens to a link (the real file is {nvcc.resolve()})")
+    complaints = "\n".join(line for line in steps.splitlines() if not line.startswith("#$"))
+    if not finished.succeeded:
+        raise _dry_run_failed(host, complaints)
+    default = re.search(r"-arch[= ](?:compute|sm)_(\d+)", steps)
+    if "_HERE_" not in variables or not default:
+        raise NoAnswer("does not show its steps in a dry run", complaints)
+
+    here = Path(variables["_HERE_"]).absolute()
+    search_path = os.pathsep.join(filter(None, (variables.get("CICC_PATH"), variables.get("PATH"), str(here))))
+    ptxas = shutil.which("ptxas", path=search_path)
+    cicc = shutil.which("cicc", path=search_path)
+    cpu = _cpu(variables.get("_TARGET_DIR_", ""), host, environ)
+    if not cicc and cpu != this_cpu():
+        # conda's toolkits keep even the compiler's own parts in the folder for the processor.
+        cure = f"Install the toolkit's package for cross-compiling to {cpu}, or name another host compiler."
+        raise NoAnswer(f"has no parts for {cpu}, which the host compiler {host} builds for", cure=cure)
+    if not ptxas or not cicc:
+        raise NoAnswer(f"belongs to an incomplete toolkit, which lacks {'nvvm/bin/cicc' if ptxas else 'ptxas'}")
+    return Profile(
+        root=here.parent,
+        ptxas=Path(ptxas),
+        cicc=Path(cicc),
+        include_folders=_folders("-I", variables.get("INCLUDES", "")),
+        library_folders=_folders("-L", variables.get("LIBRARIES", "")),
+        default_architecture=default[1],
+        host=host,
+        cpu=cpu,
+    )
+
+
+def _dry_run_failed(host: HostCompiler | None, said: str) -> NoAnswer:
+    if host:
+        cure = f"nvcc needs a working C++ compiler. Name one in {host.place}."
+        return NoAnswer(f"fails a dry run with the host compiler {host}", said, cure)
+    cure = f"nvcc needs a working C++ compiler. Put {DEFAULT_PROGRAM} on PATH, or name another in CUDAHOSTCXX."
+    return NoAnswer(f"fails a dry run with its default host compiler, {DEFAULT_PROGRAM}", said, cure)
+
+
+def _folders(option: str, text: str) -> tuple[Path, ...]:
+    return tuple(Path(os.path.normpath(folder)) for folder in re.findall(f'"{option}([^"]*)"', text))
+
+
+def _cpu(target_folder: str, host: HostCompiler | None, environ: Mapping[str, str]) -> str:
+    """nvcc names the processor in a folder such as targets/aarch64-linux, but only if the toolkit has such folders."""
+    if target_folder:
+        return cpu_name(Path(target_folder).name)
+    return host.cpu(environ) if host else this_cpu()
+
+
+def assembled_architectures(profile: Profile, in_help: set[str], environ: Mapping[str, str]) -> set[str]:
+    """nvcc's help leaves out some suffixes that it accepts; ptxas has the last word on all of them."""
+    numbers = {name.rstrip("af") for name in in_help}
+    assembled = architectures_in(ask(profile.ptxas, "--help", environ=environ))
+    return {name for name in assembled if name.rstrip("af") in numbers}
+
+
+def releases_of_parts(profile: Profile, environ: Mapping[str, str]) -> dict[str, Release]:
+    """The release that each part of the toolkit comes from, where it tells."""
+    parts = {
+        "headers": _release_of_headers(profile.include_folders),
+        "nvvm": _release_of_cicc(profile.cicc),
+        "ptxas": release_in(ask(profile.ptxas, "--version", environ=environ)),
+    }
+    return {part: release for part, release in parts.items() if release}
+
+
+def _release_of_cicc(cicc: Path) -> Release | None:
     """cicc has no --version. It holds the banner that it writes into PTX, near the end of the file."""
     with (
         suppress(OSError, ValueError),
-        open(cicc or "", "rb") as file,
+        open(cicc, "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
         start = content.rfind(_BANNER.encode())
-        return release_in(content[start : start + 64].decode("latin-1")) if start >= 0 else None
+        if start >= 0:
+            return release_in(content[start : start + 64].decode("latin-1"))
     return None
 
 
-def _release_of_headers(includes: str) -> Release | None:
-    for folder in _include_folders(includes):
+def _release_of_headers(folders: Sequence[Path]) -> Release | None:
+    for folder in folders:
         with suppress(OSError):
             if match := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", (folder / "cuda_runtime_api.h").read_bytes()):
+                # 12080 stands for 12.8.
                 return Release(int(match[1]) // 1000, int(match[1]) % 1000 // 10)
     return None
-
-
-def _include_folders(includes: str) -> Iterator[Path]:
-    return map(Path, re.findall(r'"-I([^"]*)"', includes))

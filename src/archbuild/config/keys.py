@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
+from archbuild.config.flags import read_flag_sets
 from archbuild.config.table import Table
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.model.project import Compression, Cover
@@ -95,14 +96,12 @@ _RELEASE_BY_PLATFORM = Kind(
     Table.table,
     {"type": "object", "additionalProperties": False, "properties": dict.fromkeys(PLATFORMS, _VERSION.schema)},
 )
-_FLAGS_BY_PLATFORM = Kind(
-    Table.table,
-    {
-        "type": "object",
-        "additionalProperties": False,
-        "patternProperties": {rf"^({'|'.join(PLATFORMS)})\s*([<>=!~].*)?$": _STRINGS.schema},
-    },
-)
+_FLAGS_BY_PLATFORM = {
+    "type": "object",
+    "additionalProperties": False,
+    "patternProperties": {rf"^({'|'.join(PLATFORMS)})\s*([<>=!~].*)?$": _STRINGS.schema},
+}
+_FLAGS = Kind(read_flag_sets, {"anyOf": [*_STRINGS.schema["anyOf"], _FLAGS_BY_PLATFORM]})
 
 
 class FeatureKeys(Section):
@@ -123,7 +122,7 @@ class GroupKeys(Section):
     exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that it is not built for.")
     min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build it, by platform.")
     define = Key("define", _WORDS, "Macros that are 1 when it is built.")
-    flags = Key("flags", _FLAGS_BY_PLATFORM, "Compiler options by platform, or by platform and range of versions.")
+    flags = Key("flags", _FLAGS, "Compiler options: for every platform, by platform, or by range of versions.")
     if_empty = Key("if-empty", _IF_EMPTY, "What happens when one of its files gets no image.")
     cover = Key("cover", _COVER, "Whether SASS that an earlier minor's can stand in for is kept.")
 

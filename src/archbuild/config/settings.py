@@ -15,7 +15,7 @@ from archbuild.files import read_text
 from archbuild.hardware.facts import PLATFORMS, Platform, Release
 from archbuild.hardware.features import Feature
 from archbuild.model.diagnostic import PLAN_CODES
-from archbuild.model.project import Cover, FlagSet, Group, Recipe, Settings
+from archbuild.model.project import Cover, Group, Recipe, Settings
 from archbuild.model.target import Target, TargetList
 
 if TYPE_CHECKING:
@@ -86,16 +86,6 @@ def _allowed_codes(table: Table) -> frozenset[str]:
     return frozenset(codes)
 
 
-def _versions(text: str, table: Table, key: str, example: str) -> "SpecifierSet":
-    # packaging is slow to load, and most projects have no range of versions.
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    try:
-        return SpecifierSet(text)
-    except InvalidSpecifier:
-        table.fail(key, f"'{text}' is not a range of versions.\nWrite it like \"{example}\".")
-
-
 def _toolkit_to_fetch(table: Table) -> "SpecifierSet | None":
     key = ProjectKeys.fetch_toolkit
     text = key.read(table).strip()
@@ -106,7 +96,7 @@ def _toolkit_to_fetch(table: Table) -> "SpecifierSet | None":
         text += ".*"
     if text[0].isdigit():
         text = f"=={text}"
-    return _versions(text, table, key.name, "13.0.*")
+    return table.versions(key.name, text, "13.0.*")
 
 
 def _group(name: str, table: Table, features: Mapping[str, Feature], project_cover: Cover) -> Group:
@@ -127,7 +117,7 @@ def _group(name: str, table: Table, features: Mapping[str, Feature], project_cov
         place=table.place(),
         patterns=patterns,
         defines=macros,
-        flags=_flag_sets(GroupKeys.flags.read(table)),
+        flags=GroupKeys.flags.read(table),
         required=GroupKeys.if_empty.read(table) == "error",
     )
 
@@ -182,26 +172,3 @@ def _minimum_releases(table: Table) -> tuple[tuple[Platform, Release], ...]:
         except ValueError:
             table.fail(platform, f"'{text}' is not a release.\nGive its major and minor number, like \"12.4\".")
     return tuple(minimums)
-
-
-def _flag_sets(table: Table) -> tuple[FlagSet, ...]:
-    """Reads a table whose keys are a platform and perhaps a range of versions, such as "cuda>=12.8"."""
-    sets = []
-    for key in table:
-        match = re.fullmatch(r"\s*(?P<platform>[a-z]*)\s*(?P<versions>.*)", key.casefold(), re.DOTALL)
-        assert match
-        platform = next((platform for platform in PLATFORMS if platform == match["platform"]), None)
-        if not platform:
-            otherwise = 'The keys are cuda and hip, or a range such as "cuda>=12.8".'
-            table.fail(key, f"unknown key '{key}'.\n{suggestion(match['platform'], PLATFORMS, otherwise)}")
-        flags = _flags(table, key)
-        versions = _versions(match["versions"], table, key, "cuda>=12.8") if match["versions"] else None
-        sets.append(FlagSet(platform, versions, flags))
-    return tuple(sets)
-
-
-def _flags(table: Table, key: str) -> tuple[str, ...]:
-    flags = table.strings(key)
-    if any(re.search(r"[\0\n\r]", flag) for flag in flags):
-        table.fail(key, "a flag holds a line break or NUL.\nGive each option as a string of its own.")
-    return tuple(flag for flag in flags if flag)

@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from archbuild.errors import ArchbuildError, suggestion
 from archbuild.files import read_text
 from archbuild.hardware.facts import tomllib
 from archbuild.wording import lines, series
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 BACKSLASH_CURE = "Between double quotes a backslash starts an escape: write / in paths."
 
@@ -112,6 +115,10 @@ class Table:
             self._wrong_type(key, "a table", value)
         return Table(value, self._path_of(key), self._document)
 
+    def value(self, key: str) -> object:
+        """The value as TOML gives it, for a key that takes several types; None if it is absent."""
+        return self._get(key, None)
+
     def boolean(self, key: str) -> bool:
         value = self._get(key, False)
         if not isinstance(value, bool):
@@ -142,6 +149,16 @@ class Table:
                 return choice
         allowed = series((f'"{choice}"' for choice in choices), word="or")
         self.fail(key, f"'{written}' is not {allowed}.\n{suggestion(written, choices, 'Choose one of those.')}")
+
+    def versions(self, key: str, text: str, example: str) -> "SpecifierSet":
+        """Reads `text`, which is the key's value or a part of its name, as a range of versions."""
+        # packaging is slow to load, and most projects have no range of versions.
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+        try:
+            return SpecifierSet(text)
+        except InvalidSpecifier:
+            self.fail(key, f"'{text}' is not a range of versions.\nWrite it like \"{example}\".")
 
     def _path_of(self, key: str) -> _KeyPath:
         return (*self._path, self._written_as.get(key, key))

@@ -1,84 +1,168 @@
-"""archbuild.json: the plan that a wheel carries."""
+"""Makes, writes and reads archbuild.json, the plan that a wheel carries."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from archbuild.compilers.paths import options_without_paths, text_without_paths
 from archbuild.errors import ArchbuildError
+from archbuild.files import write_if_changed
+from archbuild.model.diagnostic import Diagnostic, Level, PlanCode
+from archbuild.model.manifest import Manifest, SourceRecord, UnitRecord
 from archbuild.model.plan import SCHEMA, Plan
 
 FILE_NAME = "archbuild.json"
 MAX_BYTES = 64 * 2**20
-_ABSOLUTE_PATH = re.compile(r"(?:(?<![\w./])|(?<=^-[IL]))/(?:[^\s,:]*[^\s,:.])")
-_SOURCE = {"images": [str], "meant-for": [str], "serves": [str]}
-_UNIT = {"sources": [str], "device-linked": bool, "other-images": [str], "kernels": [str]}
-_SHAPE = {
-    "sources": {...: _SOURCE},
-    "binaries": {...: [_UNIT]},
-    "diagnostics": [{"code": str, "level": str, "message": str}],
-}
+
+_Value = TypeVar("_Value")
 
 
-def start_manifest(plan: Plan) -> dict[str, Any]:
-    """All but the binaries, which do not exist yet."""
-    manifest = plan.to_json()
-    manifest["targets"]["from"] = _without_paths(plan.targets_from)
+def start_manifest(plan: Plan) -> Manifest:
+    """Records all but the binaries, which do not exist yet. Nothing in it names a folder of this machine."""
+    public_flags: dict[tuple[str, ...], tuple[str, ...]] = {}
+    sources = {}
     for name, source in plan.sources.items():
-        entry = manifest["sources"][name]
-        entry["flags"] = list(map(_without_paths, entry["flags"]))
-        entry |= {"meant-for": list(map(str, source.meant_for)), "serves": list(map(str, source.serves))}
-    for diagnostic in manifest["diagnostics"]:
-        diagnostic["message"] = _without_paths(diagnostic["message"])
-    return manifest | {"binaries": {}}
+        if source.flags not in public_flags:
+            public_flags[source.flags] = tuple(options_without_paths(source.flags, plan.toolkit.platform))
+        sources[name] = SourceRecord(
+            images=source.images,
+            meant_for=tuple(map(str, source.meant_for)),
+            serves=tuple(map(str, source.serves)),
+            flags=public_flags[source.flags],
+            coverage=source.coverage,
+        )
+    diagnostics = [Diagnostic(found.code, found.level, text_without_paths(found.message)) for found in plan.diagnostics]
+    described = replace(plan, sources={}).to_json()
+    return Manifest(sources, tuple(diagnostics), {}, described["toolkit"], described["targets"], plan.defines)
 
 
-def _without_paths(text: str) -> str:
-    return _ABSOLUTE_PATH.sub("<path>", text)
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    """Writes it as manifest.schema.json describes."""
+    sources = {
+        name: {
+            "images": source.images,
+            "flags": source.flags,
+            "coverage": source.coverage,
+            "meant-for": source.meant_for,
+            "serves": source.serves,
+        }
+        for name, source in manifest.sources.items()
+    }
+    document = {
+        "schema": SCHEMA,
+        "toolkit": manifest.toolkit,
+        "targets": manifest.targets,
+        "sources": sources,
+        "defines": manifest.defines,
+        "diagnostics": [diagnostic.to_json() for diagnostic in manifest.diagnostics],
+        "binaries": {path: list(map(_unit_json, units)) for path, units in manifest.binaries.items()},
+    }
+    write_if_changed(folder / FILE_NAME, json.dumps(document, indent=1) + "\n")
 
 
-def render_manifest(manifest: Mapping[str, Any]) -> str:
-    return json.dumps(manifest, indent=1) + "\n"
+def _unit_json(unit: UnitRecord) -> dict[str, object]:
+    return {
+        "sources": unit.sources,
+        "device-linked": unit.device_linked,
+        "other-images": unit.other_images,
+        "kernels": unit.kernels,
+    }
 
 
-def expected_images(manifest: Mapping[str, Any], sources: Iterable[str], *, linked: bool = False) -> frozenset[str]:
-    """A device link gives machine code alone."""
-    images = (image for name in sources for image in manifest["sources"][name]["images"])
-    return frozenset(image for image in images if not (linked and image.startswith(("compute_", "amdgcnspirv"))))
+def parse_manifest(content: bytes, holder: Path) -> Manifest:
+    """Reads one that anybody may have written or damaged. `holder` is the wheel or folder that it is in."""
 
-
-def parse_manifest(content: bytes, wheel: Path) -> dict[str, Any]:
-    def refuse(problem: str, cure: str = "Build the wheel again.") -> ArchbuildError:
-        return ArchbuildError(f"{FILE_NAME} in {wheel} {problem}.\n{cure}")
+    def refusal(problem: str, cure: str = "Build the wheel again.") -> ArchbuildError:
+        return ArchbuildError(f"{FILE_NAME} in {holder} {problem}.\n{cure}")
 
     if len(content) > MAX_BYTES:
-        raise refuse(f"is larger than {MAX_BYTES // 2**20} MiB")
+        raise refusal(f"is larger than {MAX_BYTES // 2**20} MiB")
     try:
-        manifest = json.loads(content)
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise refuse(f"is not valid JSON: {error}") from None
-    if isinstance(manifest, dict) and isinstance(manifest.get("schema"), int) and manifest["schema"] > SCHEMA:
-        raise refuse(f"has schema {manifest['schema']}, and this release reads {SCHEMA}", "Upgrade archbuild.")
-    if place := _misshapen(manifest, _SHAPE, "the top"):
-        raise refuse(f"does not follow its schema, at {place}")
-    named = {name for units in manifest["binaries"].values() for unit in units for name in unit["sources"]}
-    if unknown := named - set(manifest["sources"]):
-        raise refuse(f"has a unit of {min(unknown)}, which is not among its sources")
-    return dict(manifest)
+        raise refusal(f"is not valid JSON: {error}") from None
+    schema = document.get("schema") if isinstance(document, dict) else None
+    if isinstance(schema, int) and schema > SCHEMA:
+        raise refusal(f"has schema {schema}, and this release reads {SCHEMA}", "Upgrade archbuild.")
+    try:
+        manifest = _read_manifest(_Fields(document, "the top"))
+    except _Misshapen as place:
+        raise refusal(f"does not follow its schema, at {place}") from None
+
+    for units in manifest.binaries.values():
+        for unit in units:
+            if unknown := set(unit.sources).difference(manifest.sources):
+                raise refusal(f"has a unit of {min(unknown)}, which is not among its sources")
+    return manifest
 
 
-def _misshapen(value: object, shape: Any, place: str) -> str | None:
-    """Checks just the fields that are read. In a shape, `...` stands for every key."""
-    parts: Iterable[tuple[object, Any, str]]
-    if isinstance(shape, type):
-        return None if isinstance(value, shape) else place
-    if isinstance(shape, list) and isinstance(value, list):
-        parts = ((item, shape[0], place) for item in value)
-    elif isinstance(shape, dict) and isinstance(value, dict):
-        parts = (
-            (value.get(key), shape.get(key) or shape[...], f"'{key}'") for key in (value if ... in shape else shape)
-        )
-    else:
-        return place
-    return next(filter(None, (_misshapen(*part) for part in parts)), None)
+class _Misshapen(Exception):
+    """A value has the wrong type. The text names its place."""
+
+
+class _Fields:
+    """A JSON object whose fields are checked as they are read."""
+
+    def __init__(self, value: object, place: str) -> None:
+        if not isinstance(value, dict):
+            raise _Misshapen(place)
+        self.values: dict[str, Any] = value
+
+    def get(self, key: str, kind: type[_Value], *, optional: bool = False) -> _Value:
+        """An optional field that is absent reads as an empty one."""
+        value = self.values.get(key, kind() if optional else None)
+        if not isinstance(value, kind):
+            raise _Misshapen(f"'{key}'")
+        return value
+
+    def strings(self, key: str, *, optional: bool = False) -> tuple[str, ...]:
+        items = self.get(key, list, optional=optional)
+        if not all(isinstance(item, str) for item in items):
+            raise _Misshapen(f"'{key}'")
+        return tuple(items)
+
+    def one(self, key: str) -> "_Fields":
+        return _Fields(self.values.get(key), f"'{key}'")
+
+    def many(self, key: str) -> list["_Fields"]:
+        return [_Fields(item, f"'{key}'") for item in self.get(key, list)]
+
+
+def _read_manifest(top: _Fields) -> Manifest:
+    """Only the fields that a check reads are required."""
+    sources = top.one("sources")
+    binaries = top.one("binaries")
+    return Manifest(
+        sources={name: _read_source(sources.one(name)) for name in sources.values},
+        binaries={path: tuple(map(_read_unit, binaries.many(path))) for path in binaries.values},
+        diagnostics=tuple(map(_read_diagnostic, top.many("diagnostics"))),
+        toolkit=top.get("toolkit", dict, optional=True),
+        targets=top.get("targets", dict, optional=True),
+        defines=top.strings("defines", optional=True),
+    )
+
+
+def _read_source(fields: _Fields) -> SourceRecord:
+    return SourceRecord(
+        images=fields.strings("images"),
+        meant_for=fields.strings("meant-for"),
+        serves=fields.strings("serves"),
+        flags=fields.strings("flags", optional=True),
+        coverage=fields.get("coverage", dict, optional=True),
+    )
+
+
+def _read_unit(fields: _Fields) -> UnitRecord:
+    return UnitRecord(
+        sources=fields.strings("sources"),
+        device_linked=fields.get("device-linked", bool),
+        other_images=fields.strings("other-images"),
+        kernels=fields.strings("kernels"),
+    )
+
+
+def _read_diagnostic(fields: _Fields) -> Diagnostic:
+    # A later release may have codes that this one lacks. They are only shown again.
+    code = cast(PlanCode, fields.get("code", str))
+    return Diagnostic(code, cast(Level, fields.get("level", str)), fields.get("message", str))

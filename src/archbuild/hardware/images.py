@@ -75,10 +75,6 @@ class CudaImage:
         """The SASS that is made from the same source as this image."""
         return replace(self, ptx=False)
 
-    @property
-    def flag(self) -> str:
-        return f"-gencode=arch=compute_{self.architecture},code={self}"
-
     def runs_on(self, gpu: Gpu) -> bool:
         own = self.gpu
         if gpu.platform != self.platform or gpu.number < own.number:
@@ -148,10 +144,6 @@ class AmdImage:
     def machine_code(self) -> "AmdImage":
         """Itself, since SPIR-V has no one machine code that goes with it."""
         return self
-
-    @property
-    def flag(self) -> str:
-        return f"--offload-arch={self}"
 
     def runs_on(self, gpu: Gpu) -> bool:
         return gpu.platform == self.platform and (self.jit or gpu in self.members)

@@ -1,9 +1,9 @@
-"""What each CUDA release can emit, and the drivers that its code needs."""
+"""What each toolkit release can emit, and the drivers and runtimes that its code needs."""
 
 from functools import cache
 from typing import NamedTuple
 
-from archbuild.hardware.facts import NVIDIA, Release
+from archbuild.hardware.facts import AMD, NVIDIA, Release
 from archbuild.hardware.gpus import FORMER_NUMBERS, known_gpus
 
 _JIT_DRIVERS: dict[Release, str] = {Release.parse(name): branch for name, branch in NVIDIA["releases"].items()}
@@ -14,6 +14,9 @@ COMPRESS_MODE_SINCE = Release.parse(NVIDIA["compression"]["since"])
 COMPRESS_MODE_DRIVER: str = NVIDIA["compression"]["driver"]
 STATIC_STUBS_SINCE = Release.parse(NVIDIA["template-stubs"]["static-since"])
 STUBS_OPTION_SINCE = Release.parse(NVIDIA["template-stubs"]["option-since"])
+GENERIC_CODE_OBJECT_VERSION: int = AMD["generic-code-object"]["version"]
+GENERIC_TARGETS_ROCM = Release.parse(AMD["generic-code-object"]["rocm"])
+COMPRESSED_BUNDLE_ROCM = {int(version): Release.parse(rocm) for version, rocm in AMD["compressed-bundles"].items()}
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Connects build systems to the plan. A hook applies what it is given, and decides nothing."""
+"""The three modules that a project's build files may name. What they do is in `archbuild.integrations`."""

@@ -2,7 +2,7 @@
 
 from torch.utils import cpp_extension
 
-from archbuild.integrations.torch.dialect import PlannedTorchBuild
+from archbuild.integrations.torch.command import PlannedTorchBuild
 
 __all__ = ["BuildExtension"]
 

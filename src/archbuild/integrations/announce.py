@@ -1,62 +1,99 @@
-"""Shows a plan during a build, and gets each warning to the person who started it, once."""
+"""What a build says: its plan, each warning where the person who started it will see it, and why it failed."""
 
 import json
 import os
 import sys
+import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from archbuild.integrations.frontend import RELAY_VARIABLE, what_is_shown
+from archbuild.integrations.frontend import Shown, what_is_shown
+from archbuild.machine.environment import changed_environment, switch_in
+from archbuild.machine.process import show
+from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan
-from archbuild.pipeline import parse_switch
-from archbuild.reporting.document import report_plan_to_ci
+from archbuild.reporting.github import report_plan
 from archbuild.wording import series
+
+_RELAY_VARIABLE = "_ARCHBUILD_RELAY"
+"""Names a file that takes warnings back to the backend's process."""
 
 
 def announce(plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_backend: bool = False) -> None:
-    """`in_backend` says that this is the PEP 517 backend's own process, whose UserWarnings pip may show."""
+    """`in_backend` says that this is the PEP 517 backend's own process, whose Python warnings pip may show."""
     for line in _summary(plan, compiled):
-        print(f"{prefix}archbuild: {line}".encode(errors="backslashreplace").decode(), flush=True)
+        show(f"{prefix}archbuild: {line}\n")
     for diagnostic in plan.diagnostics:
         print(diagnostic, file=sys.stderr, flush=True)
-    report_plan_to_ci(plan)
+    report_plan(plan)
     texts = [str(diagnostic) for diagnostic in plan.diagnostics if diagnostic.level == "warning"]
     # Front ends show all of a failed build's output.
-    if not texts or not plan.ok:
-        return
-    shown, relay = what_is_shown(os.environ), os.environ.get(RELAY_VARIABLE)
-    if shown == "output":
-        return
-    if in_backend and shown != "no front end":
-        raise_warnings(texts)
-    elif relay and not in_backend:
-        with suppress(OSError):
-            Path(relay).write_text(json.dumps(texts), encoding="utf-8")
-    if shown == "nothing" or (shown == "warnings" and not (in_backend or relay)):
-        _write_to_terminal(texts)
+    if texts and plan.ok:
+        _get_past_front_end(texts, in_backend=in_backend)
 
 
-def raise_warnings(texts: list[str]) -> None:
-    for text in texts:
-        warnings.warn_explicit(text, UserWarning, "archbuild", 0)
+@contextmanager
+def relaying_warnings() -> Iterator[None]:
+    """Raises, when the block ends, the warnings of a plan that another process made within it."""
+    with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
+        relay = Path(folder, "warnings.json")
+        with changed_environment({_RELAY_VARIABLE: str(relay)}):
+            yield
+        if relay.exists():
+            _raise_warnings(json.loads(relay.read_text(encoding="utf-8")))
+
+
+def explain_failure(output: str = "", sources: Iterable[str] = (), doubts: Iterable[Diagnostic] = ()) -> None:
+    """Says what archbuild can add to the output of a compile or a link that failed."""
+    from archbuild.probing.rejections import explain
+
+    for line in explain(output, sources):
+        print(f"archbuild: {line}", file=sys.stderr, flush=True)
+    for doubt in doubts:
+        print(f"archbuild: {doubt.summary} {doubt.cure}", file=sys.stderr, flush=True)
 
 
 def _summary(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
     targets = " ".join(plan.target_names)
-    yield f"{plan.toolkit} ({plan.toolkit.compiler}); targets {targets}, from {plan.targets_from}"
-    files = defaultdict(list)
+    yield f"{plan.toolkit} ({plan.toolkit.program}); targets {targets}, from {plan.targets_from}"
+    files_by_images = defaultdict(list)
     for name, source in plan.sources.items():
         if source.path in compiled:
-            files[" ".join(source.images) or "not built"].append(name)
-    for images, names in files.items():
+            files_by_images[" ".join(source.images) or "not built"].append(name)
+    for images, names in files_by_images.items():
         yield f"{series(names, limit=5)}: {images}"
 
 
-def _write_to_terminal(texts: list[str]) -> None:
-    if parse_switch(os.environ.get("ARCHBUILD_TTY", ""), "ARCHBUILD_TTY") is False:
+def _get_past_front_end(texts: Sequence[str], *, in_backend: bool) -> None:
+    shown = what_is_shown(os.environ)
+    if shown is Shown.OUTPUT:
+        return
+    if in_backend and shown is not Shown.NO_FRONT_END:
+        _raise_warnings(texts)
+    raised = in_backend or _relay(texts)
+    if shown is Shown.NOTHING or (shown is Shown.WARNINGS and not raised):
+        _write_to_terminal(texts)
+
+
+def _raise_warnings(texts: Sequence[str]) -> None:
+    for text in texts:
+        warnings.warn_explicit(text, UserWarning, "archbuild", 0)
+
+
+def _relay(texts: Sequence[str]) -> bool:
+    """Hands the warnings to a wrapper backend, and says whether there is one to take them."""
+    if path := os.environ.get(_RELAY_VARIABLE):
+        with suppress(OSError):
+            Path(path).write_text(json.dumps(texts), encoding="utf-8")
+            return True
+    return False
+
+
+def _write_to_terminal(texts: Sequence[str]) -> None:
+    if switch_in(os.environ, "ARCHBUILD_TTY") is False:
         return
     name = "CONOUT$" if sys.platform == "win32" else "/dev/tty"
     with suppress(OSError), open(name, "w", errors="backslashreplace") as terminal:

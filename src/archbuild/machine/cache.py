@@ -1,23 +1,16 @@
-"""The folder for what must outlast one build."""
+"""The folder for what should outlast one build."""
 
+import atexit
 import os
 import re
-import sys
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-
-def cache_folder(name: str) -> Path:
-    """Under the user's cache; a fresh temporary folder if that is unwritable, or if CMake could not link from it."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "archbuild", name)
-    if folder.is_absolute() and not re.search(r"[\s$]", str(folder)):
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    return Path(tempfile.mkdtemp(prefix=f"archbuild-{name}-"))
+from archbuild import log
 
 
 def fingerprint(texts: Iterable[str]) -> str:
@@ -27,12 +20,53 @@ def fingerprint(texts: Iterable[str]) -> str:
     return sha256(os.fsencode("\0".join(texts))).hexdigest()[:12]
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keeps other builds out of a folder for a moment."""
-    with open(folder / "lock", "w") as file:
-        if sys.platform != "win32":
-            import fcntl
+def cache_folder(name: str, build_folder: Path | None = None) -> Path:
+    """A writable folder whose path CMake can link from, under the user's cache if that will do.
 
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    A caller whose process ends before the build does, as under CMake, gives a `build_folder` to fall back on.
+    Any other falls back on a temporary folder that goes when the process ends.
+    """
+    from platformdirs import user_cache_path
+
+    # platformdirs may fail where the user has no home at all.
+    with suppress(RuntimeError):
+        if _claim(folder := user_cache_path("archbuild", appauthor=False) / name):
+            return folder
+    log.debug("The user's cache folder cannot be written, or has a space or a $ in its path.")
+    if not build_folder:
+        return _temporary_folder(name, Path.cwd(), keep=False)
+    if _claim(build_folder / name):
+        return build_folder / name
+    return _temporary_folder(name, build_folder, keep=True)
+
+
+def _claim(folder: Path) -> bool:
+    """Makes the folder, unless its path is unfit: CMake cuts the folders of nvcc's libraries off at a space."""
+    if not folder.is_absolute() or re.search(r"[\s$]", str(folder)):
+        return False
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
+@cache
+def _temporary_folder(name: str, owner: Path, *, keep: bool) -> Path:
+    """Has the same path each time for the same `owner`, so that compile commands do not change between builds."""
+    folder = Path(tempfile.gettempdir(), f"archbuild-{name}-{fingerprint([str(owner)])}")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700)
+    # Anyone can make a folder of that name first, and compilers are run from it.
+    if not _is_private(folder):
+        folder = Path(tempfile.mkdtemp(prefix=f"archbuild-{name}-"))
+    if not keep:
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _is_private(folder: Path) -> bool:
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    if not hasattr(os, "getuid"):
+        return True  # On Windows, each user has a temporary folder of their own.
+    status = folder.stat()
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022

@@ -1,46 +1,46 @@
 """The GPUs of this machine."""
 
-import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
+from archbuild import log
 from archbuild.hardware.facts import Platform, Release
-from archbuild.hardware.gpus import Gpu, nvidia_gpu
-from archbuild.machine import kfd
-from archbuild.model.toolkit import Machine
+from archbuild.hardware.gpus import nvidia_gpu
+from archbuild.machine import kfd, process
+from archbuild.model.machine import Machine
 
 TIMEOUT_SECONDS = 15
 
 
 def local_gpus(platform: Platform, environ: Mapping[str, str]) -> Machine:
-    if platform == "cuda":
-        gpus, driver = nvidia_gpus(environ)
-        return Machine(gpus=gpus, driver=driver)
-    target_ids = kfd.amd_gpus(environ)
-    return Machine(gpus=tuple(sorted({gpu for each in target_ids for gpu in each.members})), target_ids=target_ids)
+    """The machine, as far as the platform's GPUs and driver go."""
+    match platform:
+        case "cuda":
+            machine = _ask_nvidia_driver(environ)
+        case "hip":
+            target_ids = kfd.amd_gpus(environ)
+            gpus = {gpu for target_id in target_ids for gpu in target_id.members}
+            machine = Machine(gpus=tuple(sorted(gpus)), target_ids=target_ids)
+    log.debug("This machine's GPUs for %s: %s.", platform, ", ".join(map(str, machine.gpus)) or "none")
+    return machine
 
 
-def nvidia_gpus(environ: Mapping[str, str]) -> tuple[tuple[Gpu, ...], Release | None]:
-    """The GPUs, and the newest CUDA that the driver supports. A missing, broken or silent driver has none."""
+def _ask_nvidia_driver(environ: Mapping[str, str]) -> Machine:
+    """A driver that is missing, broken or silent has no GPUs."""
+    # The script needs nothing of the environment's, and starts sooner without it.
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ask_driver.py"))]
     try:
-        process = subprocess.Popen(
-            command, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-    except OSError:
-        return (), None
-    try:
-        output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        # A process that is stuck inside the kernel's driver may never end.
-        with suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=1)
-        return (), None
-    numbers = [int(word) for word in output.split() if word.isdigit()]
+        finished = process.run(command, environ, TIMEOUT_SECONDS)
+    except process.NoAnswer as problem:
+        log.debug("%s", problem.describe("NVIDIA's driver"))
+        return Machine()
+    numbers = [int(line) for line in finished.output.splitlines() if line.isdigit()]
     if not numbers:
-        return (), None
-    gpus = set(map(nvidia_gpu, numbers[1:])) if process.returncode == 0 else set()
-    return tuple(sorted(gpus)), Release(numbers[0] // 1000, numbers[0] % 1000 // 10)
+        return Machine()
+    # The driver gives 12080 for CUDA 12.8.
+    version, *capabilities = numbers
+    driver_release = Release(version // 1000, version % 1000 // 10)
+    if not finished.succeeded:
+        return Machine(driver_release=driver_release)
+    return Machine(gpus=tuple(sorted(set(map(nvidia_gpu, capabilities)))), driver_release=driver_release)

@@ -1,40 +1,117 @@
-"""Runs a compiler for its answer to a question."""
+"""Runs other programs. Each run goes through here, and so shows in the debug log."""
 
 import os
+import shlex
 import subprocess
-from collections.abc import Mapping
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from archbuild import log
+
 TIMEOUT_SECONDS = 60
+_QUOTED_LINES = 10
+_KEPT_BYTES = 8 * 2**20
 
 
 class NoAnswer(Exception):
-    """The program did not run or did not succeed; the text completes a sentence about it."""
+    """A program did not tell what it was asked. The text completes a sentence that starts with the program."""
+
+    def __init__(self, problem: str, said: str = "", cure: str = "") -> None:
+        super().__init__(problem)
+        self.said = said
+        self.cure = cure
+
+    def describe(self, subject: str) -> str:
+        """The whole sentence, followed by the end of what the program printed."""
+        printed = [line.strip()[:300] for line in self.said.splitlines() if line.strip()]
+        if not printed:
+            return f"{subject} {self}."
+        quoted = "\n".join(f"    {line}" for line in printed[-_QUOTED_LINES:])
+        return f"{subject} {self}. It said:\n{quoted}"
 
 
-def for_a_question(environ: Mapping[str, str]) -> dict[str, str]:
-    """The environment in which a compiler answers in English, with none of the user's options added."""
-    kept = {name: value for name, value in environ.items() if not name.startswith(("NVCC_APPEND", "NVCC_PREPEND"))}
-    return kept | {"LC_ALL": "C"}
+@dataclass(frozen=True)
+class Finished:
+    """A program that has run."""
+
+    status: int
+    output: str
+    """Both of its streams."""
+    seconds: float
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == 0
+
+
+class Tail:
+    """Keeps the last megabytes of a build's output, from which a failure can be explained."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        if len(self._kept) > 2 * _KEPT_BYTES:
+            del self._kept[:_KEPT_BYTES]
+        self._kept += chunk
+
+    def __str__(self) -> str:
+        return self._kept.decode(errors="replace")
+
+
+def run(command: Sequence[str | Path], environ: Mapping[str, str], timeout: float | None = None) -> Finished:
+    """Runs a program for its output, which is asked for in English. Raises NoAnswer if it does not start or end."""
+    start = time.perf_counter()
+    process = _start(command, {**environ, "LC_ALL": "C"})
+    try:
+        output, _ = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        # A process that is stuck inside a GPU's driver may never end.
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=1)
+        raise NoAnswer(f"gave no answer to {command[1]} in {timeout} seconds") from None
+    finished = Finished(process.returncode, os.fsdecode(output), time.perf_counter() - start)
+    if not finished.succeeded:
+        log.debug("It ended with status %d, and said:\n%s", finished.status, finished.output.strip())
+    return finished
 
 
 def ask(program: Path, *arguments: str, environ: Mapping[str, str], check: bool = True) -> str:
-    """Both output streams, as one text."""
+    """Runs a program that should answer at once. With `check`, it must succeed too."""
+    finished = run([program, *arguments], environ, TIMEOUT_SECONDS)
+    if check and not finished.succeeded:
+        raise NoAnswer(f"failed on {arguments[0]} with status {finished.status}", finished.output)
+    return finished.output
+
+
+def run_aloud(command: Sequence[str | Path], environ: Mapping[str, str], tail: Tail) -> bool:
+    """Runs a program whose output the user should see as it comes, and says whether it succeeded."""
+    sys.stdout.flush()
+    with _start(command, environ) as process:
+        assert process.stdout
+        # Whole lines are passed on, so that no character is cut in two.
+        for line in process.stdout:
+            tail.add(line)
+            show(line.decode(errors="backslashreplace"))
+    return process.returncode == 0
+
+
+def show(text: str) -> None:
+    """Writes to stdout at once. A character that its encoding lacks, as a file's name may hold, is spelt out."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+
+
+def _start(command: Sequence[str | Path], environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    log.debug("Running %s", shlex.join(map(str, command)))
     try:
-        result = subprocess.run(
-            [program, *arguments],
-            env=for_a_question(environ),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=TIMEOUT_SECONDS,
+        return subprocess.Popen(
+            command, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
     except OSError as error:
         raise NoAnswer(f"cannot be run ({error.strerror})") from None
-    except subprocess.TimeoutExpired:
-        raise NoAnswer(f"gave no answer to {arguments[0]} in {TIMEOUT_SECONDS} seconds") from None
-    output = os.fsdecode(result.stdout)
-    if check and result.returncode:
-        said = f" ({output.strip().splitlines()[-1][:200]})" if output.strip() else ""
-        raise NoAnswer(f"failed on {arguments[0]} with status {result.returncode}{said}")
-    return output

@@ -1,40 +1,60 @@
-"""The cores and memory that this process may use, which in a container are fewer than the machine's."""
+"""This machine's processor, and the cores and memory that a build may use. A container has less than the machine."""
 
 import math
 import os
+import platform
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from archbuild.machine import proc
 
-def _text(path: Path) -> str:
-    with suppress(OSError, ValueError):
-        return path.read_text(encoding="utf-8")
-    return ""
+_CPU_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "sbsa": "aarch64", "powerpc64le": "ppc64le"}
 
 
-def _control_groups(controller: str, root: Path) -> Iterator[Path]:
-    """This process's group and those above it, in both versions of cgroups."""
-    for controllers, name in re.findall(r"(?m)^\d+:([^:]*):/(.*)$", _text(root / "proc/self/cgroup")):
-        if not controllers or controller in controllers.split(","):
-            top = root / "sys/fs/cgroup" / (controller if controllers else "")
-            yield from (top / folder for folder in (Path(name), *Path(name).parents))
+def cpu_name(text: str) -> str:
+    """One name for a processor, from any of its spellings or from a triple such as "aarch64-linux-gnu"."""
+    first = text.strip().casefold().partition("-")[0]
+    return _CPU_ALIASES.get(first, first)
 
 
-def usable_cores(root: Path = Path("/")) -> int:
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for group in _control_groups("cpu", root):
-        text = _text(group / "cpu.max") or _text(group / "cpu.cfs_quota_us") + _text(group / "cpu.cfs_period_us")
-        if quota := re.match(r"([1-9]\d*)\s+([1-9]\d*)", text):
-            limits.append(math.ceil(int(quota[1]) / int(quota[2])))
+def this_cpu() -> str:
+    return cpu_name(platform.machine())
+
+
+def usable_cores(root: Path = proc.ROOT) -> int:
+    limits = [os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits = [len(os.sched_getaffinity(0))]
+    for folder in _limit_folders("cpu", root):
+        # A limit is the microseconds of CPU time that may be used in each period. Version 1 has a file for each.
+        text = proc.read_system_file(folder / "cpu.max")
+        if not text:
+            text = "".join(proc.read_system_file(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+        if match := re.match(r"(?P<quota>[1-9]\d*)\s+(?P<period>[1-9]\d*)", text):
+            limits.append(math.ceil(int(match["quota"]) / int(match["period"])))
     return min(limits)
 
 
-def usable_memory(root: Path = Path("/")) -> int | None:
+def usable_memory(root: Path = proc.ROOT) -> int | None:
     """In bytes; None where the system does not say."""
-    limits = [int(free) * 1024 for free in re.findall(r"MemAvailable:\s+(\d+)", _text(root / "proc/meminfo"))]
-    for group in _control_groups("memory", root):
-        text = (_text(group / "memory.max") or _text(group / "memory.limit_in_bytes")).strip()
-        limits += [int(text)] if text.isdigit() else []
+    limits = []
+    if (available := proc.available_memory(root)) is not None:
+        limits.append(available)
+    for folder in _limit_folders("memory", root):
+        text = proc.read_system_file(folder / "memory.max") or proc.read_system_file(folder / "memory.limit_in_bytes")
+        if text.strip().isdigit():
+            limits.append(int(text))
     return min(limits, default=None)
+
+
+def _limit_folders(controller: str, root: Path) -> Iterator[Path]:
+    """The folders of this process's control group and of those above it, any of which may set the tightest limit."""
+    for group in proc.control_groups(root):
+        top = root / "sys/fs/cgroup"
+        if controller in group.controllers:
+            top /= controller
+        elif group.controllers:
+            continue
+        for folder in (group.path, *group.path.parents):
+            yield top / folder

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from archbuild.errors import ArchbuildError
+from archbuild import log
+from archbuild.machine.environment import count_in
 from archbuild.machine.resources import usable_cores, usable_memory
 
 BYTES_PER_THREAD = 2 * 2**30
@@ -14,47 +15,66 @@ BYTES_PER_THREAD = 2 * 2**30
 
 @dataclass(frozen=True, order=True)
 class Load:
+    """How much work one compile is."""
+
     cost: float = 0
     """An estimate of the whole compile's CPU time, in any unit."""
     parts: int = 1
-    """How many threads could share it."""
+    """How many threads could share it. nvcc can give each image a thread."""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The compilers that run at once, and the threads that each may use."""
+
     jobs: int
     threads: int
 
 
-def count_in(environ: Mapping[str, str], name: str) -> int | None:
-    text = environ.get(name, "").strip()
-    if text and not (text.isascii() and text.isdigit()):
-        raise ArchbuildError(f"{name} is '{text}'.\nSet it to a whole number, or unset it.")
-    return int(text) if text else None
-
-
-def for_this_machine(loads: Sequence[Load], environ: Mapping[str, str], own_threads: int | None = None) -> Schedule:
-    """`own_threads` is a --threads that the project gives nvcc itself."""
+def for_this_machine(
+    loads: Sequence[Load], environ: Mapping[str, str], *, own_threads: int | None = None, most_jobs: int | None = None
+) -> Schedule:
+    """`own_threads` is a number that the project gives nvcc itself, and `most_jobs` the build system's own limit."""
     cores = usable_cores()
     threads = count_in(environ, "NVCC_THREADS") if own_threads is None else own_threads
-    threads = cores if threads == 0 else threads
-    if jobs := count_in(environ, "MAX_JOBS"):
-        # People set MAX_JOBS to save memory, so archbuild's own threads count against it.
-        return Schedule(jobs, threads) if threads else choose(loads, jobs, slots=jobs)
-    memory = usable_memory()
-    return choose(loads, cores, slots=max(1, memory // BYTES_PER_THREAD) if memory else cores, threads=threads)
+    if threads == 0:
+        threads = cores  # As nvcc takes it.
+    limit = min(filter(None, (count_in(environ, "MAX_JOBS"), most_jobs)), default=None)
+
+    if limit and threads:
+        chosen = Schedule(limit, threads)
+        reason = "both were asked for"
+    elif limit:
+        # People limit the jobs to save memory, so archbuild's own threads count against the limit.
+        chosen = choose(loads, limit, slots=limit)
+        reason = f"a limit of {limit} was asked for"
+    else:
+        memory = usable_memory()
+        slots = max(1, memory // BYTES_PER_THREAD) if memory else cores
+        chosen = choose(loads, cores, slots=slots, threads=threads)
+        reason = f"there are {cores} cores, and memory for {slots} threads"
+    log.debug("Jobs: %d, with at most %d threads each, since %s.", chosen.jobs, chosen.threads, reason)
+    return chosen
 
 
 def choose(loads: Sequence[Load], cores: int, *, slots: int, threads: int | None = None) -> Schedule:
     """The schedule that should end first, of those that never run more than `slots` threads."""
-    total = sum(load.cost for load in loads)
-    options = []
-    for each in [threads] if threads else range(1, min(cores, slots) + 1):
-        widest = sorted((min(each, load.parts) for load in loads), reverse=True)[:cores]
-        running = [count for count in accumulate(widest) if count <= slots] or [each]
-        longest = max((load.cost * math.ceil(load.parts / each) / load.parts for load in loads), default=0)
-        duration = max(total / min(cores, running[-1]), longest)
-        options.append((duration, -len(running), -each))
+    thread_counts = [threads] if threads else list(range(1, min(cores, slots) + 1))
+    durations = dict(_estimate(loads, cores, slots, count) for count in thread_counts)
     # Of equals, the one with most jobs and then most threads: they also cover for a wrong estimate.
-    _, jobs, each = min(options)
-    return Schedule(-jobs, -each)
+    return min(durations, key=lambda schedule: (durations[schedule], -schedule.jobs, -schedule.threads))
+
+
+def _estimate(loads: Sequence[Load], cores: int, slots: int, threads: int) -> tuple[Schedule, float]:
+    """The schedule with as many jobs as fit beside this many threads, and how long it should take."""
+    # At worst, the compiles that use the most threads all run at once.
+    widths = sorted((min(threads, load.parts) for load in loads), reverse=True)[:cores]
+    threads_by_jobs = [total for total in accumulate(widths) if total <= slots] or [threads]
+    busy_cores = min(cores, threads_by_jobs[-1])
+
+    # A build takes as long as all work spread over the cores, or as its longest compile, whichever is more.
+    duration = sum(load.cost for load in loads) / busy_cores
+    for load in loads:
+        rounds = math.ceil(load.parts / threads)
+        duration = max(duration, load.cost * rounds / load.parts)
+    return Schedule(len(threads_by_jobs), threads), duration

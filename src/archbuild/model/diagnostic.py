@@ -13,6 +13,7 @@ PlanCode = Literal[
     "compression",
     "driver-too-old",
     "family-hides-code",
+    "generic-target",
     "intended-jit",
     "jit-fallback",
     "kernel-not-built",
@@ -21,6 +22,7 @@ PlanCode = Literal[
     "mixed-toolkit",
     "older-sass",
     "ptx-replaced",
+    "spirv-translator-missing",
     "stray-arch-flag",
     "suffix-replaced",
     "target-dropped",
@@ -52,10 +54,6 @@ class Diagnostic:
     cost: str = ""
     cure: str = ""
 
-    @classmethod
-    def of(cls, level: Level, code: PlanCode, *texts: str, sources: tuple[str, ...] = ()) -> "Diagnostic":
-        return cls(code, level, lines(*texts), sources)
-
     @property
     def message(self) -> str:
         """The summary, the cost and the cure, a line each."""
@@ -64,6 +62,9 @@ class Diagnostic:
     def concerns(self, names: Container[str]) -> bool:
         """Whether it is about any of these files, or about the whole build."""
         return not self.sources or any(name in names for name in self.sources)
+
+    def to_json(self) -> dict[str, str]:
+        return {"code": self.code, "level": self.level, "message": self.message}
 
     def __str__(self) -> str:
         return f"{self.level}[{self.code}]: " + self.message.replace("\n", "\n  ")

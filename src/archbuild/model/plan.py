@@ -1,17 +1,19 @@
 """The planner's result."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Coverage, Image
-from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.target import Target
+from archbuild.model.diagnostic import Diagnostic, graded
+from archbuild.model.target import ListKind, Target
 from archbuild.model.toolkit import Toolkit
 
 SCHEMA = 1
+"""The version of every JSON value that archbuild writes."""
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,9 @@ class SourcePlan:
     """What one file gets. A file with no images must not be compiled."""
 
     path: Path
-    code: tuple[Image, ...]
-    flags: tuple[str, ...]
+    device_images: tuple[Image, ...]
+    group_flags: tuple[str, ...]
+    """The options that its groups give it."""
     coverage: Mapping[str, Coverage]
     groups: tuple[str, ...]
     needs: tuple[str, ...]
@@ -28,20 +31,37 @@ class SourcePlan:
     meant_for: tuple[Gpu, ...]
     """The GPUs, wanted or not, that have what it needs and that its groups do not rule out."""
     serves: tuple[Gpu, ...]
+    """The GPUs, wanted or not, whose pick of its images provides what it needs."""
+    flags: tuple[str, ...] = ()
+    """All of its options. The planner leaves them to the pipeline, which has the compiler spell them."""
+
+    @property
+    def built(self) -> bool:
+        return bool(self.device_images)
 
     @property
     def images(self) -> tuple[str, ...]:
-        return tuple(map(str, self.code))
+        """The names of its images."""
+        return tuple(map(str, self.device_images))
+
+
+class Choice(NamedTuple):
+    """An image that a GPU may pick, and whether it provides what its file needs."""
+
+    image: Image
+    serves: bool
 
 
 @dataclass(frozen=True)
 class GroupPlan:
+    """What one group gets."""
+
     name: str
     built: bool
-    code: tuple[Image, ...]
+    images: tuple[Image, ...]
     """The images that the group gives to any of its files."""
-    dispatch: tuple[tuple[tuple[Image, bool], ...], ...]
-    """For each kind of file in it: the file's images, and whether each provides what the file needs."""
+    choices: tuple[tuple[Choice, ...], ...]
+    """The images of its files. Files that are alike have one entry."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +71,17 @@ class Plan:
     toolkit: Toolkit
     targets: tuple[Target, ...]
     targets_from: str
+    list_kind: ListKind
     listed: frozenset[Gpu]
     wanted: tuple[Gpu, ...]
     sources: Mapping[str, SourcePlan]
     groups: tuple[GroupPlan, ...]
     defines: tuple[str, ...]
-    link_flags: tuple[str, ...]
-    """What a device link takes besides its sources' images."""
     diagnostics: tuple[Diagnostic, ...]
     strict: bool
+    allow: frozenset[str]
+    compression_flags: tuple[str, ...] = ()
+    """What a device link takes besides its sources' images. Like their `flags`, the pipeline adds this."""
 
     @property
     def ok(self) -> bool:
@@ -70,6 +92,29 @@ class Plan:
     @property
     def target_names(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.targets)))
+
+    @cached_property
+    def names(self) -> Mapping[Path, str]:
+        """Each source's name, by its location."""
+        return {source.path: name for name, source in self.sources.items()}
+
+    def source_at(self, path: Path) -> SourcePlan | None:
+        return self.sources[self.names[path]] if path in self.names else None
+
+    def sources_at(self, paths: Iterable[Path]) -> dict[str, SourcePlan]:
+        """By name, those of the files that the plan has."""
+        names = [self.names[path] for path in paths if path in self.names]
+        return {name: self.sources[name] for name in names}
+
+    def with_diagnostics(self, more: Iterable[Diagnostic]) -> "Plan":
+        """Adds what only the compiler or a build system can know, under the project's `allow`."""
+        return replace(self, diagnostics=graded([*self.diagnostics, *more], self.allow))
+
+    def limited_to(self, paths: Container[Path]) -> "Plan":
+        """The part that concerns some files. The macros stay those of the whole project."""
+        sources = {name: source for name, source in self.sources.items() if source.path in paths}
+        diagnostics = tuple(found for found in self.diagnostics if found.concerns(sources))
+        return replace(self, sources=sources, diagnostics=diagnostics)
 
     def to_json(self) -> dict[str, Any]:
         """The value that `archbuild plan --json` prints."""
@@ -83,5 +128,5 @@ class Plan:
                 for name, source in self.sources.items()
             },
             "defines": list(self.defines),
-            "diagnostics": [{"code": d.code, "level": d.level, "message": d.message} for d in self.diagnostics],
+            "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }

@@ -1,58 +1,80 @@
-"""A compiler, and the machine that it runs on."""
+"""What the planner knows of a compiler: its release, and the images that it can emit."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 from archbuild.hardware.facts import Platform, Release
-from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu
+from archbuild.hardware.gpus import FORMER_NUMBERS
 from archbuild.hardware.images import AmdImage, CudaImage, Image, in_order
-from archbuild.hardware.releases import THREADS_SINCE, cuda_architectures
+from archbuild.hardware.releases import cuda_architectures
 
 
-@dataclass(frozen=True)
-class Clang:
-    """What is known only of a clang, be it behind hipcc."""
+class ChoosingVariables(NamedTuple):
+    """The variables with which a user chooses a platform's compiler, the strongest first."""
 
-    program: Path
-    runtime: Path | None = None
-    """The folder of HIP's headers and library."""
-    device_libraries: Path | None = None
-    lacks_device_libraries: bool = False
-    """It can then say what it would build, but not build."""
-    without_library: frozenset[str] = frozenset()
-    """The processors that it lists, but that its device libraries lack."""
-    compresses: bool = False
-    needs_code_object_option: bool = False
-    needs_spirv_backend: bool = False
+    compiler: str
+    homes: tuple[str, ...]
+    """Those that name a toolkit's folder."""
+
+
+def choosing_variables(platform: Platform) -> ChoosingVariables:
+    match platform:
+        case "cuda":
+            return ChoosingVariables("CUDACXX", ("CUDA_HOME", "CUDA_PATH"))
+        case "hip":
+            return ChoosingVariables("HIPCXX", ("ROCM_PATH", "ROCM_HOME", "HIP_PATH"))
+
+
+class ChosenBy(Enum):
+    """What chose a compiler, which decides how a user can choose another."""
+
+    TOOLKIT_OPTION = auto()
+    COMPILER_VARIABLE = auto()
+    HOME_VARIABLE = auto()
+    CMAKE = auto()
+    WHEELS = auto()
+    SEARCH = auto()
+
+
+class Origin(NamedTuple):
+    """Where a compiler was found."""
+
+    chosen_by: ChosenBy
+    label: str
+    """For display alone, such as "CUDA_HOME"."""
+
+    def __str__(self) -> str:
+        return self.label
+
+
+TOOLKIT_OPTION = Origin(ChosenBy.TOOLKIT_OPTION, "--toolkit")
 
 
 @dataclass(frozen=True)
 class Toolkit:
+    """A compiler with the tools and headers that go with it, or a CUDA release as archbuild's data describes it."""
+
     platform: Platform
     version: Release | None
     """None only for a HIP compiler that finds no HIP runtime."""
     architectures: frozenset[str]
     """What the compiler offers, as it spells them: "90a", "gfx942"."""
-    compiler: Path | None = None
+    program: Path | None = None
     """None when the toolkit stands for a release in the data."""
-    origin: str = ""
-    """How it was found, such as "CUDA_HOME"."""
+    origin: Origin = TOOLKIT_OPTION
     root: Path | None = None
-    default_architecture: str | None = None
+    compiler_name: str = ""
+    """How messages name the compiler. nvcc goes by its CUDA release alone."""
+    cpu: str = "x86_64"
+    """The processor that host code is compiled for, which in a cross build is not this machine's."""
     foreign_parts: tuple[tuple[str, Release], ...] = ()
     """The parts that come from another release than the compiler."""
-    driver: Literal["nvcc", "hipcc", "clang"] = "nvcc"
-    """Whose options the compiler takes."""
-    banner: str = ""
-    """Its answer to --version."""
-    options: tuple[str, ...] = ()
-    """What every compile needs, such as the place of the device libraries."""
-    environment: tuple[tuple[str, str], ...] = ()
-    host_options: tuple[str, ...] = ()
-    """What host code needs in order to include the runtime's headers."""
-    library_dirs: tuple[Path, ...] = ()
-    clang: Clang | None = None
+    ptx_needs_sass: bool = False
+    """Whether it embeds PTX only beside the SASS that it assembles from it, as clang does."""
+    withheld: tuple[tuple[str, str], ...] = ()
+    """Architectures that the compiler lists but cannot build, each with a sentence that says why."""
 
     @classmethod
     def from_data(cls, release: Release) -> "Toolkit":
@@ -64,44 +86,27 @@ class Toolkit:
         return self.version or Release(0, 0)
 
     @property
-    def has_threads(self) -> bool:
-        return self.driver == "nvcc" and self.release >= THREADS_SINCE
-
-    @property
     def plain_images(self) -> tuple[Image, ...]:
         """The machine code that it emits without a suffix, oldest GPU first."""
-        if self.platform == "hip":
-            return in_order(image for image in map(AmdImage, self.architectures) if not image.jit)
-        return in_order(CudaImage(int(name)) for name in self.architectures if name.isdigit())
+        match self.platform:
+            case "cuda":
+                return in_order(CudaImage(int(name)) for name in self.architectures if name.isdigit())
+            case "hip":
+                return in_order(image for image in map(AmdImage, self.architectures) if not image.jit)
 
     def spelling(self, image: Image) -> Image | None:
         """The image under the name that this toolkit has for it, or None if it cannot emit it."""
-        if isinstance(image, AmdImage):
-            return image if image.processor in self.architectures else None
-        assert isinstance(image, CudaImage)
-        former = FORMER_NUMBERS.get(image.gpu)
-        numbers = (image.gpu.number, former[0]) if former else (image.number,)
-        return next((replace(image, number=n) for n in numbers if f"{n}{image.suffix}" in self.architectures), None)
+        spellings = [image]
+        if isinstance(image, CudaImage) and image.gpu in FORMER_NUMBERS:
+            numbers = (image.gpu.number, FORMER_NUMBERS[image.gpu].number)
+            spellings = [replace(image, number=number) for number in numbers]
+        return next((each for each in spellings if each.architecture in self.architectures), None)
 
     def __str__(self) -> str:
-        if self.platform == "cuda":
-            return f"{self.clang.program.name} with CUDA {self.version}" if self.clang else f"CUDA {self.version}"
-        runtime = f"HIP {self.version}" if self.version else "no HIP runtime found"
-        return f"{self.compiler.name} ({runtime})" if self.compiler else runtime
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What the planner may know of the build's surroundings."""
-
-    arm: bool = False
-    gpus: tuple[Gpu, ...] = ()
-    target_ids: tuple[AmdImage, ...] = ()
-    """The AMD GPUs again, with their modes."""
-    driver: Release | None = None
-    """The newest CUDA version that the driver supports."""
-    ci: bool = False
-    cibuildwheel: bool = False
-    other_toolkits: tuple[Toolkit, ...] = ()
-    outside_flags: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """Compiler options that do not come from the plan, each list with the setting that holds it."""
+        match self.platform:
+            case "cuda":
+                release = f"CUDA {self.version}"
+                return f"{self.compiler_name} with {release}" if self.compiler_name else release
+            case "hip":
+                runtime = f"HIP {self.version}" if self.version else "no HIP runtime found"
+                return f"{self.compiler_name} ({runtime})" if self.compiler_name else runtime

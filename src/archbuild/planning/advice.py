@@ -6,13 +6,15 @@ from dataclasses import replace
 from archbuild.hardware.images import Image
 from archbuild.hardware.releases import CUDA_RELEASES
 from archbuild.model.project import Recipe
-from archbuild.model.toolkit import Toolkit
+from archbuild.model.toolkit import ChosenBy, Toolkit, choosing_variables
 from archbuild.planning.base import Base, Outcome, resolve_base
 from archbuild.planning.selection import minimum_release, select
 from archbuild.wording import series
 
 
 class Adviser:
+    """Says what the build's list would give with any toolkit, and remembers its answers."""
+
     def __init__(self, base: Base, installed: tuple[Toolkit, ...]) -> None:
         self._base = base
         self.installed = installed
@@ -26,13 +28,16 @@ class Adviser:
         return self._selections[recipe, toolkit]
 
     def newer_toolkits(self, recipe: Recipe) -> Iterator[Toolkit]:
-        """Oldest first. Releases that the data lacks are taken to emit what the newest known toolkit does."""
-        toolkit = newest = self._base.toolkit
-        for release in CUDA_RELEASES if toolkit.platform == "cuda" else ():
-            if release > toolkit.release:
-                yield (newest := Toolkit.from_data(release))
-        if newest.release < (minimum := minimum_release(recipe, toolkit)):
-            yield replace(newest, version=minimum, compiler=None)
+        """Later releases than the build's, oldest first, up to the recipe's `min-toolkit` at least."""
+        newest = self._base.toolkit
+        for toolkit in self._releases_in_data():
+            if toolkit.release > newest.release:
+                newest = toolkit
+                yield toolkit
+        # A release that the data lacks is taken to emit what the newest known one does.
+        minimum = minimum_release(recipe, newest)
+        if newest.release < minimum:
+            yield replace(newest, version=minimum, program=None, compiler_name="")
 
     def installed_cure(self, able: Iterable[Toolkit]) -> str:
         """A sentence, after a space, that names the one of these toolkits that loses fewest targets; or nothing."""
@@ -43,23 +48,34 @@ class Adviser:
         catch = f", though it cannot emit {series(losses)}" if losses else ""
         return f" {best} is installed at {best.root}{catch}: {self._how_to_choose(best)}."
 
+    def _releases_in_data(self) -> list[Toolkit]:
+        match self._base.toolkit.platform:
+            case "cuda":
+                return [Toolkit.from_data(release) for release in CUDA_RELEASES]
+            case "hip":
+                # HIP's version does not tell which processors its clang has.
+                return []
+
     def _base_with(self, toolkit: Toolkit) -> Base:
         if toolkit not in self._bases:
             self._bases[toolkit] = resolve_base(self._base.targets, toolkit)
         return self._bases[toolkit]
 
     def _losses(self, other: Toolkit) -> list[str]:
-        changes = (c for c in self._base_with(other).changes if c.outcome in (Outcome.DROPPED, Outcome.JIT))
-        return [str(change.target) for change in changes if self._base.toolkit.spelling(change.asked)]
+        """The targets that the build's toolkit has machine code for, and the other has not."""
+        losses = []
+        for change in self._base_with(other).changes:
+            if change.outcome in (Outcome.DROPPED, Outcome.JIT) and self._base.toolkit.spelling(change.asked):
+                losses.append(str(change.target))
+        return losses
 
     def _how_to_choose(self, other: Toolkit) -> str:
-        origin = self._base.toolkit.origin
-        compiler_variable, home_variable = (
-            ("CUDACXX", "CUDA_HOME") if other.platform == "cuda" else ("HIPCXX", "ROCM_PATH")
-        )
-        if origin == "--toolkit":
-            return "pass that folder to --toolkit to use it"
-        # CMake reads no home variable, and the compiler variable outranks one.
-        if origin in ("CMake", compiler_variable):
-            return f"set {compiler_variable}={other.compiler} to use it, in a fresh build folder"
-        return f"set {home_variable} to use it"
+        variables = choosing_variables(other.platform)
+        match self._base.toolkit.origin.chosen_by:
+            case ChosenBy.TOOLKIT_OPTION:
+                return "pass that folder to --toolkit to use it"
+            case ChosenBy.CMAKE | ChosenBy.COMPILER_VARIABLE:
+                # CMake reads no home variable, and the compiler variable outranks one.
+                return f"set {variables.compiler}={other.program} to use it, in a fresh build folder"
+            case ChosenBy.HOME_VARIABLE | ChosenBy.WHEELS | ChosenBy.SEARCH:
+                return f"set {variables.homes[0]} to use it"

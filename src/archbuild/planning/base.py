@@ -1,37 +1,46 @@
-"""Steps 1 and 2: the wanted GPUs, and the images of a file that declares nothing."""
+"""Works out the wanted GPUs, and the base images: those of a file that declares nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import CudaImage, Image, pick
+from archbuild.hardware.images import AmdImage, CudaImage, Image, pick
 from archbuild.model.target import Target
 from archbuild.model.toolkit import Toolkit
-from archbuild.planning.expansion import universe
+from archbuild.planning.expansion import all_gpus
 
 
 class Outcome(Enum):
     """What became of an image that the toolkit cannot emit."""
 
     FAMILY_NARROWED = auto()
+    """An `a` image stands in for an `f` one."""
     SUFFIX_LOST = auto()
+    """The GPU's plain SASS stands in for a suffixed one."""
     OLDER_SASS = auto()
+    """An earlier minor's SASS stands in."""
     JIT = auto()
-    DROPPED = auto()
+    """PTX stands in for SASS."""
     OTHER_PTX = auto()
+    """Other PTX stands in for PTX."""
+    DROPPED = auto()
 
 
 @dataclass(frozen=True)
 class Change:
+    """An image that a target asked for, and what it got instead."""
+
     outcome: Outcome
     target: Target
     asked: Image
-    given: Image | None
+    given: Image | None = None
 
 
 @dataclass(frozen=True)
 class Base:
+    """What a target list means with one toolkit, before any file has declared anything."""
+
     toolkit: Toolkit
     targets: tuple[Target, ...]
     listed: frozenset[Gpu]
@@ -44,46 +53,51 @@ class Base:
     changes: tuple[Change, ...]
 
 
-def wanted_by(target: Target, gpus: Sequence[Gpu]) -> set[Gpu]:
-    reached = (gpu for gpu in gpus if target.reaches and target.sass and target.sass.runs_on(gpu))
-    return {*target.listed, *reached}
+def wanted_by(target: Target, gpus: Iterable[Gpu]) -> set[Gpu]:
+    """The GPUs that a target lists, and those among `gpus` that it reaches."""
+    wanted = set(target.listed)
+    if target.reaches and target.sass:
+        wanted.update(filter(target.sass.runs_on, gpus))
+    return wanted
 
 
 def plain_ptx(toolkit: Toolkit) -> list[CudaImage]:
     """The PTX that can stand in for other code, oldest first."""
-    return [replace(i, ptx=True) for i in toolkit.plain_images if isinstance(i, CudaImage) and not i.gpu.tegra]
+    sass = [image for image in toolkit.plain_images if isinstance(image, CudaImage)]
+    return [replace(image, ptx=True) for image in sass if not image.gpu.tegra]
 
 
 def resolve_base(targets: tuple[Target, ...], toolkit: Toolkit) -> Base:
-    gpus = universe(toolkit)
+    """Gives each target the image that it spells, or else the nearest one that the toolkit can emit."""
+    gpus = all_gpus(toolkit)
+    wanted: set[Gpu] = set()
     images: set[Image] = set()
-    sass_of: dict[Gpu, set[Image]] = {gpu: set() for target in targets for gpu in target.listed}
+    sass_of: dict[Gpu, set[Image]] = {}
     changes: list[Change] = []
     for target in targets:
+        wanted |= wanted_by(target, gpus)
+        given = set()
         for asked in target.images:
-            given = toolkit.spelling(asked)
-            if not given:
-                outcome, given = _substitute(asked, toolkit)
-                changes.append(Change(outcome, target, asked, given))
-            if given:
-                images.add(given)
-            if given and not given.jit:
-                for gpu in target.listed:
-                    sass_of[gpu].add(given)
+            image = toolkit.spelling(asked)
+            if not image:
+                changes.append(_substitute(target, asked, toolkit))
+                image = changes[-1].given
+            if image:
+                given.add(image)
+        images |= given
+        for gpu in target.listed:
+            sass_of.setdefault(gpu, set()).update(image for image in given if not image.jit)
 
-    lost = {gpu for c in changes if c.outcome is Outcome.DROPPED for gpu in wanted_by(c.target, gpus)}
-    if toolkit.platform == "cuda":
-        for plain in toolkit.plain_images:
-            if plain.gpu and plain.gpu in lost and not sass_of.get(plain.gpu):
-                sass = pick((image for image in images if not image.jit), plain.gpu) or plain
-                images.add(sass)
-                sass_of[plain.gpu] = {sass}
-
+    lost: set[Gpu] = set()
+    for change in changes:
+        if change.outcome is Outcome.DROPPED:
+            lost |= wanted_by(change.target, gpus)
+    _rescue_reached_gpus(lost, toolkit, images, sass_of)
     return Base(
         toolkit,
         targets,
         listed=frozenset(sass_of),
-        wanted=frozenset(gpu for target in targets for gpu in wanted_by(target, gpus)),
+        wanted=frozenset(wanted),
         dropped=frozenset(gpu for gpu in lost if not sass_of.get(gpu)),
         images=frozenset(images),
         sass_of={gpu: frozenset(sass) for gpu, sass in sass_of.items()},
@@ -91,19 +105,43 @@ def resolve_base(targets: tuple[Target, ...], toolkit: Toolkit) -> Base:
     )
 
 
-def _substitute(asked: Image, toolkit: Toolkit) -> tuple[Outcome, Image | None]:
-    if not isinstance(asked, CudaImage):
-        return Outcome.DROPPED, None
-    gpu, all_ptx = asked.gpu, plain_ptx(toolkit)
-    ptx_below = [ptx for ptx in all_ptx if ptx.gpu <= gpu]
+def _rescue_reached_gpus(lost: set[Gpu], toolkit: Toolkit, images: set[Image], sass_of: dict[Gpu, set[Image]]) -> None:
+    """Lists the GPUs that a dropped target reached and that the toolkit still has, and adds SASS for them.
+
+    CUDA 13 cannot build 7.0, but whoever listed 7.0 was also building for 7.5.
+    """
+    for plain in toolkit.plain_images:
+        if isinstance(plain, CudaImage) and plain.gpu in lost and not sass_of.get(plain.gpu):
+            already_running = pick((image for image in images if not image.jit), plain.gpu)
+            sass = already_running or plain
+            images.add(sass)
+            sass_of[plain.gpu] = {sass}
+
+
+def _substitute(target: Target, asked: Image, toolkit: Toolkit) -> Change:
+    match asked:
+        case CudaImage():
+            return _substitute_on_nvidia(target, asked, toolkit)
+        case AmdImage():
+            # No AMD processor runs another's code.
+            return Change(Outcome.DROPPED, target, asked)
+
+
+def _substitute_on_nvidia(target: Target, asked: CudaImage, toolkit: Toolkit) -> Change:
+    """Tries the stand-ins from the one that loses least to the one that loses most."""
+    gpu = asked.gpu
+    all_ptx = plain_ptx(toolkit)
+    ptx_that_runs = [ptx for ptx in all_ptx if ptx.gpu <= gpu]
     if asked.ptx:
-        return Outcome.OTHER_PTX, ptx_below[-1] if ptx_below else all_ptx[0]
+        nearest = ptx_that_runs[-1] if ptx_that_runs else all_ptx[0]
+        return Change(Outcome.OTHER_PTX, target, asked, nearest)
     if asked.suffix == "f" and (specific := toolkit.spelling(replace(asked, suffix="a"))):
-        return Outcome.FAMILY_NARROWED, specific
+        return Change(Outcome.FAMILY_NARROWED, target, asked, specific)
     if plain := toolkit.spelling(replace(asked, suffix="")):
-        return Outcome.SUFFIX_LOST, plain
-    if not ptx_below or (gpu.last_cuda and toolkit.release > gpu.last_cuda):
-        return Outcome.DROPPED, None
+        return Change(Outcome.SUFFIX_LOST, target, asked, plain)
+    toolkit_is_too_new = gpu.last_cuda and toolkit.release > gpu.last_cuda
+    if toolkit_is_too_new or not ptx_that_runs:
+        return Change(Outcome.DROPPED, target, asked)
     if older := pick(toolkit.plain_images, gpu):
-        return Outcome.OLDER_SASS, older
-    return Outcome.JIT, ptx_below[-1]
+        return Change(Outcome.OLDER_SASS, target, asked, older)
+    return Change(Outcome.JIT, target, asked, ptx_that_runs[-1])

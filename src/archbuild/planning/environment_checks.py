@@ -1,137 +1,124 @@
-"""Checks a plan against what lies around it: the list's origin, the toolkit, other flags and the local GPUs."""
+"""Checks a plan against the build's environment: where the list came from, the toolkit's parts, and the local GPUs."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import has, provides
+from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AmdImage, coverage, in_order, pick
 from archbuild.hardware.releases import driver_needed
 from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.machine import Machine
 from archbuild.model.project import Settings
-from archbuild.model.target import Target, TargetList
-from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.model.target import TargetList
+from archbuild.model.toolkit import Toolkit
 from archbuild.planning.base import Base
 from archbuild.planning.selection import excluded_gpus
 from archbuild.planning.shortfalls import Batch
 from archbuild.wording import series, some_files
 
-_ARCH_OPTION = re.compile(
-    r"(-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
-    r"|--(?:no-)?offload-arch|--(?:no-)?cuda-gpu-arch|--amdgpu-target)(=.*)?"
-)
-
-
-def split_arch_flags(flags: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Parts the options that choose architectures, each joined with its value, from all the others."""
-    arch: list[str] = []
-    others: list[str] = []
-    words = iter(flags)
-    for word in words:
-        if match := _ARCH_OPTION.fullmatch(word):
-            arch.append(word if match[2] else f"{word} {next(words, '')}".strip())
-        else:
-            others.append(word)
-    return arch, others
-
-
-def check_stray_flags(place: str, flags: Iterable[str]) -> Iterator[Diagnostic]:
-    if stray := split_arch_flags(flags)[0]:
-        yield Diagnostic.of(
-            "warning",
-            "stray-arch-flag",
-            f"{place} holds {series(stray, limit=3)}, which chooses GPUs behind archbuild's back.",
-            "Files get images that the plan does not show, and a kernel may be hollow in them.",
-            "Remove it, and name the GPU in the target list.",
-        )
-
 
 def check_origin(targets: TargetList, settings: Settings, base: Base, machine: Machine) -> Iterator[Diagnostic]:
-    cure = "Set `targets` in [tool.archbuild], or ARCHBUILD_TARGETS."
+    """A list that the project did not choose is worth a word, and a warning in a wheel that is built for release."""
     if targets.kind == "guess" or (targets.kind == "machine" and machine.cibuildwheel):
-        yield Diagnostic.of(
-            "warning" if machine.cibuildwheel else "note",
+        yield Diagnostic(
             "targets-guessed",
+            "warning" if machine.cibuildwheel else "note",
             f"No targets are set, so archbuild took {targets.origin}: {series(base.targets)}.",
-            "That may cover other GPUs than the users of this build have.",
-            cure,
+            cost="That may cover other GPUs than the users of this build have.",
+            cure="Set `targets` in [tool.archbuild], or ARCHBUILD_TARGETS.",
         )
+    # Container images often set a variable such as TORCH_CUDA_ARCH_LIST, unknown to whoever uses them.
     if targets.kind == "customary" and machine.cibuildwheel and settings.targets:
-        own = (e for e in settings.targets.entries if isinstance(e, Target) and e.platform == base.toolkit.platform)
-        if lost := sorted({gpu for target in own for gpu in target.listed} - base.wanted):
-            yield Diagnostic.of(
-                "warning",
+        in_table = {gpu for target in settings.targets.targets for gpu in target.listed}
+        lost = [gpu for gpu in sorted(in_table - base.wanted) if gpu.platform == base.toolkit.platform]
+        if lost:
+            yield Diagnostic(
                 "target-dropped",
+                "warning",
                 f"{targets.origin} overrides pyproject.toml, and leaves out {series(gpu.described for gpu in lost)}.",
-                "The wheel will lack GPUs that the project lists.",
-                f"Unset {targets.origin}, or set ARCHBUILD_TARGETS if the shorter list is meant.",
+                cost="The wheel will lack GPUs that the project lists.",
+                cure=f"Unset {targets.origin}, or set ARCHBUILD_TARGETS if the shorter list is meant.",
             )
 
 
 def check_toolkit(toolkit: Toolkit) -> Iterator[Diagnostic]:
+    """pip readily installs the parts of a CUDA toolkit from different releases."""
     if toolkit.foreign_parts:
         parts = series(f"{part} from {release}" for part, release in toolkit.foreign_parts)
-        yield Diagnostic.of(
-            "warning",
+        yield Diagnostic(
             "mixed-toolkit",
-            f"{toolkit.compiler} is from {toolkit}, but uses {parts}.",
-            'Compiles can fail with "Unsupported .version", or build against the wrong runtime.',
-            f"Install one release whole; with pip, cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={toolkit.version}.*",
+            "warning",
+            f"{toolkit.program} is from {toolkit}, but uses {parts}.",
+            cost='Compiles can fail with "Unsupported .version", or build against the wrong runtime.',
+            cure=f"Install one release whole; with pip, cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={toolkit.version}.*",
         )
 
 
-def driver_cure(toolkit: Toolkit, driver: Release | None, *, jit: bool) -> str | None:
-    """What to do if a driver for this CUDA release cannot run the toolkit's SASS, or with `jit` its PTX."""
-    needed, branch = driver_needed(toolkit.release, jit=jit)
-    if not driver or driver >= needed:
+def driver_cure(toolkit: Toolkit, driver_release: Release, *, jit: bool) -> str | None:
+    """What to do if this driver cannot run the toolkit's SASS, or with `jit` its PTX. None if it can."""
+    need = driver_needed(toolkit.release, jit=jit)
+    if driver_release >= need.release:
         return None
-    newer = f"driver {branch} or later" if branch else f"a driver for CUDA {needed}"
-    return f"Install {newer}, or build with CUDA {driver} or earlier."
+    newer = f"driver {need.branch} or later" if need.branch else f"a driver for CUDA {need.release}"
+    return f"Install {newer}, or build with CUDA {driver_release} or earlier."
 
 
 def check_local_gpus(batches: Sequence[Batch], base: Base, machine: Machine) -> Iterator[Diagnostic]:
-    if machine.ci or not machine.gpus:
+    """Warns a person who builds for their own machine that the result will not run on it."""
+    if not machine.runs_the_result or not machine.gpus:
         return
-    toolkit = base.toolkit
+    # A wanted GPU that goes unserved has a diagnostic of its own.
     for gpu in sorted(set(machine.gpus) - base.wanted):
-        # A wanted GPU that goes unserved has a diagnostic of its own.
-        missed = [
-            name
-            for batch in batches
-            if has(gpu, batch.recipe.needs)
-            and gpu not in excluded_gpus(batch.recipe)
-            and not provides(pick(batch.images, gpu), batch.recipe.needs, toolkit.version)
-            and not (batch.recipe.images and pick(base.images, gpu))
-            for name in batch.files
-        ]
-        if missed:
-            yield Diagnostic.of(
-                "warning",
-                "local-gpu-uncovered",
-                f"This machine's GPU, {gpu.described}, is not among the targets.",
-                f"The kernels of {some_files(dict.fromkeys(missed))} will not run here.",
-                f"Add {gpu} to the list, or set ARCHBUILD_TARGETS=native.",
-            )
-    for local in machine.target_ids:
-        built = [
-            image for image in base.images if isinstance(image, AmdImage) and local.gpu and image.runs_on(local.gpu)
-        ]
-        if built and not any(set(image.modes) <= set(local.modes) for image in built):
-            yield Diagnostic.of(
-                "warning",
-                "local-gpu-uncovered",
-                f"This machine's GPU runs as {local}, and the targets have only {series(in_order(built))} for it.",
-                "The kernels will not load here in that mode.",
-                f"List {local.processor} without modes, or add this one.",
-            )
-    if toolkit.platform == "cuda" and machine.driver:
-        jit = any(coverage(batch.images, gpu) == "jit" for batch in batches for gpu in machine.gpus)
-        if cure := driver_cure(toolkit, machine.driver, jit=jit):
-            yield Diagnostic.of(
-                "warning",
-                "driver-too-old",
-                f"This machine's driver supports CUDA {machine.driver}, "
-                f"and cannot {'JIT-compile PTX' if jit else 'run code'} from {toolkit}.",
-                "The build will succeed, but its kernels will not launch here.",
-                cure,
-            )
+        yield from _check_unwanted_gpu(gpu, batches, base)
+    for target_id in machine.target_ids:
+        yield from _check_modes(target_id, base)
+    if machine.driver_release:
+        needs_jit = any(coverage(batch.images, gpu) == "jit" for batch in batches for gpu in machine.gpus)
+        yield from _check_driver(machine.driver_release, base.toolkit, jit=needs_jit)
+
+
+def _check_unwanted_gpu(gpu: Gpu, batches: Sequence[Batch], base: Base) -> Iterator[Diagnostic]:
+    missed: dict[str, None] = {}
+    for batch in batches:
+        recipe = batch.recipe
+        if not has(gpu, recipe.needs) or gpu in excluded_gpus(recipe):
+            continue
+        # Where the list would have covered the GPU, it is `images` that leaves it out, and on purpose.
+        if recipe.images and pick(base.images, gpu):
+            continue
+        if not provides(pick(batch.images, gpu), recipe.needs, base.toolkit.version):
+            missed.update(dict.fromkeys(batch.files))
+    if missed:
+        yield Diagnostic(
+            "local-gpu-uncovered",
+            "warning",
+            f"This machine's GPU, {gpu.described}, is not among the targets.",
+            cost=f"The kernels of {some_files(missed)} will not run here.",
+            cure=f"Add {gpu} to the list, or set ARCHBUILD_TARGETS=native.",
+        )
+
+
+def _check_modes(local: AmdImage, base: Base) -> Iterator[Diagnostic]:
+    """Code that is tied to an AMD mode loads only on a GPU that runs in that mode."""
+    built = [image for image in base.images if isinstance(image, AmdImage) and any(map(image.runs_on, local.members))]
+    if built and not any(set(image.modes) <= set(local.modes) for image in built):
+        yield Diagnostic(
+            "local-gpu-uncovered",
+            "warning",
+            f"This machine's GPU runs as {local}, and the targets have only {series(in_order(built))} for it.",
+            cost="The kernels will not load here in that mode.",
+            cure=f"List {local.processor} without modes, or add this one.",
+        )
+
+
+def _check_driver(driver_release: Release, toolkit: Toolkit, *, jit: bool) -> Iterator[Diagnostic]:
+    if cure := driver_cure(toolkit, driver_release, jit=jit):
+        what = "JIT-compile PTX" if jit else "run code"
+        yield Diagnostic(
+            "driver-too-old",
+            "warning",
+            f"This machine's driver supports CUDA {driver_release}, and cannot {what} from {toolkit}.",
+            cost="The build will succeed, but its kernels will not launch here.",
+            cure=cure,
+        )

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 
 from archbuild.errors import ArchbuildError, suggestion
+from archbuild.hardware.facts import Platform, vendor_of
 from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image
+from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage
+from archbuild.model.machine import Machine
 from archbuild.model.target import Keyword, Target, TargetList
-from archbuild.model.toolkit import Machine, Toolkit
+from archbuild.model.toolkit import Toolkit
 from archbuild.wording import series
-
-_VENDORS = {"cuda": "NVIDIA", "hip": "AMD"}
 
 
 def expand(targets: TargetList, toolkit: Toolkit, machine: Machine) -> tuple[Target, ...]:
+    """The list's targets for the toolkit's platform, with each keyword replaced by what it stands for."""
     expanded: list[Target] = []
     for entry in targets.entries:
         if not isinstance(entry, Target):
@@ -22,7 +23,7 @@ def expand(targets: TargetList, toolkit: Toolkit, machine: Machine) -> tuple[Tar
             expanded.append(entry)
     if not expanded:
         raise ArchbuildError(
-            f"{targets.origin} names no {_VENDORS[toolkit.platform]} GPU, so {toolkit} has nothing to build.\n"
+            f"{targets.origin} names no {vendor_of(toolkit.platform)} GPU, so {toolkit} has nothing to build.\n"
             "Add one to the list, or choose the other platform with ARCHBUILD_PLATFORM."
         )
     return tuple(dict.fromkeys(expanded))
@@ -31,53 +32,93 @@ def expand(targets: TargetList, toolkit: Toolkit, machine: Machine) -> tuple[Tar
 def _expand_keyword(keyword: Keyword, origin: str, toolkit: Toolkit, machine: Machine) -> list[Target]:
     if keyword == "native":
         if not machine.gpus:
-            example = "8.0;9.0" if toolkit.platform == "cuda" else "gfx90a;gfx942"
             raise ArchbuildError(
-                f"{origin} asks for 'native', but no {_VENDORS[toolkit.platform]} GPU is visible on this machine.\n"
-                f"Name the GPUs in that setting instead, or set ARCHBUILD_TARGETS, for example to '{example}'."
+                f"{origin} asks for 'native', but no {vendor_of(toolkit.platform)} GPU is visible on this machine.\n"
+                "Name the GPUs in that setting instead, or set ARCHBUILD_TARGETS, "
+                f"for example to '{_example_list(toolkit.platform)}'."
             )
         return [Target.for_gpu(gpu, keyword, origin) for gpu in machine.gpus]
-    if toolkit.platform == "hip":
-        sold = [image for image in toolkit.plain_images if image.gpu and image.gpu.products]
-        return [Target(image, text=keyword, place=origin) for image in sold]
-    plain = [i for i in toolkit.plain_images if isinstance(i, CudaImage) and (machine.arm or not i.gpu.tegra)]
-    majors = [image for image in plain if image.gpu.minor == 0 and image.number == image.gpu.number]
-    newest = next((image for image in reversed(majors) if not image.gpu.tegra), plain[-1])
-    chosen = plain if keyword == "all" else [plain[0], *majors]
-    return [
-        Target(image, CudaImage(image.number, ptx=True) if image == newest else None, text=keyword, place=origin)
-        for image in dict.fromkeys(chosen)
-    ]
+    match toolkit.platform:
+        case "cuda":
+            return _all_as_nvcc_means_it(keyword, origin, toolkit)
+        case "hip":
+            # Clang also offers processors that were never sold.
+            sold = [image for image in toolkit.plain_images if image.gpu and image.gpu.products]
+            return [Target(image, text=keyword, place=origin) for image in sold]
 
 
-def universe(toolkit: Toolkit) -> list[Gpu]:
-    """The GPUs that the data or the compiler knows."""
-    return sorted({*known_gpus(toolkit.platform), *(image.gpu for image in toolkit.plain_images if image.gpu)})
+def _example_list(platform: Platform) -> str:
+    match platform:
+        case "cuda":
+            return "8.0;9.0"
+        case "hip":
+            return "gfx90a;gfx942"
+
+
+def _all_as_nvcc_means_it(keyword: Keyword, origin: str, toolkit: Toolkit) -> list[Target]:
+    """`all` is every GPU, and `all-major` the oldest and each X.0. Both have the PTX of the newest X.0."""
+    images = [image for image in toolkit.plain_images if isinstance(image, CudaImage)]
+    # A Tegra GPU shares its chip with an Arm processor, so code for any other could never meet one.
+    if toolkit.cpu != "aarch64":
+        images = [image for image in images if not image.gpu.tegra]
+    # Under its former number, 10.1, the GPU 11.0 is no X.0.
+    majors = [image for image in images if image.number % 10 == 0]
+    newest = next((image for image in reversed(majors) if not image.gpu.tegra), images[-1])
+    if keyword == "all-major":
+        images = list(dict.fromkeys([images[0], *majors]))
+
+    targets = []
+    for image in images:
+        ptx = CudaImage(image.number, ptx=True) if image == newest else None
+        targets.append(Target(image, ptx, text=keyword, place=origin))
+    return targets
+
+
+def all_gpus(toolkit: Toolkit) -> list[Gpu]:
+    """The GPUs that the data or the compiler knows, oldest first."""
+    offered = {image.gpu for image in toolkit.plain_images if image.gpu}
+    return sorted(offered.union(known_gpus(toolkit.platform)))
 
 
 def check_exists(targets: Iterable[Target], toolkit: Toolkit) -> None:
-    """The other platform's entries are left to the compiler that can judge them."""
+    """Refuses a target that no toolkit could emit. The other platform's are left to a compiler that can judge them."""
     for target in targets:
         image = target.images[0]
-        if image.platform == toolkit.platform and not toolkit.spelling(image) and (fault := _fault(image, toolkit)):
+        if image.platform != toolkit.platform or toolkit.spelling(image):
+            continue
+        match image:
+            case CudaImage():
+                fault = _fault_of_nvidia_image(image, toolkit)
+            case AmdImage():
+                fault = _fault_of_amd_image(image, toolkit)
+        if fault:
             raise ArchbuildError(f"{target.place}: '{target.text}' {fault}")
 
 
-def _fault(image: Image, toolkit: Toolkit) -> str | None:
-    if isinstance(image, AmdImage):
-        if image.processor in AMD_MODES:
-            return None
-        hint = suggestion(image.processor, AMD_MODES, "`archbuild gpus` lists the known ones.")
-        return f"is no processor that archbuild or {toolkit} knows.\n{hint}"
-    assert isinstance(image, CudaImage)
-    gpu, gpus = image.gpu, universe(toolkit)
+def _fault_of_amd_image(image: AmdImage, toolkit: Toolkit) -> str | None:
+    if image.known:
+        return None
+    hint = suggestion(image.processor, AMD_MODES, "`archbuild gpus` lists the known ones.")
+    return f"is no processor that archbuild or {toolkit} knows.\n{hint}"
+
+
+def _fault_of_nvidia_image(image: CudaImage, toolkit: Toolkit) -> str | None:
+    gpu = image.gpu
+    gpus = all_gpus(toolkit)
+    if gpu > gpus[-1]:
+        return None  # It is taken for a GPU that is newer than both the toolkit and archbuild.
     if gpu not in gpus:
-        if gpu > gpus[-1]:
-            return None
-        # "12" most likely means 12.0.
-        near = [g for g in gpus if g.number == gpu.number * 10] or [min(gpus, key=lambda g: abs(g.number - gpu.number))]
-        return f"is no GPU that archbuild or {toolkit} knows.\nDid you mean '{near[0]}'? `archbuild gpus` lists them."
+        meant = _likely_meant(gpu, gpus)
+        return f"is no GPU that archbuild or {toolkit} knows.\nDid you mean '{meant}'? `archbuild gpus` lists them."
     if gpu.known and image.suffix not in gpu.first_cuda:
         forms = series((f"'{gpu}{suffix}'" for suffix in gpu.first_cuda), word="or")
         return f"does not exist: no CUDA release has an '{image.suffix}' form of {gpu}.\nDid you mean {forms}?"
     return None
+
+
+def _likely_meant(unknown: Gpu, gpus: list[Gpu]) -> Gpu:
+    # "12" is read as 1.2, and most likely means 12.0.
+    for gpu in gpus:
+        if gpu.number == unknown.number * 10:
+            return gpu
+    return min(gpus, key=lambda gpu: abs(gpu.number - unknown.number))

@@ -1,12 +1,13 @@
-"""Steps 3 to 7: the images that one recipe takes, given the base."""
+"""Chooses the images for one recipe: what `exclude-gpus`, `needs`, `wants`, `images` and `cover` make of the base."""
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeGuard
 
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import Feature, has, provides
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, is_picked, own_images, pick
+from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, is_picked, pick, plain_image
 from archbuild.model.project import Recipe
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.base import Base, plain_ptx
@@ -15,6 +16,7 @@ Features = tuple[Feature, ...]
 
 
 def minimum_release(recipe: Recipe, toolkit: Toolkit) -> Release:
+    """The recipe's `min-toolkit` for the toolkit's platform."""
     return dict(recipe.min_toolkit).get(toolkit.platform, Release(0, 0))
 
 
@@ -23,158 +25,230 @@ def excluded_gpus(recipe: Recipe) -> frozenset[Gpu]:
 
 
 def allowed_images(recipe: Recipe, toolkit: Toolkit) -> list[Image]:
+    """The entries of the recipe's `images` that are for the toolkit's platform."""
     return [image for target in recipe.images if target.platform == toolkit.platform for image in target.images]
 
 
 def is_meant_for(gpu: Gpu, recipe: Recipe, toolkit: Toolkit) -> bool:
-    allowed = not recipe.images or any(image.runs_on(gpu) for image in allowed_images(recipe, toolkit))
-    return allowed and has(gpu, recipe.needs) and gpu not in excluded_gpus(recipe)
+    """Whether the recipe would have the GPU served, if the list and the toolkit allowed."""
+    if recipe.images and not pick(allowed_images(recipe, toolkit), gpu):
+        return False
+    return has(gpu, recipe.needs) and gpu not in excluded_gpus(recipe)
 
 
 def wants_of(gpu: Gpu, recipe: Recipe) -> Features:
-    """The wanted features that the GPU has, together with the needed ones."""
+    """Those of the recipe's `wants` that the GPU has in one image with its `needs`."""
     return tuple(want for want in recipe.wants if has(gpu, (*recipe.needs, want)))
 
 
 def without_conflicts(images: Iterable[Image]) -> frozenset[Image]:
-    """nvcc refuses `sm_XY` beside `sm_XYf`, and the second does all that the first does."""
+    """Drops `sm_XY` beside `sm_XYf`. nvcc refuses the pair, and the second does all that the first does."""
     images = frozenset(images)
-    return images - {
-        replace(i, suffix="") for i in images if isinstance(i, CudaImage) and i.suffix == "f" and not i.ptx
-    }
+    return images - {replace(image, suffix="") for image in images if _is_sass(image, suffix="f")}
 
 
 def select(recipe: Recipe, base: Base) -> frozenset[Image]:
+    """The images of a file with this recipe. With none, the file is not built."""
     if base.toolkit.release < minimum_release(recipe, base.toolkit):
         return frozenset()
     return _Selection(recipe, base).images()
 
 
+def _is_sass(image: Image, *, suffix: str) -> TypeGuard[CudaImage]:
+    return isinstance(image, CudaImage) and image.suffix == suffix and not image.ptx
+
+
 class _Selection:
+    """Applies one recipe's rules in turn."""
+
     def __init__(self, recipe: Recipe, base: Base) -> None:
-        self.recipe, self.base, self.toolkit = recipe, base, base.toolkit
+        self._recipe = recipe
+        self._base = base
+        self._toolkit = base.toolkit
         excluded = excluded_gpus(recipe) & base.wanted
-        self.wanted = sorted(base.wanted - excluded)
-        self.listed = [gpu for gpu in self.wanted if gpu in base.listed]
-        self.reached = [gpu for gpu in self.wanted if gpu not in base.listed]
-        self.base_images = {
-            image
-            for image in base.images
-            if image.jit or not any(map(image.runs_on, excluded)) or is_picked(image, base.images, self.wanted)
-        }
+        self._wanted = sorted(base.wanted - excluded)
+        self._base_images = {image for image in base.images if not self._goes_with(excluded, image)}
 
     def images(self) -> frozenset[Image]:
-        if self.recipe.images:
+        recipe = self._recipe
+        if recipe.images:
             images = self._from_allowed_images()
         else:
-            images = self._for_features(self.recipe.needs) if self.recipe.needs else self.base_images
-            if self.recipe.wants:
+            images = self._for_features(recipe.needs) if recipe.needs else self._base_images
+            if recipe.wants:
                 images = self._with_wants(images)
-        if self.recipe.cover == "minimal":
+        if recipe.cover == "minimal":
             images = self._minimal(images)
         return without_conflicts(images)
 
+    def _goes_with(self, excluded: frozenset[Gpu], image: Image) -> bool:
+        """`exclude-gpus` takes away the SASS that ran on an excluded GPU, unless a remaining GPU picks it."""
+        if image.jit or not any(map(image.runs_on, excluded)):
+            return False
+        return not is_picked(image, self._base.images, self._wanted)
+
     def _provides(self, image: Image | None, features: Iterable[Feature]) -> bool:
-        return provides(image, features, self.toolkit.version)
+        return provides(image, features, self._toolkit.version)
 
     def _usable(self, candidates: Iterable[Image], features: Features) -> list[Image]:
-        spelt = map(self.toolkit.spelling, candidates)
+        """The candidates that the toolkit can emit and that provide the features, in the toolkit's spelling."""
+        spelt = map(self._toolkit.spelling, candidates)
         return [image for image in spelt if image and self._provides(image, features)]
 
     def _for_features(self, features: Features) -> set[Image]:
-        """Step 4."""
-        able = [gpu for gpu in self.wanted if gpu not in self.base.dropped and has(gpu, features)]
+        """The images that give the features to every wanted GPU that has them. This is the rule for `needs`."""
+        able = [gpu for gpu in self._wanted if gpu not in self._base.dropped and has(gpu, features)]
+        listed = [gpu for gpu in able if gpu in self._base.listed]
+        reached = [gpu for gpu in able if gpu not in self._base.listed]
         images: set[Image] = set()
-        for gpu in able:
-            if gpu in self.base.listed:
-                given = self._usable(self.base.sass_of[gpu] & self.base_images, features)
-                images.update(given or self._own_sass(gpu, features))
-        for gpu in able:
-            if gpu not in self.base.listed and not pick(images, gpu):
-                inherited = pick(self._usable((i for i in self.base_images if not i.jit), features), gpu)
-                images.update([inherited] if inherited else self._own_sass(gpu, features))
+
+        # A listed GPU keeps the SASS that its targets gave, if that is enough. Otherwise it gets its own.
+        for gpu in listed:
+            kept = self._usable(self._base.sass_of[gpu] & self._base_images, features)
+            images.update(kept or self._own_sass(gpu, features))
+
+        # The same goes for a reached GPU, oldest first, unless an image so far runs on it.
+        base_sass = self._usable((image for image in self._base_images if not image.jit), features)
+        for gpu in reached:
+            if pick(images, gpu):
+                continue
+            if inherited := pick(base_sass, gpu):
+                images.add(inherited)
+            else:
+                images.update(self._own_sass(gpu, features))
+
+        # A GPU that is newer than the toolkit has no SASS of its own.
         for gpu in able:
             if not pick(images, gpu):
                 images.update(self._nearest_sass(gpu, features))
-        for ptx in (image for image in self.base_images if image.jit):
-            later = (i for i in plain_ptx(self.toolkit) if i.rank[:2] >= ptx.rank[:2])
-            images.update(self._usable([ptx, *later], features)[:1])
+
+        for image in self._base_images:
+            if image.jit:
+                images.update(self._ptx_that_provides(image, features))
         return images
 
     def _own_sass(self, gpu: Gpu, features: Features) -> list[Image]:
-        if gpu.platform == "hip":
-            # A generic target hands its modes down to the member that replaces it.
-            known = AMD_MODES.get(str(gpu), ())
-            given = (image for image in self.base.sass_of.get(gpu, ()) if isinstance(image, AmdImage))
-            moded = [AmdImage(str(gpu), tuple(mode for mode in i.modes if mode[:-1] in known)) for i in given]
-            return self._usable(moded or own_images(gpu), features)
-        shared = sum(map(CudaImage(gpu.number, "f").runs_on, self.wanted)) > 1
-        suffixes = ("", "f", "a") if shared else ("", "a", "f")
-        return self._usable((CudaImage(gpu.number, suffix) for suffix in suffixes), features)[:1]
+        """Machine code of the GPU's own number that provides the features: one image, or on AMD one for each mode."""
+        match gpu.platform:
+            case "cuda":
+                # Plain code is best where it is enough. `f` beats `a` only if it serves more GPUs.
+                family = CudaImage(gpu.number, "f")
+                is_shared = sum(map(family.runs_on, self._wanted)) > 1
+                suffixes = ("", "f", "a") if is_shared else ("", "a", "f")
+                return self._usable([CudaImage(gpu.number, suffix) for suffix in suffixes], features)[:1]
+            case "hip":
+                return self._usable(self._with_listed_modes(gpu) or [plain_image(gpu)], features)
+
+    def _with_listed_modes(self, gpu: Gpu) -> list[Image]:
+        """A generic target hands its modes down to the member that replaces it."""
+        available = AMD_MODES.get(str(gpu), ())
+        images: list[Image] = []
+        for listed in self._base.sass_of.get(gpu, ()):
+            if isinstance(listed, AmdImage):
+                modes = [mode for mode in listed.modes if mode.rstrip("+-") in available]
+                images.append(AmdImage(str(gpu), tuple(modes)))
+        return images
 
     def _nearest_sass(self, gpu: Gpu, features: Features) -> list[Image]:
-        nearest_first = (image for image in reversed(self.toolkit.plain_images) if isinstance(image, CudaImage))
-        forms = (replace(image, suffix=suffix) for image in nearest_first for suffix in ("", "f"))
-        return self._usable((image for image in forms if image.runs_on(gpu)), features)[:1]
+        """The newest SASS of an earlier minor that runs on the GPU and provides the features, if there is one."""
+        candidates = []
+        for plain in reversed(self._toolkit.plain_images):
+            if isinstance(plain, CudaImage):
+                candidates += [plain, replace(plain, suffix="f")]
+        return self._usable((image for image in candidates if image.runs_on(gpu)), features)[:1]
+
+    def _ptx_that_provides(self, image: Image, features: Features) -> list[Image]:
+        """The JIT image itself if it provides the features, else the oldest later PTX that does, else nothing."""
+        later = [ptx for ptx in plain_ptx(self._toolkit) if image.gpu and ptx.gpu >= image.gpu]
+        return self._usable([image, *later], features)[:1]
 
     def _with_wants(self, images: set[Image]) -> set[Image]:
-        """Step 5."""
-        images = images.union(*(self._for_features((*self.recipe.needs, want)) for want in self.recipe.wants))
-        families = [i for i in images if isinstance(i, CudaImage) and i.suffix == "f" and not i.ptx]
-        for image in [i for i in images if isinstance(i, CudaImage) and not i.suffix and not i.ptx]:
-            # A GPU would pick this plain image before an earlier minor's `f`, and lose the feature.
-            if any(family.runs_on(image.gpu) for family in families):
-                for widened in self._usable([replace(image, suffix="f")], self.recipe.needs):
-                    images = images - {image} | {widened}
-        plain = (i for i in images if not i.jit and not i.suffixed and any(map(i.runs_on, self.wanted)))
-        return images - {image for image in plain if not is_picked(image, images, self.wanted)}
+        """Adds, for each wanted feature, the images that give it to the GPUs that have it."""
+        images = set(images)
+        for want in self._recipe.wants:
+            images |= self._for_features((*self._recipe.needs, want))
+
+        # 10.3 would pick a plain sm_103 before sm_100f, and so lose the feature. That image becomes `f` too.
+        families = [image for image in images if _is_sass(image, suffix="f")]
+        for plain in [image for image in images if _is_sass(image, suffix="")]:
+            if not pick(families, plain.gpu):
+                continue
+            if widened := self._usable([replace(plain, suffix="f")], self._recipe.needs):
+                images.remove(plain)
+                images.update(widened)
+
+        return {image for image in images if not self._is_displaced(image, images)}
+
+    def _is_displaced(self, image: Image, images: set[Image]) -> bool:
+        """Whether this is plain machine code whose every wanted GPU now picks something better."""
+        if image.jit or image.suffixed or not any(map(image.runs_on, self._wanted)):
+            return False
+        return not is_picked(image, images, self._wanted)
 
     def _from_allowed_images(self) -> set[Image]:
-        """Step 6."""
-        allowed = [
-            replace(i, suffix="a")
-            if isinstance(i, CudaImage) and i.suffix == "f" and not self.toolkit.spelling(i)
-            else i
-            for i in allowed_images(self.recipe, self.toolkit)
-        ]
-        candidates = self._usable(allowed, self.recipe.needs)
-        sass, ptx = [i for i in candidates if not i.jit], [i for i in candidates if i.jit]
+        """Takes from the recipe's `images` the best one for each wanted GPU, and nothing else."""
+        allowed = map(self._narrowed_if_need_be, allowed_images(self._recipe, self._toolkit))
+        candidates = self._usable(allowed, self._recipe.needs)
+        sass = [image for image in candidates if not image.jit]
+        ptx = [image for image in candidates if image.jit]
+
         images: set[Image] = set()
-        for gpu in self.listed:
-            images.update(self._best(sass, gpu))
-        for gpu in self.reached:
-            if not self._provides(pick(images, gpu), wants_of(gpu, self.recipe)):
+        for gpu in self._wanted:
+            if gpu in self._base.listed:
                 images.update(self._best(sass, gpu))
-        images.update([near for gpu in self.wanted if not pick(images, gpu) and (near := pick(ptx, gpu))])
-        if ptx and any(image.jit for image in self.base_images):
+        # A reached GPU adds an image only if those so far do not give it all that it wants.
+        for gpu in self._wanted:
+            if gpu not in self._base.listed and not self._provides(pick(images, gpu), wants_of(gpu, self._recipe)):
+                images.update(self._best(sass, gpu))
+
+        without_sass = [gpu for gpu in self._wanted if not pick(images, gpu)]
+        for gpu in without_sass:
+            if nearest := pick(ptx, gpu):
+                images.add(nearest)
+        # PTX in the list is meant for GPUs yet to come, which the newest PTX serves best.
+        if ptx and any(image.jit for image in self._base_images):
             images.add(max(ptx, key=lambda image: image.rank))
         return images
 
+    def _narrowed_if_need_be(self, image: Image) -> Image:
+        """An `f` entry counts as `a` with a toolkit that has no `f` yet."""
+        if isinstance(image, CudaImage) and image.suffix == "f" and not self._toolkit.spelling(image):
+            return replace(image, suffix="a")
+        return image
+
     def _best(self, candidates: list[Image], gpu: Gpu) -> list[Image]:
-        """One image, or on AMD one for each mode."""
-        wants = wants_of(gpu, self.recipe)
+        """The candidate that suits the GPU best: one image, or on AMD one for each mode."""
+        merits = {image: self._merit(image, gpu) for image in candidates if image.runs_on(gpu)}
+        highest = max(merits.values(), default=None)
+        return [image for image, merit in merits.items() if merit == highest]
 
-        def merit(image: Image) -> tuple[int, ...]:
-            met = sum(self._provides(image, [want]) for want in wants)
-            if isinstance(image, CudaImage):
-                return (met, image.gpu.number, ("a", "", "f").index(image.suffix))
-            return (met, *image.rank)
-
-        running = [image for image in candidates if image.runs_on(gpu)]
-        return [image for image in running if merit(image) == max(map(merit, running))]
+    def _merit(self, image: Image, gpu: Gpu) -> tuple[int, ...]:
+        """First come the GPU's wants that the image meets, then its nearness to the GPU, then its reach."""
+        wants_met = sum(self._provides(image, [want]) for want in wants_of(gpu, self._recipe))
+        match image:
+            case CudaImage():
+                return (wants_met, image.gpu.number, ("a", "", "f").index(image.suffix))
+            case AmdImage():
+                return (wants_met, *image.rank)
 
     def _minimal(self, images: set[Image]) -> set[Image]:
-        """Step 7."""
+        """Drops each SASS image whose GPUs would be served as well by an older one that stays."""
         images = set(without_conflicts(images))
-        for image in sorted((i for i in images if i.gpu and not i.jit), key=lambda i: (i.rank, str(i))):
-            rest = {other for other in images if other.gpu != image.gpu or other.rank != image.rank}
+        for image in sorted(images, key=lambda image: (image.rank, str(image))):
+            if image.jit or not image.gpu:
+                continue
+            # Images that differ only in their AMD modes go together.
+            rest = {other for other in images if (other.gpu, other.rank) != (image.gpu, image.rank)}
             lower = {other for other in rest if not other.jit and other.gpu != image.gpu}
-            pickers = [gpu for gpu in self.wanted if is_picked(image, images, [gpu])]
-            heirs = [pick(rest, gpu) for gpu in pickers] or [pick(lower, image.gpu) if image.gpu else None]
-            if all(heir in lower and self._can_replace(heir, image) for heir in heirs):
+            users = [gpu for gpu in self._wanted if is_picked(image, images, [gpu])]
+            replacements = [pick(rest, gpu) for gpu in users] or [pick(lower, image.gpu)]
+            if all(other in lower and self._can_replace(other, image) for other in replacements):
                 images = rest
         return images
 
-    def _can_replace(self, heir: Image | None, image: Image) -> bool:
-        declared = [feature for feature in (*self.recipe.needs, *self.recipe.wants) if self._provides(image, [feature])]
-        return heir is not None and self._provides(heir, declared) and (heir.suffixed or not image.suffixed)
+    def _can_replace(self, replacement: Image, image: Image) -> bool:
+        """A replacement must keep every declared feature. A plain image never replaces a suffixed one."""
+        if image.suffixed and not replacement.suffixed:
+            return False
+        declared = (*self._recipe.needs, *self._recipe.wants)
+        return self._provides(replacement, [feature for feature in declared if self._provides(image, [feature])])

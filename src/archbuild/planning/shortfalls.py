@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from archbuild.hardware.features import Feature, has, provides
 from archbuild.hardware.gpus import Gpu
@@ -27,119 +28,171 @@ class Batch:
     files: tuple[str, ...]
 
 
+class _Gap(NamedTuple):
+    """What a GPU does not get from a file."""
+
+    unusable: bool
+    """Whether it picks no image that provides what the file needs."""
+    missing: tuple[Feature, ...]
+    """The declared features that it has and goes without."""
+
+    def is_worse_than(self, other: "_Gap") -> bool:
+        return (self.unusable and not other.unusable) or not set(self.missing) <= set(other.missing)
+
+
+class _TooOld(NamedTuple):
+    """A gap that a newer toolkit would close. GPUs with the same one share a diagnostic."""
+
+    level: Level
+    gap: _Gap
+    newer: Toolkit
+
+
+class _Reason(NamedTuple):
+    """Why a GPU goes unserved, and what to do."""
+
+    cause: str
+    cure: str
+
+
 def _level(gpu: Gpu, base: Base) -> Level:
+    """The user named a listed GPU, and may never have thought of a reached one."""
     return "warning" if gpu in base.listed else "note"
 
 
-def _gap(gpu: Gpu, recipe: Recipe, images: frozenset[Image], toolkit: Toolkit) -> tuple[bool, tuple[Feature, ...]]:
-    """Whether the file is of no use on the GPU, and which of its features the GPU goes without."""
+def _gap(gpu: Gpu, recipe: Recipe, images: frozenset[Image], toolkit: Toolkit) -> _Gap:
     picked = pick(images, gpu)
     declared = (*recipe.needs, *wants_of(gpu, recipe))
     missing = tuple(feature for feature in declared if not provides(picked, [feature], toolkit.version))
-    return not provides(picked, recipe.needs, toolkit.version), missing
+    return _Gap(not provides(picked, recipe.needs, toolkit.version), missing)
 
 
 def _gap_size(gpus: Sequence[Gpu], recipe: Recipe, adviser: Adviser, toolkit: Toolkit) -> tuple[int, int]:
+    """A measure by which to compare toolkits: first the GPUs that are lost, then the features."""
     gaps = [_gap(gpu, recipe, adviser.images(recipe, toolkit), toolkit) for gpu in gpus]
-    return sum(unusable for unusable, _ in gaps), sum(len(missing) for _, missing in gaps)
+    return sum(gap.unusable for gap in gaps), sum(len(gap.missing) for gap in gaps)
 
 
 def explain_unserved(batch: Batch, base: Base, adviser: Adviser) -> Iterator[Diagnostic]:
-    recipe, toolkit = batch.recipe, base.toolkit
+    """Reports each wanted GPU that has what the files need, and yet goes without them or without a feature."""
+    recipe = batch.recipe
+    toolkit = base.toolkit
+    # A group that gives no image gets no credit for those that another group gave the same files.
     images = batch.images if adviser.images(recipe, toolkit) else frozenset()
-    too_old: dict[tuple[Level, Toolkit, bool, tuple[Feature, ...]], list[Gpu]] = defaultdict(list)
+    too_old: dict[_TooOld, list[Gpu]] = defaultdict(list)
     for gpu in sorted(base.wanted - base.dropped - excluded_gpus(recipe)):
-        unusable, missing = _gap(gpu, recipe, images, toolkit)
-        if not (unusable or missing) or not has(gpu, recipe.needs):
+        gap = _gap(gpu, recipe, images, toolkit)
+        if not (gap.unusable or gap.missing) or not has(gpu, recipe.needs):
             continue
         # min() keeps the first of equals, so this is the oldest toolkit that does best.
         best = min([toolkit, *adviser.newer_toolkits(recipe)], key=partial(_gap_size, [gpu], recipe, adviser))
         if best != toolkit:
-            too_old[_level(gpu, base), best, unusable, missing].append(gpu)
+            too_old[_TooOld(_level(gpu, base), gap, best)].append(gpu)
         elif reason := _other_reason(gpu, batch, base, adviser):
-            headline = f"{some_files(batch.files)} {agree(len(batch.files), 'does', 'do')} not serve {gpu.described}."
-            yield Diagnostic.of(_level(gpu, base), "target-dropped", headline, *reason, sources=batch.files)
-
-    for (level, best, unusable, missing), gpus in too_old.items():
-        names = series(gpu.described for gpu in gpus)
-        features = series(feature.name for feature in missing)
-        if toolkit.release < (minimum := minimum_release(recipe, toolkit)):
-            headline = f"{toolkit} is older than the min-toolkit of {some_files(batch.files)}, which is {minimum}."
-        else:
-            what = f"{features} for {names}, in" if features else f"code for {names}, in"
-            headline = f"{toolkit} cannot build {what} {some_files(batch.files)}."
-        there = series(gpus)
-        cost = f"The kernels will be missing on {there}." if unusable else f"On {there}, they run without it."
-        size = partial(_gap_size, gpus, recipe, adviser)
-        installed = adviser.installed_cure(other for other in adviser.installed if size(other) <= size(best))
-        cure = f"That needs {best} or later.{installed}"
-        yield Diagnostic.of(level, "toolkit-too-old", headline, cost, cure, sources=batch.files)
+            summary = f"{some_files(batch.files)} {agree(len(batch.files), 'does', 'do')} not serve {gpu.described}."
+            level = _level(gpu, base)
+            yield Diagnostic("target-dropped", level, summary, batch.files, cost=reason.cause, cure=reason.cure)
+    for case, gpus in too_old.items():
+        yield _toolkit_too_old(case, gpus, batch, toolkit, adviser)
 
 
-def _other_reason(gpu: Gpu, batch: Batch, base: Base, adviser: Adviser) -> tuple[str, ...]:
-    """Why a GPU is unserved when no newer toolkit would help; nothing if the project chose that."""
-    recipe, toolkit = batch.recipe, base.toolkit
-    own = adviser.images(recipe, toolkit)
-    alone, together = (_gap(gpu, recipe, images, toolkit) for images in (own, batch.images))
-    if together[0] > alone[0] or set(together[1]) - set(alone[1]):
-        return (
-            f"It picks {pick(batch.images, gpu)}, from another group of the same file, before {pick(own, gpu)}.",
+def _toolkit_too_old(case: _TooOld, gpus: list[Gpu], batch: Batch, toolkit: Toolkit, adviser: Adviser) -> Diagnostic:
+    files = some_files(batch.files)
+    minimum = minimum_release(batch.recipe, toolkit)
+    if toolkit.release < minimum:
+        summary = f"{toolkit} is older than the min-toolkit of {files}, which is {minimum}."
+    else:
+        what = series(feature.name for feature in case.gap.missing) or "code"
+        summary = f"{toolkit} cannot build {what} for {series(gpu.described for gpu in gpus)}, in {files}."
+
+    if case.gap.unusable:
+        cost = f"The kernels will be missing on {series(gpus)}."
+    else:
+        cost = f"On {series(gpus)}, they run without it."
+
+    size = partial(_gap_size, gpus, batch.recipe, adviser)
+    as_good = [other for other in adviser.installed if size(other) <= size(case.newer)]
+    cure = f"That needs {case.newer} or later.{adviser.installed_cure(as_good)}"
+    return Diagnostic("toolkit-too-old", case.level, summary, batch.files, cost=cost, cure=cure)
+
+
+def _other_reason(gpu: Gpu, batch: Batch, base: Base, adviser: Adviser) -> _Reason | None:
+    """Why a GPU is unserved when no newer toolkit would help; None if the project chose that."""
+    recipe = batch.recipe
+    toolkit = base.toolkit
+    own_images = adviser.images(recipe, toolkit)
+    with_other_groups = _gap(gpu, recipe, batch.images, toolkit)
+    if with_other_groups.is_worse_than(_gap(gpu, recipe, own_images, toolkit)):
+        return _Reason(
+            f"It picks {pick(batch.images, gpu)}, from another group of the same file, before {pick(own_images, gpu)}.",
             "Take the file out of one group, or give both the same `wants`.",
         )
-    if not together[0]:
-        return ()
+    if not with_other_groups.unusable:
+        return None
     if not recipe.images:
         needs = series(feature.name for feature in recipe.needs)
-        return (
-            f"{toolkit} can emit no image for it that provides {needs}.",
-            "Use another compiler, or exclude the GPU.",
+        return _Reason(
+            f"{toolkit} can emit no image for it that provides {needs}.", "Use another compiler, or exclude the GPU."
         )
-    entries = [i for i in allowed_images(recipe, toolkit) if i.runs_on(gpu) and provides(i, recipe.needs, None)]
+
+    running = [image for image in allowed_images(recipe, toolkit) if image.runs_on(gpu)]
+    entries = [image for image in running if provides(image, recipe.needs, None)]
     if not entries:
-        return ()
-    installed = adviser.installed_cure(other for other in adviser.installed if any(map(other.spelling, entries)))
-    return (
+        return None
+    able = [other for other in adviser.installed if any(map(other.spelling, entries))]
+    return _Reason(
         f"{toolkit} cannot emit {series(entries, word='or')}, which `images` allows for it.",
-        f"Add an entry to `images` that this toolkit has.{installed}",
+        f"Add an entry to `images` that this toolkit has.{adviser.installed_cure(able)}",
     )
 
 
 def explain_jit(batches: Sequence[Batch], base: Base, adviser: Adviser) -> Iterator[Diagnostic]:
-    """The GPUs that an `images` list leaves to PTX."""
-    reported = {change.asked.gpu for change in base.changes if change.outcome is Outcome.JIT}
-    avoidable: dict[Gpu, list[tuple[Batch, Toolkit]]] = defaultdict(list)
-    for batch in (batch for batch in batches if batch.recipe.images):
+    """Reports the GPUs that an `images` list leaves to PTX: a note if it means to, else a warning."""
+    already_reported = {change.asked.gpu for change in base.changes if change.outcome is Outcome.JIT}
+    avoidable: dict[Gpu, dict[Batch, Toolkit]] = defaultdict(dict)
+    for batch in batches:
+        if not batch.recipe.images:
+            continue
         intended = []
         for gpu in sorted(base.wanted - excluded_gpus(batch.recipe)):
             if coverage(batch.images, gpu) != "jit":
                 continue
-            newer = adviser.newer_toolkits(batch.recipe) if gpu in base.listed else ()
-            cure = next((toolkit for toolkit in newer if _has_sass(gpu, batch.recipe, toolkit, adviser)), None)
-            if not cure:
+            newer = _first_with_sass(gpu, batch.recipe, adviser) if gpu in base.listed else None
+            if not newer:
                 intended.append(gpu)
-            elif gpu not in reported:
-                avoidable[gpu].append((batch, cure))
+            elif gpu not in already_reported:
+                avoidable[gpu][batch] = newer
         if intended:
-            yield Diagnostic.of(
-                "note",
-                "intended-jit",
-                f"The driver will JIT-compile {some_files(batch.files)} on {series(intended)}, as `images` asks.",
-                sources=batch.files,
-            )
-    for gpu, found in avoidable.items():
-        images_by_file = {name: batch.images for batch, _ in found for name in batch.files}
-        installed = adviser.installed_cure(
-            other for other in adviser.installed if all(_has_sass(gpu, b.recipe, other, adviser) for b, _ in found)
-        )
-        yield Diagnostic.of(
-            "warning",
-            "jit-fallback",
-            f"{base.toolkit} can emit none of the SASS that `images` allows for {gpu.described}, "
-            f"in {some_files(images_by_file)}.",
-            jit_cost(gpu, images_by_file),
-            f"That SASS needs CUDA {max(cure.release for _, cure in found)} or later.{installed}",
-            sources=tuple(images_by_file),
-        )
+            summary = f"The driver will JIT-compile {some_files(batch.files)} on {series(intended)}, as `images` asks."
+            yield Diagnostic("intended-jit", "note", summary, batch.files)
+    for gpu, newer_by_batch in avoidable.items():
+        yield _avoidable_jit(gpu, newer_by_batch, base.toolkit, adviser)
+
+
+def _avoidable_jit(gpu: Gpu, newer_by_batch: dict[Batch, Toolkit], toolkit: Toolkit, adviser: Adviser) -> Diagnostic:
+    images_by_file = {name: batch.images for batch in newer_by_batch for name in batch.files}
+    able = []
+    for other in adviser.installed:
+        if all(_has_sass(gpu, batch.recipe, other, adviser) for batch in newer_by_batch):
+            able.append(other)
+    release = max(newer.release for newer in newer_by_batch.values())
+    return Diagnostic(
+        "jit-fallback",
+        "warning",
+        f"{toolkit} can emit none of the SASS that `images` allows for {gpu.described}, "
+        f"in {some_files(images_by_file)}.",
+        tuple(images_by_file),
+        cost=jit_cost(gpu, images_by_file),
+        cure=f"That SASS needs CUDA {release} or later.{adviser.installed_cure(able)}",
+    )
+
+
+def _first_with_sass(gpu: Gpu, recipe: Recipe, adviser: Adviser) -> Toolkit | None:
+    """The oldest later release with which the recipe gives the GPU machine code."""
+    for toolkit in adviser.newer_toolkits(recipe):
+        if _has_sass(gpu, recipe, toolkit, adviser):
+            return toolkit
+    return None
 
 
 def _has_sass(gpu: Gpu, recipe: Recipe, toolkit: Toolkit, adviser: Adviser) -> bool:
@@ -147,21 +200,25 @@ def _has_sass(gpu: Gpu, recipe: Recipe, toolkit: Toolkit, adviser: Adviser) -> b
 
 
 def explain_not_built(group: Group, recipe: Recipe, files: tuple[str, ...], base: Base) -> Diagnostic:
-    """`files` get no image from `group`."""
-    needs = series(feature.name for feature in recipe.needs)
-    if base.toolkit.release < (minimum := minimum_release(recipe, base.toolkit)):
-        reason = f"{base.toolkit} is older than its min-toolkit, {minimum}"
-    elif not base.wanted - excluded_gpus(recipe) and recipe.excluded:
-        reason = "it excludes every target"
-    elif needs and not any(has(gpu, recipe.needs) for gpu in base.wanted - excluded_gpus(recipe)):
-        reason = f"no target has {needs}"
-    elif recipe.images:
-        reason = f"{base.toolkit} can emit none of its `images` for these targets"
-    else:
-        reason = f"{base.toolkit} cannot build {needs or 'it'} for these targets"
-    headline = f"Group '{group.name}' ({some_files(files) or 'no files'}) is not built: {reason}."
+    """Reports that `files` get no image from `group`."""
+    summary = f"Group '{group.name}' ({some_files(files) or 'no files'}) is not built: {_why_not_built(recipe, base)}."
     if group.required:
         cure = f'{group.place} sets if-empty = "error". Add a target that it can serve, or set "skip".'
-        return Diagnostic.of("error", "kernel-not-built", headline, cure, sources=files)
+        return Diagnostic("kernel-not-built", "error", summary, files, cure=cure)
     cost = f"{series(group.macros)} {agree(len(group.macros), 'stays', 'stay')} undefined."
-    return Diagnostic.of("note", "kernel-not-built", headline, cost, sources=files)
+    return Diagnostic("kernel-not-built", "note", summary, files, cost=cost)
+
+
+def _why_not_built(recipe: Recipe, base: Base) -> str:
+    needs = series(feature.name for feature in recipe.needs)
+    minimum = minimum_release(recipe, base.toolkit)
+    wanted = base.wanted - excluded_gpus(recipe)
+    if base.toolkit.release < minimum:
+        return f"{base.toolkit} is older than its min-toolkit, {minimum}"
+    if recipe.excluded and not wanted:
+        return "it excludes every target"
+    if needs and not any(has(gpu, recipe.needs) for gpu in wanted):
+        return f"no target has {needs}"
+    if recipe.images:
+        return f"{base.toolkit} can emit none of its `images` for these targets"
+    return f"{base.toolkit} cannot build {needs or 'it'} for these targets"

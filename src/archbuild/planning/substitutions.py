@@ -2,118 +2,150 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from archbuild.hardware.facts import Release
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, in_order, pick
+from archbuild.hardware.images import AmdImage, CudaImage, Image, in_order, pick
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.project import Source
+from archbuild.model.toolkit import Toolkit
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, Change, Outcome, wanted_by
 from archbuild.wording import agree, series
 
+ImagesByFile = Mapping[str, frozenset[Image]]
 
-def explain_changes(
-    base: Base, origin: str, images_by_file: Mapping[str, frozenset[Image]], adviser: Adviser
-) -> Iterator[Diagnostic]:
+
+class Asker(NamedTuple):
+    """The clauses with which a message says who asked for something."""
+
+    of_gpu: str
+    of_image: str
+
+    @classmethod
+    def setting(cls, origin: str) -> "Asker":
+        return cls(f"listed in {origin}", f"which {origin} asks for")
+
+
+THIS_MACHINE = Asker("which this machine has", "which this machine has")
+
+
+def explain_changes(base: Base, asker: Asker, images_by_file: ImagesByFile, adviser: Adviser) -> Iterator[Diagnostic]:
+    """One or two diagnostics for each image of the list that the toolkit cannot emit."""
     jit_reported: set[Gpu] = set()
     for change in base.changes:
-        asked, given = change.asked, change.given
-        cure = _cure(asked, base) + adviser.installed_cure(t for t in adviser.installed if t.spelling(asked))
-        cannot = f"{base.toolkit} cannot emit {asked}, which {origin} asks for."
-        gpu = asked.gpu
-        if change.outcome is Outcome.DROPPED:
-            yield _dropped(change, base, origin, cure)
-        elif change.outcome is Outcome.JIT and gpu and gpu not in jit_reported:
+        able = [toolkit for toolkit in adviser.installed if toolkit.spelling(change.asked)]
+        cure = _cure(change.asked, base.toolkit) + adviser.installed_cure(able)
+        gpu = change.asked.gpu
+        if change.outcome is Outcome.DROPPED or not gpu:
+            yield _dropped(change, base, asker, cure)
+        elif change.outcome is not Outcome.JIT:
+            yield from _replaced(change, gpu, base.toolkit, asker, cure)
+        elif gpu not in jit_reported:
+            # 12.0 and 12.0a are one GPU, and get one warning.
             jit_reported.add(gpu)
-            headline = f"{base.toolkit} cannot emit SASS for {gpu.described}, listed in {origin}."
-            yield Diagnostic.of("warning", "jit-fallback", headline, jit_cost(gpu, images_by_file), cure)
-        elif change.outcome is Outcome.FAMILY_NARROWED:
-            cost = f"{given} is built instead, which runs on {gpu} alone."
-            yield Diagnostic.of("note", "suffix-replaced", cannot, cost, cure)
-        elif change.outcome is Outcome.OLDER_SASS and gpu:
-            cost = f"{gpu.described} runs {given} instead, with no JIT but without the instructions that {gpu} added."
-            yield Diagnostic.of("note", "older-sass", cannot, cost, cure)
-        elif change.outcome is Outcome.OTHER_PTX and not asked.suffixed:
-            yield Diagnostic.of("note", "ptx-replaced", cannot, f"{given} is built instead.", cure)
-        if asked.suffixed and change.outcome in (Outcome.SUFFIX_LOST, Outcome.OLDER_SASS, Outcome.OTHER_PTX):
-            cost = f"{given} is built instead, so code that is guarded for {asked} is compiled out."
-            yield Diagnostic.of("warning", "suffix-replaced", cannot, cost, cure)
+            summary = f"{base.toolkit} cannot emit SASS for {gpu.described}, {asker.of_gpu}."
+            yield Diagnostic("jit-fallback", "warning", summary, cost=jit_cost(gpu, images_by_file), cure=cure)
 
 
-def jit_cost(gpu: Gpu, images_by_file: Mapping[str, frozenset[Image]]) -> str:
-    picks = Counter(picked for images in images_by_file.values() if (picked := pick(images, gpu)) and picked.jit)
-    if not picks:
+def _replaced(change: Change, gpu: Gpu, toolkit: Toolkit, asker: Asker, cure: str) -> Iterator[Diagnostic]:
+    """Other code of the same kind stands in. That is a note, unless a suffix is lost, and guarded code with it."""
+    asked, given = change.asked, change.given
+    summary = f"{toolkit} cannot emit {asked}, {asker.of_image}."
+    if change.outcome is Outcome.FAMILY_NARROWED:
+        cost = f"{given} is built instead, which runs on {gpu} alone."
+        yield Diagnostic("suffix-replaced", "note", summary, cost=cost, cure=cure)
+        return
+    if change.outcome is Outcome.OLDER_SASS:
+        cost = f"{gpu.described} runs {given} instead, with no JIT but without the instructions that {gpu} added."
+        yield Diagnostic("older-sass", "note", summary, cost=cost, cure=cure)
+    if asked.suffixed:
+        cost = f"{given} is built instead, so code that is guarded for {asked} is compiled out."
+        yield Diagnostic("suffix-replaced", "warning", summary, cost=cost, cure=cure)
+    elif change.outcome is Outcome.OTHER_PTX:
+        yield Diagnostic("ptx-replaced", "note", summary, cost=f"{given} is built instead.", cure=cure)
+
+
+def _dropped(change: Change, base: Base, asker: Asker, cure: str) -> Diagnostic:
+    """Says what is left for each GPU that the target wanted."""
+    lost = []
+    clauses = []
+    for gpu in sorted(wanted_by(change.target, base.wanted)):
+        if picked := pick(base.images, gpu):
+            clauses.append(f"{gpu} runs {picked}")
+        else:
+            lost.append(gpu)
+    if lost:
+        clauses.insert(0, f"Nothing in this build runs on {series(lost, word='or')}")
+    cost = f"{'; '.join(clauses)}." if clauses else "It is left out."
+
+    name = change.asked.gpu.described if change.asked.gpu else change.asked
+    summary = f"{base.toolkit} cannot emit code for {name}, {asker.of_gpu}."
+    return Diagnostic("target-dropped", "warning", summary, cost=cost, cure=cure)
+
+
+def jit_cost(gpu: Gpu, images_by_file: ImagesByFile) -> str:
+    """A sentence on what it means for the GPU that these files have no SASS for it."""
+    files_by_ptx: Counter[Image] = Counter()
+    for images in images_by_file.values():
+        picked = pick(images, gpu)
+        if picked and picked.jit:
+            files_by_ptx[picked] += 1
+    if not files_by_ptx:
         return f"No file keeps PTX that could stand in, so nothing in this build runs on {gpu}."
-    count = sum(picks.values())
-    newer = gpu.architecture and all(image.gpu and image.gpu.architecture != gpu.architecture for image in picks)
-    loss = f"{gpu.architecture}'s instructions" if newer else f"the instructions that {gpu} added"
+
+    generations = {image.gpu.architecture for image in files_by_ptx if image.gpu}
+    if gpu.architecture and gpu.architecture not in generations:
+        loss = f"{gpu.architecture}'s instructions"
+    else:
+        loss = f"the instructions that {gpu} added"
+    count = files_by_ptx.total()
     return (
-        f"{count} {agree(count, 'file gets', 'files get')} {series(in_order(picks), word='or')} PTX instead, "
+        f"{count} {agree(count, 'file gets', 'files get')} {series(in_order(files_by_ptx), word='or')} PTX instead, "
         f"which the driver must JIT-compile on first launch, without {loss}."
     )
 
 
-def _cure(asked: Image, base: Base) -> str:
+def _cure(asked: Image, toolkit: Toolkit) -> str:
+    """A sentence that names the release that can emit the image."""
+    match asked:
+        case CudaImage():
+            return _cure_on_nvidia(asked, toolkit)
+        case AmdImage():
+            release = asked.gpu.first_rocm if asked.gpu else None
+            cure = f"ROCm {release} and later support it." if release else "It needs a newer ROCm."
+            why_withheld = dict(toolkit.withheld).get(asked.processor)
+            if why_withheld and asked.jit:
+                return why_withheld
+            return f"{why_withheld} {cure}" if why_withheld else cure
+
+
+def _cure_on_nvidia(asked: CudaImage, toolkit: Toolkit) -> str:
     gpu = asked.gpu
-    if not isinstance(asked, CudaImage) or not gpu:
-        release, clang = gpu.first_rocm if gpu else None, base.toolkit.clang
-        cure = f"ROCm {release} and later support it." if release else "It needs a newer ROCm."
-        if clang and isinstance(asked, AmdImage) and asked.processor in clang.without_library:
-            return f"The compiler lists it, but {clang.device_libraries} has no device library for it. {cure}"
-        return cure
-    if gpu.last_cuda and base.toolkit.release > gpu.last_cuda:
+    if not gpu.known:
+        return f"archbuild does not know {gpu} either: check the number, or use a newer CUDA."
+    if gpu.last_cuda and toolkit.release > gpu.last_cuda:
         return f"CUDA {gpu.last_cuda} is the last release that emits it; otherwise take {gpu} off the list."
-    first: Release | None = gpu.first_cuda.get(asked.suffix)
     what = str(asked) if asked.suffix or asked.ptx else f"SASS for {gpu}"
-    if first and first > base.toolkit.release:
+    first = gpu.first_cuda.get(asked.suffix)
+    if first and first > toolkit.release:
         return f"{what} needs CUDA {first} or later."
-    if gpu.known:
-        return f"{what} needs a toolkit that offers it."
-    return f"archbuild does not know {gpu} either: check the number, or use a newer CUDA."
+    return f"{what} needs a toolkit that offers it."
 
 
-def _dropped(change: Change, base: Base, origin: str, cure: str) -> Diagnostic:
-    asked = change.asked
-    wanted = sorted(wanted_by(change.target, sorted(base.wanted)))
-    lost = [gpu for gpu in wanted if not pick(base.images, gpu)]
-    kept = [f"{gpu} runs {picked}" for gpu in wanted if (picked := pick(base.images, gpu))]
-    cost = [f"Nothing in this build runs on {series(lost, word='or')}"] if lost else []
-    name = asked.gpu.described if asked.gpu else asked
-    return Diagnostic.of(
-        "warning",
-        "target-dropped",
-        f"{base.toolkit} cannot emit code for {name}, listed in {origin}.",
-        "; ".join(cost + kept) + "." if cost or kept else "It is left out.",
-        cure,
-    )
-
-
-def note_unavoidable_images(
-    sources: Iterable[Source], images_by_file: Mapping[str, frozenset[Image]], base: Base, adviser: Adviser
-) -> Iterator[Diagnostic]:
-    added: set[Image] = set()
-    for source in sources if base.toolkit.clang else ():
-        added |= images_by_file[source.name].difference(
-            *(adviser.images(r, base.toolkit) for _, r in source.memberships)
-        )
-    if added:
-        headline = f"{base.toolkit} cannot emit PTX without its SASS, so it also builds {series(in_order(added))}."
-        yield Diagnostic.of("note", "ptx-replaced", headline)
+def note_unavoidable_images(added: Iterable[Image], toolkit: Toolkit) -> Iterator[Diagnostic]:
+    """`added` is the SASS that files got only because the compiler cannot emit PTX alone."""
+    if images := in_order(added):
+        summary = f"{toolkit} cannot emit PTX without its SASS, so it also builds {series(images)}."
+        yield Diagnostic("ptx-replaced", "note", summary)
 
 
 def note_unknown_gpus(base: Base) -> Iterator[Diagnostic]:
     """Features come from the data, so for hardware that only the compiler knows they are a guess."""
-    unknown = [
-        image
-        for image in in_order(base.images)
-        if (image.processor not in AMD_MODES if isinstance(image, AmdImage) else image.gpu and not image.gpu.known)
-    ]
-    if unknown:
-        yield Diagnostic.of(
-            "note",
+    if unknown := [image for image in in_order(base.images) if not image.known]:
+        yield Diagnostic(
             "unknown-gpu",
+            "note",
             f"{base.toolkit} offers {series(unknown)}, which archbuild's data lacks.",
-            "Features there follow the general rules, so a file with `needs` may pass it over.",
-            "If one does, name the image in a feature of the project's own, or upgrade archbuild.",
+            cost="Features there follow the general rules, so a file with `needs` may pass it over.",
+            cure="If one does, name the image in a feature of the project's own, or upgrade archbuild.",
         )

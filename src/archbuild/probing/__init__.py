@@ -1,1 +1,1 @@
-"""What `check` and `init` learn from compiling."""
+"""What `check`, `init` and `doctor` learn by running the compiler."""

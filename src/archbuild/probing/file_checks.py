@@ -7,157 +7,189 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from archbuild.generated.stable_paths import from_here
+from archbuild.files import from_here
 from archbuild.hardware.features import Feature, has
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage, Image, in_order, pick
+from archbuild.model.diagnostic import CheckCode, Diagnostic, Level
+from archbuild.model.project import Recipe
 from archbuild.planning.base import Base
 from archbuild.planning.selection import select
-from archbuild.probing.findings import Finding, Kind
-from archbuild.probing.inference import Declaration, infer, survey_for
+from archbuild.probing.inference import Declaration, infer
 from archbuild.probing.listings import Line
-from archbuild.probing.probe import Probe, machine_code
-from archbuild.probing.survey import variants
+from archbuild.probing.probe import Probe
+from archbuild.probing.survey import Survey, readable
 from archbuild.wording import agree, series
 
 
 class FileCheck:
+    """The checks on one file. A file with no fault is compiled for little more than its planned images."""
+
     def __init__(self, probe: Probe, base: Base) -> None:
-        self._probe, self._base, self._name = probe, base, probe.source.name
-        self._planned = probe.shop.plan.sources[self._name]
-        # SPIR-V has no instructions to read until the driver compiles it.
-        self._images = [image for image in self._planned.code if isinstance(image, CudaImage) or not image.jit]
-        self._survey = survey_for(probe, base)
+        self._probe = probe
+        self._base = base
+        self._name = probe.source.name
+        self._images = readable(probe.planned.device_images)
+        self._survey = Survey(probe, base)
+
+    def findings(self) -> list[Diagnostic]:
+        if refusal := self._refusal():
+            return [refusal]
+        found: list[Diagnostic] = []
+        for recipe in self._probe.source.recipes:
+            for feature in (*recipe.needs, *recipe.wants):
+                found += self._check_feature(feature, recipe)
+        # The lines that a hollow kernel lacks would only be reported again.
+        if not any(finding.code == "hollow-kernel" for finding in found):
+            found += self._dark_code()
+        return [*found, *self._redundant_images()]
+
+    def _finding(self, code: CheckCode, level: Level, summary: str, cure: str, cost: str = "") -> Diagnostic:
+        return Diagnostic(code, level, summary, (self._name,), cost=cost, cure=cure)
 
     @cached_property
     def _proposal(self) -> Declaration:
         return infer(self._survey, self._base)
 
-    def findings(self) -> list[Finding]:
-        results = self._probe.shop.each(self._probe.assembled, self._images)
-        if failed := {
-            image: result.errors for image, result in zip(self._images, results, strict=True) if result.errors
-        }:
-            said = next(iter(failed.values()))
-            first = re.search(r"error\s*(?:#\S+)?: .*", said)
-            headline = f"{self._name} does not compile for {series(failed)}: {first[0] if first else said[:200]}"
-            return [self._finding("missing-need", headline, self._advice())]
-        faults = list(self._declared_features())
-        if not any(finding.code == "hollow-kernel" for finding in faults):
-            faults += self._dark_code()
-        return [*faults, *self._redundant_images()]
-
-    def _finding(self, code: Kind, message: str, cure: str) -> Finding:
-        return Finding(code, (self._name,), message, cure)
-
     def _advice(self) -> str:
-        declares = self._planned.needs or self._planned.wants
-        return f"To mend it, {self._proposal}{', in place of what it declares now' if declares else ''}."
+        planned = self._probe.planned
+        instead = ", in place of what it declares now" if planned.needs or planned.wants else ""
+        return f"To mend it, {self._proposal.advice}{instead}."
 
-    def _declared_features(self) -> Iterator[Finding]:
-        for _, recipe in self._probe.source.memberships:
-            given = [image for image in self._images if image in select(recipe, self._base)]
-            for feature in (*recipe.needs, *recipe.wants):
-                if not (lacking := [image for image in given if self._lacks(image, feature)]):
-                    continue
-                if not (having := self._survey.having(feature)):
-                    yield from self._unused(feature) if feature in recipe.needs else ()
-                    continue
-                if feature not in recipe.needs:
-                    # A base image that falls back to other code is what `wants` allows for.
-                    lacking = [i for i in lacking if i not in self._base.images or not self._survey.works(i)]
-                if lacking:
-                    yield self._finding(
-                        "hollow-kernel",
-                        f"{self._name} declares {feature.name}, but has no such instruction in {series(lacking)}.\n"
-                        f"It has them in {series(having, limit=6)}.",
-                        self._advice(),
-                    )
+    def _refusal(self) -> Diagnostic | None:
+        """`missing-need`: the compiler refuses the file for one of its planned images."""
+        results = self._probe.pool.map(self._probe.assembled, self._images)
+        errors = {image: built.errors for image, built in zip(self._images, results, strict=True) if built.errors}
+        if not errors:
+            return None
+        said = next(iter(errors.values()))
+        first_error = re.search(r"error\s*(?:#\S+)?: .*", said)
+        summary = f"{self._name} does not compile for {series(errors)}: {first_error[0] if first_error else said[:200]}"
+        return self._finding("missing-need", "error", summary, self._advice())
+
+    def _check_feature(self, feature: Feature, recipe: Recipe) -> Iterator[Diagnostic]:
+        """`hollow-kernel` if some images lack a declared feature's instructions, and `unused-need` if all do."""
+        given = select(recipe, self._base)
+        lacking = [image for image in self._images if image in given and self._lacks(image, feature)]
+        if not lacking:
+            return
+        having = self._survey.having(feature)
+        if not having:
+            if feature in recipe.needs:
+                yield self._unused_need(feature)
+            return
+        if feature not in recipe.needs:
+            # A base image that falls back to other code is what `wants` allows for.
+            lacking = [image for image in lacking if image not in self._base.images or not self._survey.works(image)]
+        if lacking:
+            summary = f"{self._name} declares {feature.name}, but has no such instruction in {series(lacking)}."
+            cost = f"It has them in {series(having, limit=6)}."
+            yield self._finding("hollow-kernel", "error", summary, self._advice(), cost)
 
     def _lacks(self, image: Image, feature: Feature) -> bool:
-        code, toolkit = self._probe.generated(image).code, self._probe.toolkit
-        provided = feature.provided_by(image, toolkit.version)
-        return bool(code and provided and feature.used_in(code.instructions, toolkit.platform) is False)
+        """Whether the image could have the feature's instructions, and has none."""
+        toolkit = self._probe.toolkit
+        listing = self._probe.listed(image).listing
+        if not listing or not feature.provided_by(image, toolkit.version):
+            return False
+        return feature.used_in(listing.instructions, toolkit.platform) is False
 
-    def _unused(self, feature: Feature) -> Iterator[Finding]:
+    def _unused_need(self, feature: Feature) -> Diagnostic:
         lost = [gpu for gpu in sorted(self._base.wanted) if not has(gpu, [feature])]
-        cost = f", and goes without {series(lost)} for it" if lost else ""
-        headline = f"{self._name} needs {feature.name}, but has no such instruction on any GPU{cost}."
-        yield self._finding("unused-need", headline, self._advice())
+        price = f", and goes without {series(lost)} for it" if lost else ""
+        summary = f"{self._name} needs {feature.name}, but has no such instruction on any GPU{price}."
+        return self._finding("unused-need", "note", summary, self._advice())
 
-    def _dark_code(self) -> Iterator[Finding]:
-        gpus = [gpu for gpu in sorted(self._base.wanted) if gpu in self._planned.meant_for]
-        found: dict[Line, list[Gpu]] = defaultdict(list)
-        for gpu, lines in zip(gpus, self._probe.shop.each(self._dark_lines, gpus), strict=True):
-            if lines:
-                found[lines[0]].append(gpu)
-        for (path, number), dark_on in found.items():
-            picks = series(dict.fromkeys(pick(self._images, gpu) for gpu in dark_on))
-            own = [variants(gpu, self._probe)[-1] for gpu in dark_on]
-            gains = any(
-                self._survey.features(image) - self._picked_features(gpu)
-                for gpu, image in zip(dark_on, own, strict=True)
-            )
-            cure = self._advice() if gains and self._proposal else self._cure_by_target(dark_on, (path, number))
-            headline = (
-                f"{from_here(os.path.abspath(path))}:{number} is compiled for {series(own)}, but {series(dark_on)} "
-            )
-            yield self._finding(
-                "dark-code", f"{headline}{agree(len(dark_on), 'runs', 'run')} {picks}, without it.", cure
-            )
+    def _dark_code(self) -> Iterator[Diagnostic]:
+        """`dark-code`: lines that were written for a GPU, and that the image it picks does not have."""
+        gpus = [gpu for gpu in sorted(self._base.wanted) if gpu in self._probe.planned.meant_for]
+        gpus_by_line: dict[Line, list[Gpu]] = defaultdict(list)
+        for gpu, dark in zip(gpus, self._probe.pool.map(self._dark_lines, gpus), strict=True):
+            if dark:
+                gpus_by_line[dark[0]].append(gpu)
 
-    def _picked_features(self, gpu: Gpu) -> frozenset[Feature]:
+        for line, dark_on in gpus_by_line.items():
+            own = [self._survey.own_images(gpu)[-1] for gpu in dark_on]
+            picked = dict.fromkeys(pick(self._images, gpu) for gpu in dark_on)
+            summary = (
+                f"{from_here(os.path.abspath(line.path))}:{line.number} is compiled for {series(own)}, "
+                f"but {series(dark_on)} {agree(len(dark_on), 'runs', 'run')} {series(picked)}, without it."
+            )
+            # A declaration can ask for the image only if some feature tells it apart.
+            if any(map(self._would_gain_a_feature, dark_on)) and self._proposal:
+                cure = self._advice()
+            else:
+                cure = self._cure_by_image(dark_on[0], line)
+            yield self._finding("dark-code", "error", summary, cure)
+
+    def _would_gain_a_feature(self, gpu: Gpu) -> bool:
         picked = pick(self._images, gpu)
-        return self._survey.features(picked) if picked else frozenset()
+        has_now = self._survey.features(picked) if picked else frozenset()
+        return bool(self._survey.features(self._survey.own_images(gpu)[-1]) - has_now)
 
-    def _cure_by_target(self, gpus: list[Gpu], line: Line) -> str:
-        texts = ((image, self._probe.preprocessed(image)) for image in variants(gpus[0], self._probe))
-        image = next(image for image, text in texts if not isinstance(text, str) and line in text.lines)
+    def _cure_by_image(self, gpu: Gpu, line: Line) -> str:
+        image = next(own for own in self._survey.own_images(gpu) if line in self._probe.preprocessed(own).lines)
         allowed = Declaration(images=tuple(map(str, in_order({*self._images, image}))))
-        return f"To mend it, {allowed}; or add {image} to the targets, for every file."
+        return f"To mend it, {allowed.advice}; or add {image} to the targets, for every file."
 
     def _dark_lines(self, gpu: Gpu) -> list[Line]:
         """The lines that the GPU's own image would compile, and that neither its pick nor an older image does."""
-        picked, own = pick(self._images, gpu), variants(gpu, self._probe)
-        if (
-            not picked
-            or not own
-            or machine_code(picked) == own[-1]
-            or isinstance(text := self._probe.preprocessed(own[-1]), str)
-        ):
+        picked = pick(self._images, gpu)
+        own_images = self._survey.own_images(gpu)
+        if not picked or not own_images or picked.machine_code == own_images[-1]:
             return []
-        older = (
-            image
-            for image in self._images
-            if image == picked or (image.gpu and image.gpu <= gpu and image.platform == "cuda")
-        )
-        seen = [found.lines for found in map(self._probe.preprocessed, older) if not isinstance(found, str)]
-        lines = [line for line, content in text.lines.items() if all(each.get(line) != content for each in seen)]
-        if not lines or not (code := self._probe.generated(own[-1]).code):
+        best = own_images[-1]
+        lines = self._lines_only_in(best, [picked, *self._older_images(gpu)])
+        if not lines:
             return []
-        if self._survey.features(own[-1]) < self._survey.features(picked):
-            return []  # Its own image would take a fallback.
-        # Headers are full of paths that nothing calls.
-        emitted = {(os.path.basename(path), number) for path, number in code.emitted}
-        source = os.path.realpath(self._probe.source.path)
-        return [(p, n) for p, n in lines if (os.path.basename(p), n) in emitted or os.path.realpath(p) == source]
+        listing = self._probe.listed(best).listing
+        # With fewer features than the pick has, its own image would be taking a fallback.
+        if not listing or self._survey.features(best) < self._survey.features(picked):
+            return []
 
-    def _redundant_images(self) -> Iterator[Finding]:
-        kept = {
-            image
-            for _, recipe in self._probe.source.memberships
-            for image in select(replace(recipe, cover="minimal"), self._base)
-        }
-        heirs = {
-            image: pick(kept, image.gpu) for image in self._images if image not in kept and image.gpu and not image.jit
-        }
-        digests = {image: getattr(self._probe.preprocessed(image), "digest", image) for image in self._images}
-        if heirs and all(heir in digests and digests[heir] == digests[image] for image, heir in heirs.items()):
-            results = list(map(self._probe.assembled, heirs))
-            seconds, size = sum(result.seconds for result in results), sum(result.size for result in results)
-            saving = f"{seconds:.1f} s and {size:,} bytes" if size else f"{seconds:.1f} s"
-            yield self._finding(
-                "redundant-image",
-                f"{self._name} has the same source for {series(heirs)} as for {series(dict.fromkeys(heirs.values()))}.",
-                f'cover = "minimal" would save {saving}, at the price of tuning for those GPUs.',
-            )
+        # Headers are full of paths that nothing calls, so there only the lines that became code count.
+        emitted = {(os.path.basename(line.path), line.number) for line in listing.emitted}
+        source = os.path.realpath(self._probe.source.path)
+        dark = []
+        for line in lines:
+            if (os.path.basename(line.path), line.number) in emitted or os.path.realpath(line.path) == source:
+                dark.append(line)
+        return dark
+
+    def _older_images(self, gpu: Gpu) -> list[Image]:
+        """A line that an older NVIDIA GPU has was not written for this one. AMD's processors have no such order."""
+        return [image for image in self._images if isinstance(image, CudaImage) and image.gpu <= gpu]
+
+    def _lines_only_in(self, image: Image, others: list[Image]) -> list[Line]:
+        elsewhere = [self._probe.preprocessed(other).lines for other in others]
+        lines = []
+        for line, content in self._probe.preprocessed(image).lines.items():
+            if all(other.get(line) != content for other in elsewhere):
+                lines.append(line)
+        return lines
+
+    def _redundant_images(self) -> Iterator[Diagnostic]:
+        """`redundant-image`: `cover = "minimal"` would drop only images whose source is that of their replacement."""
+        kept: set[Image] = set()
+        for recipe in self._probe.source.recipes:
+            kept |= select(replace(recipe, cover="minimal"), self._base)
+        replacements = {}
+        for image in self._images:
+            if image not in kept and image.gpu and not image.jit:
+                replacements[image] = pick(kept, image.gpu)
+        if not replacements or not all(self._same_source(image, other) for image, other in replacements.items()):
+            return
+
+        results = [self._probe.assembled(image) for image in replacements]
+        saving = f"{sum(built.seconds for built in results):.1f} s"
+        if size := sum(built.size for built in results):
+            saving += f" and {size:,} bytes"
+        others = series(dict.fromkeys(replacements.values()))
+        summary = f"{self._name} has the same source for {series(replacements)} as for {others}."
+        cure = f'cover = "minimal" would save {saving}, at the price of tuning for those GPUs.'
+        yield self._finding("redundant-image", "note", summary, cure)
+
+    def _same_source(self, image: Image, other: Image | None) -> bool:
+        if other not in self._images:
+            return False
+        return self._probe.preprocessed(image).digest == self._probe.preprocessed(other).digest

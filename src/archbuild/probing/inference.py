@@ -7,17 +7,20 @@ from itertools import combinations
 
 from archbuild.hardware.features import BUILTIN_FEATURES, Feature, narrowest_first
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import CudaImage, Image, in_order, pick
+from archbuild.hardware.images import Image, in_order, pick
 from archbuild.model.project import Recipe
 from archbuild.model.target import Target
 from archbuild.planning.base import Base, resolve_base
 from archbuild.planning.selection import select
-from archbuild.probing.probe import Probe
-from archbuild.probing.survey import Survey, variants
+from archbuild.probing.survey import Survey, readable
+
+_MOST_NEEDS = 2
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """What a file should declare. It is false when that is nothing."""
+
     needs: tuple[str, ...] = ()
     wants: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
@@ -25,81 +28,106 @@ class Declaration:
     def __bool__(self) -> bool:
         return bool(self.needs or self.wants or self.images)
 
-    def __str__(self) -> str:
-        """As advice."""
+    @property
+    def advice(self) -> str:
+        """A clause that tells the user to declare it."""
         if self.images:
             return f"put it in a group with images = {json.dumps(self.images)}"
-        lines = (
-            f"`// {verb}: {', '.join(names)}`"
-            for verb, names in (("needs", self.needs), ("wants", self.wants))
-            if names
-        )
-        return f"declare {' and '.join(lines)}" if self else "declare nothing"
-
-
-def survey_for(probe: Probe, base: Base) -> Survey:
-    """Beyond the wanted GPUs it takes all others that are sold, since a file may be written for one of those."""
-    sold = (image.gpu for image in probe.toolkit.plain_images if image.gpu and image.gpu.products)
-    return Survey(probe, sorted({*base.wanted, *(gpu for gpu in sold if not gpu.tegra)}))
+        comments = []
+        if self.needs:
+            comments.append(f"`// needs: {', '.join(self.needs)}`")
+        if self.wants:
+            comments.append(f"`// wants: {', '.join(self.wants)}`")
+        return f"declare {' and '.join(comments) or 'nothing'}"
 
 
 def infer(survey: Survey, base: Base) -> Declaration:
-    working = {gpu: good for gpu in survey.gpus if (good := list(filter(survey.works, variants(gpu, survey.probe))))}
-    everything = resolve_base(tuple(Target.for_gpu(gpu, "", "") for gpu in survey.gpus), base.toolkit)
-    found = {f for images in working.values() for image in images for f in survey.features(image)}
-    # Among equals, the data lists the more demanding feature later.
-    used = narrowest_first((f for f in reversed(list(BUILTIN_FEATURES.values())) if f in found), survey.platform)
-    used.sort(key=lambda feature: feature.is_format)
+    """Tries declarations on the planner, from the simplest on, and falls back on a list of the images that work."""
+    inference = _Inference(survey)
+    every_gpu = resolve_base(tuple(map(Target.for_gpu, survey.gpus)), base.toolkit)
     # A declaration that holds for every GPU stays right when the list grows; failing that, one for this list will do.
-    for bases in ([everything, base], [base]):
-        for recipe in _candidates(used):
-            if all(_fits(recipe, each, survey, working) for each in bases):
-                recipe = _with_wants(recipe, used, bases[::-1], survey, working)
+    for bases in ([every_gpu, base], [base]):
+        for recipe in inference.candidates():
+            if inference.fits(recipe, bases):
+                recipe = inference.with_wants(recipe, bases)
                 return Declaration(_names(recipe.needs), _names(recipe.wants))
-    best = (max(images, key=lambda image: (len(survey.features(image)), _reach(image))) for images in working.values())
-    return Declaration(images=tuple(str(Target(image)) for image in in_order(best)))
-
-
-def _reach(image: Image) -> int:
-    return ("a", "f", "").index(image.suffix) if isinstance(image, CudaImage) else 0
+    return Declaration(images=tuple(str(Target(image)) for image in inference.best_images()))
 
 
 def _names(features: Sequence[Feature]) -> tuple[str, ...]:
     return tuple(feature.name for feature in features)
 
 
-def _candidates(used: Sequence[Feature]) -> Iterator[Recipe]:
-    for count in range(3):
-        yield from (Recipe(needs=needs) for needs in combinations(used, count))
-    # A file may work everywhere and yet need a suffix on some GPUs.
-    yield from (Recipe(wants=(feature,)) for feature in used)
+class _Inference:
+    """Judges declarations by what a survey found."""
 
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._working: dict[Gpu, list[Image]] = {}
+        found: set[Feature] = set()
+        for gpu in survey.gpus:
+            for image in filter(survey.works, survey.own_images(gpu)):
+                self._working.setdefault(gpu, []).append(image)
+                found |= survey.features(image)
+        # Among equals, the data lists the more demanding feature later.
+        used = [feature for feature in reversed(list(BUILTIN_FEATURES.values())) if feature in found]
+        self._used = sorted(narrowest_first(used, survey.platform), key=lambda feature: feature.is_format)
 
-def _fits(recipe: Recipe, base: Base, survey: Survey, working: dict[Gpu, list[Image]]) -> bool:
-    """Every image works and has the declared instructions, and no GPU on which the file can work is lost."""
-    images = [image for image in select(recipe, base) if isinstance(image, CudaImage) or not image.jit]
-    for image in images:
-        declared = {*recipe.needs, *(() if image in base.images else recipe.wants)}
-        promised = {feature for feature in declared if feature.provided_by(image, base.toolkit.version)}
-        if not survey.works(image) or not promised <= survey.features(image):
-            return False
-    able = [gpu for gpu in base.wanted - base.dropped if gpu in working]
-    return all(pick(images, gpu) for gpu in able) and bool(able or recipe.needs)
+    def candidates(self) -> Iterator[Recipe]:
+        """No declaration first, then ever more needs, the narrowest features first."""
+        for count in range(_MOST_NEEDS + 1):
+            for needs in combinations(self._used, count):
+                yield Recipe(needs=needs)
+        # A file may work everywhere and yet need a suffix on some GPUs.
+        for feature in self._used:
+            yield Recipe(wants=(feature,))
 
+    def fits(self, recipe: Recipe, bases: Sequence[Base]) -> bool:
+        return all(self._fits(recipe, base) for base in bases)
 
-def _with_wants(
-    recipe: Recipe, used: Sequence[Feature], bases: Sequence[Base], survey: Survey, working: dict[Gpu, list[Image]]
-) -> Recipe:
-    def forgone(candidate: Recipe) -> int:
+    def _fits(self, recipe: Recipe, base: Base) -> bool:
+        """Every image works and has the declared instructions, and no GPU on which the file can work is lost."""
+        images = readable(select(recipe, base))
+        for image in images:
+            # `wants` allows a base image to fall back on other code.
+            declared = recipe.needs if image in base.images else (*recipe.needs, *recipe.wants)
+            promised = {feature for feature in declared if feature.provided_by(image, base.toolkit.version)}
+            if not self._survey.works(image) or not promised <= self._survey.features(image):
+                return False
+        able = [gpu for gpu in base.wanted - base.dropped if gpu in self._working]
+        if not able:
+            return bool(recipe.needs)
+        return all(pick(images, gpu) for gpu in able)
+
+    def with_wants(self, recipe: Recipe, bases: Sequence[Base]) -> Recipe:
+        """Adds the most useful want, for as long as one gives some GPU better code."""
+        while self._forgone(recipe, bases):
+            options = [recipe]
+            for feature in self._used:
+                wider = replace(recipe, wants=(*recipe.wants, feature))
+                if feature not in recipe.wants and self.fits(wider, bases):
+                    options.append(wider)
+            best = min(options, key=lambda option: self._forgone(option, bases))
+            if best is recipe:
+                break
+            recipe = best
+        return recipe
+
+    def _forgone(self, recipe: Recipe, bases: Sequence[Base]) -> int:
         """How many features the GPUs' best code uses, and the code that they would pick does not."""
-        picks = ((gpu, pick(select(candidate, base), gpu)) for base in bases for gpu in base.wanted & working.keys())
-        return sum(len(survey.features(working[gpu][-1]) - survey.features(image)) for gpu, image in picks if image)
+        count = 0
+        for base in bases:
+            images = select(recipe, base)
+            for gpu in base.wanted & self._working.keys():
+                if picked := pick(images, gpu):
+                    count += len(self._survey.features(self._working[gpu][-1]) - self._survey.features(picked))
+        return count
 
-    while forgone(recipe):
-        wider = (replace(recipe, wants=(*recipe.wants, feature)) for feature in used if feature not in recipe.wants)
-        fitting = (each for each in wider if all(_fits(each, base, survey, working) for base in bases))
-        best = min([recipe, *fitting], key=forgone)
-        if best is recipe:
-            break
-        recipe = best
-    return recipe
+    def best_images(self) -> tuple[Image, ...]:
+        """For each GPU, the working image with most features. Of equals, that is the one that runs on most GPUs."""
+
+        def feature_count(image: Image) -> int:
+            return len(self._survey.features(image))
+
+        # max() keeps the first of equals, and each GPU's images start with the plain one.
+        return in_order(max(images, key=feature_count) for images in self._working.values())

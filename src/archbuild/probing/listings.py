@@ -1,71 +1,93 @@
-"""Reads what compilers write: preprocessed source, PTX and AMD assembly."""
+"""Reads what compilers write: preprocessed source, and listings, which are PTX or AMD assembly."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import NamedTuple
 
 from archbuild.binaries.names import plain_name
 from archbuild.hardware.facts import Platform
 
-Line = tuple[str, int]
-
 VERSIONED_NAMESPACE = re.compile(r"(?:\d+)?(?:THRUST|CUB)_\d+_(?:SM_)?[\d_]*NS|\d*_V_\d+_SM(?:_\d+)+")
 """Thrust and CUB put the list of architectures into the name of an inline namespace."""
 
-_MARKER = re.compile(r'# (\d+) "(.*)"([ \d]*)')
-_AMD_FUNCTION = re.compile(r"(?ms)^\t\.type\t([\w$.]+),@function\n(.*?)^\.Lfunc_end")
-_STORES = {
-    "cuda": re.compile(r"\b(?:st|atom|red|sust|cp\.reduce|cp\.async\.bulk|multimem|wmma\.store)\.(?!param|local)"),
-    "hip": re.compile(r"\b(?:global|flat|buffer|image)_(?:store|atomic)"),
-}
-_GIVES_UP = {
-    "cuda": re.compile(r"\b(?:trap|brkpt|__assertfail|vprintf)\b"),
-    "hip": re.compile(r"\bs_trap\b|__assert_fail"),
-}
+_LINE_MARKER = re.compile(r'# (?P<number>\d+) "(?P<path>.*)"[ \d]*')
+_FILE_DIRECTIVE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+(?:"[^"]*"\s+)?"([^"]*)"')
+_LINE_DIRECTIVES = re.compile(r"(?m)^\s*\.(?:loc|file)\s.*$")
+_DEBUG_SECTION = re.compile(r"(?m)^\s*\.section\s")
+_MNEMONIC = re.compile(
+    r"""(?<![\w$.])(?:
+          [a-z][a-z0-9]*(?:\.[\w:]+)+   # a PTX instruction with its modifiers
+        | [vs]_\w+(?=\s)                # an AMD instruction
+        | %n?cluster\w* | dp4a
+        )
+      | \.\w*cluster\w*                 # a PTX directive
+    """,
+    re.VERBOSE,
+)
+
+
+class Line(NamedTuple):
+    """A line of a source or a header."""
+
+    path: str
+    number: int
 
 
 @dataclass(frozen=True)
 class Preprocessed:
-    digest: bytes
+    """A source as the compiler sees it for one image, or the errors that stopped it."""
+
+    digest: bytes = b""
     """Equal for two images when the compiler sees the same tokens."""
-    lines: Mapping[Line, int]
+    lines: Mapping[Line, int] = field(default_factory=dict)
     """Each line of the project's own code, with a hash of its text."""
-    uses_thrust: bool
+    uses_thrust: bool = False
+    errors: str = ""
 
 
-def read_preprocessed(text: str, toolkit_folders: tuple[str, ...], number: str) -> Preprocessed:
-    """`number` is the value of __CUDA_ARCH__, which alone does not make a line another path."""
+def read_preprocessed(text: str, foreign_folders: tuple[str, ...], arch_value: str) -> Preprocessed:
+    """`arch_value` is what __CUDA_ARCH__ expands to. A line that differs only in that is the same path of the code."""
     text, namespaces = VERSIONED_NAMESPACE.subn("NS", text)
     digest = sha256()
-    lines: dict[Line, str] = defaultdict(str)
-    path, position, own = "", 0, False
+    own_lines: dict[Line, str] = defaultdict(str)
+    path = ""
+    number = 0
+    is_own = False
     for line in text.split("\n"):
-        if line.startswith("# ") and (marker := _MARKER.fullmatch(line)):
-            path, position = marker[2], int(marker[1])
-            own = not path.startswith(("<", *toolkit_folders))
+        if line.startswith("# ") and (marker := _LINE_MARKER.fullmatch(line)):
+            path = marker["path"]
+            number = int(marker["number"])
+            # The preprocessor's own text comes from "<built-in>" and the like.
+            is_own = not path.startswith(("<", *foreign_folders))
             continue
-        if stripped := line.strip():
-            digest.update(f"{stripped}\n".encode(errors="replace"))
-            if own:
-                lines[path, position] += stripped
-        position += 1
-    hashed = {place: hash(content.replace(number, "") if number else content) for place, content in lines.items()}
-    return Preprocessed(digest.digest(), hashed, bool(namespaces))
+        if tokens := line.strip():
+            digest.update(f"{tokens}\n".encode(errors="replace"))
+            if is_own:
+                own_lines[Line(path, number)] += tokens
+        number += 1
+    hashes = {place: hash(tokens.replace(arch_value, "")) for place, tokens in own_lines.items()}
+    return Preprocessed(digest.digest(), hashes, bool(namespaces))
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """What a kernel does, with the functions that it calls. All instantiations of a template count as one."""
+
     instructions: str
-    """Each different mnemonic once, with those of the functions that it calls."""
+    """Each different mnemonic once."""
     stores: bool
+    """Whether it writes to memory that outlives it."""
     gives_up: int
     """How often it traps, asserts or prints."""
 
 
 @dataclass(frozen=True)
-class DeviceCode:
+class Listing:
+    """The GPU code of one source, for one image."""
+
     instructions: str
     kernels: Mapping[str, Kernel]
     shared_kernels: frozenset[str]
@@ -74,56 +96,93 @@ class DeviceCode:
     """The source lines that became code."""
 
 
-def read_code(text: str, platform: Platform) -> DeviceCode:
-    files = dict(re.findall(r'(?m)^\s*\.file\s+(\d+)\s+(?:"[^"]*"\s+)?"([^"]*)"', text))
-    places = set(re.findall(r"(?:\.loc|inlined_at)\s+(\d+) (\d+)", text))
-    bare = re.sub(
-        r"(?m)(?://|; ).*$|^\s*\.(?:loc|file)\s.*$" if platform == "hip" else r"(?m)//.*$|^\s*\.(?:loc|file)\s.*$",
-        "",
-        text,
-    )
-    functions = dict(_functions(bare, platform))
-    symbols = re.findall(r"\.entry\s+([\w$]+)" if platform == "cuda" else r"\.amdhsa_kernel ([\w$.]+)", bare)
+class _Language(NamedTuple):
+    """How to read one kind of listing."""
+
+    comment: str
+    kernel_symbol: str
+    store: str
+    giving_up: str
+    functions: Callable[[str], dict[str, str]]
+
+
+def _language(platform: Platform) -> _Language:
+    match platform:
+        case "cuda":
+            return _Language(
+                comment=r"//.*",
+                kernel_symbol=r"\.entry\s+([\w$]+)",
+                store=r"\b(?:st|atom|red|sust|cp\.reduce|cp\.async\.bulk|multimem|wmma\.store)\.(?!param|local)",
+                giving_up=r"\b(?:trap|brkpt|__assertfail|vprintf)\b",
+                functions=_ptx_functions,
+            )
+        case "hip":
+            return _Language(
+                comment=r"(?://|; ).*",
+                kernel_symbol=r"\.amdhsa_kernel ([\w$.]+)",
+                store=r"\b(?:global|flat|buffer|image)_(?:store|atomic)",
+                giving_up=r"\bs_trap\b|__assert_fail",
+                functions=_amd_functions,
+            )
+
+
+def read_listing(text: str, platform: Platform) -> Listing:
+    language = _language(platform)
+    bare = re.sub(language.comment, "", _LINE_DIRECTIVES.sub("", text))
+    functions = language.functions(bare)
     bodies: dict[str, str] = defaultdict(str)
-    for symbol in symbols:
+    for symbol in re.findall(language.kernel_symbol, bare):
         bodies[plain_name(VERSIONED_NAMESPACE.sub("", symbol))] += _with_callees(symbol, functions)
-    kernels = {
-        name: Kernel(_mnemonics(body), bool(_STORES[platform].search(body)), len(_GIVES_UP[platform].findall(body)))
-        for name, body in bodies.items()
-    }
+    kernels = {}
+    for name, body in bodies.items():
+        stores = bool(re.search(language.store, body))
+        kernels[name] = Kernel(_mnemonics(body), stores, gives_up=len(re.findall(language.giving_up, body)))
+
     visible = re.findall(r"\.(?:visible|weak) \.entry\s+([\w$]+)", bare)
-    return DeviceCode(
-        _mnemonics("\n".join(functions.values())),
-        kernels,
-        frozenset(name for name in visible if "_GLOBAL__N" not in name and not VERSIONED_NAMESPACE.search(name)),
-        frozenset((files[number], int(line)) for number, line in places if number in files),
-    )
+    # An unnamed namespace, or one that is named by the images, keeps a kernel apart from other files'.
+    shared = [symbol for symbol in visible if "_GLOBAL__N" not in symbol and not VERSIONED_NAMESPACE.search(symbol)]
+    return Listing(_mnemonics("\n".join(functions.values())), kernels, frozenset(shared), _emitted_lines(text))
 
 
-def _functions(text: str, platform: Platform) -> Iterator[tuple[str, str]]:
-    if platform == "hip":
-        yield from _AMD_FUNCTION.findall(text)
-        return
-    # A function runs to the start of the next, or to the debugging sections.
-    code = re.split(r"(?m)^\s*\.section\s", text)[0]
-    pieces = re.split(r"(?m)^(?:\.\w+ )*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)", code)
+def retargeted(ptx: str, image_name: str) -> str:
+    """The same PTX for another image. Its lines for a debugger go, since they would count in the assembled size."""
+    ptx = re.sub(r"\.target sm_\w+", f".target {image_name}", ptx)
+    return _DEBUG_SECTION.split(_LINE_DIRECTIVES.sub("", ptx))[0]
+
+
+def _emitted_lines(text: str) -> frozenset[Line]:
+    paths = dict(_FILE_DIRECTIVE.findall(text))
+    places = set(re.findall(r"(?:\.loc|inlined_at)\s+(\d+) (\d+)", text))
+    return frozenset(Line(paths[file], int(number)) for file, number in places if file in paths)
+
+
+def _amd_functions(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?ms)^\t\.type\t([\w$.]+),@function\n(.*?)^\.Lfunc_end", text))
+
+
+def _ptx_functions(text: str) -> dict[str, str]:
+    """A function runs to the start of the next, or to the debugging sections."""
+    pieces = re.split(r"(?m)^(?:\.\w+ )*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)", _DEBUG_SECTION.split(text)[0])
+    functions = {}
     for name, body in zip(pieces[1::2], pieces[2::2], strict=True):
+        # A mere declaration has a semicolon before any brace.
         if re.match(r"[^;{]*\{", body):
-            yield name, body
+            functions[name] = body
+    return functions
 
 
 def _with_callees(symbol: str, functions: Mapping[str, str]) -> str:
-    seen, pending = {}, [symbol]
+    """The body of a function, and those of all that it names, directly or not."""
+    bodies = {}
+    pending = [symbol]
     while pending:
-        if (name := pending.pop()) in functions and name not in seen:
-            seen[name] = functions[name]
-            pending += set(re.findall(r"[A-Za-z_][\w$]+", seen[name])) & functions.keys()
-    return "\n".join(seen.values())
+        name = pending.pop()
+        if name in functions and name not in bodies:
+            bodies[name] = functions[name]
+            pending += functions.keys() & re.findall(r"[A-Za-z_][\w$]+", bodies[name])
+    return "\n".join(bodies.values())
 
 
 def _mnemonics(body: str) -> str:
     """Symbols are left out: a kernel may well be named after an instruction that it lacks."""
-    words = re.findall(
-        r"(?<![\w$.])(?:[a-z][a-z0-9]*(?:\.[\w:]+)+|[vs]_\w+(?=\s)|%n?cluster\w*|dp4a)|\.\w*cluster\w*", body
-    )
-    return "".join(f"{word}\n" for word in sorted(set(words)))
+    return "".join(f"{word}\n" for word in sorted(set(_MNEMONIC.findall(body))))

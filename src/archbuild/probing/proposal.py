@@ -1,46 +1,45 @@
-"""Writes a proposed `[tool.archbuild]` table, and adds it to pyproject.toml."""
+"""The `[tool.archbuild]` table that `init` proposes, and how it is added to pyproject.toml."""
 
-import codecs
-import json
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import tomlkit
+
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
-from archbuild.files import read_text
+from archbuild.files import read_text, utf16_encoding
 from archbuild.hardware.facts import tomllib
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A table, and what the user should know beside it."""
+
     targets: list[str]
     groups: Mapping[str, Mapping[str, object]]
     notes: list[str]
 
-    def __str__(self) -> str:
-        tables = {"tool.archbuild": {"targets": self.targets}} | {
-            f"tool.archbuild.kernels.{_key(name)}": dict(group) for name, group in self.groups.items()
-        }
-        return "\n".join(
-            f"[{title}]\n" + "".join(f"{key} = {_value(value)}\n" for key, value in table.items())
-            for title, table in tables.items()
-        )
+    def to_toml(self) -> str:
+        """In ASCII, which suits a file in any encoding."""
+        table: dict[str, object] = {"targets": self.targets}
+        if self.groups:
+            table["kernels"] = {name: _with_inline_tables(group) for name, group in self.groups.items()}
+        text = tomlkit.dumps({"tool": {"archbuild": table}})
+        # Any other character stands between double quotes, where TOML takes an escape for it.
+        return re.sub(r"[^\0-\x7f]", lambda match: f"\\U{ord(match[0]):08X}", text)
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: object) -> str:
-    """In ASCII, which suits a file in any encoding."""
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    return re.sub(r"[^ -~]", lambda match: f"\\U{ord(match[0]):08X}", json.dumps(value, ensure_ascii=False))
+def _with_inline_tables(group: Mapping[str, object]) -> dict[str, object]:
+    """Keeps a group under one heading, as people write it."""
+    values = dict(group)
+    for key, value in group.items():
+        if isinstance(value, dict):
+            values[key] = inline = tomlkit.inline_table()
+            inline.update(value)
+    return values
 
 
 def refuse_to_overwrite(root: Path) -> None:
@@ -55,18 +54,27 @@ def add_table(root: Path, proposal: Proposal) -> None:
     refuse_to_overwrite(root)
     path = root / FILE_NAME
     before = read_text(path) if os.path.exists(path) else ""
-    addition = "\n" * (0 if not before or before.endswith("\n\n") else 1 if before.endswith("\n") else 2) + str(
-        proposal
-    )
+    addition = _blank_line_after(before) + proposal.to_toml()
     try:
         tomllib.loads(before + addition)
-        content = path.read_bytes() if before else b""
-        wide = "utf-16-be" if content.startswith((codecs.BOM_UTF16_BE, b"\0")) else "utf-16-le"
-        encoding = wide if b"\0" in content else "ascii"
-        newline = "\r\n" if "\r\n".encode(encoding) in content else "\n"
-        with open(path, "ab") as file:
-            file.write(addition.replace("\n", newline).encode(encoding))
+        with open(path, "a+b") as file:
+            file.seek(0)
+            file.write(_encoded_like(file.read(), addition))
     except tomllib.TOMLDecodeError as error:
         raise ArchbuildError(f"The table cannot be appended to {path}: {error}.\nAdd it by hand.") from None
     except OSError as error:
         raise ArchbuildError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _blank_line_after(text: str) -> str:
+    if not text or text.endswith("\n\n"):
+        return ""
+    return "\n" if text.endswith("\n") else "\n\n"
+
+
+def _encoded_like(content: bytes, text: str) -> bytes:
+    """With the encoding and the line endings that a file has."""
+    encoding = utf16_encoding(content) or "ascii"
+    if "\r\n".encode(encoding) in content:
+        text = text.replace("\n", "\r\n")
+    return text.encode(encoding)

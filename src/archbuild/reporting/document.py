@@ -1,26 +1,29 @@
-"""Reports for CI: Markdown, and the annotations and step summary of GitHub Actions."""
+"""A report as a list of paragraphs, headings and tables, which can be shown as text or as Markdown."""
 
-import os
 import re
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
-from archbuild.model.plan import Plan
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])")
+"""An underscore within a word, as in sm_90, means nothing to Markdown, and is left alone."""
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A table."""
+
     titles: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
-class Heading(str):
-    pass
+@dataclass(frozen=True)
+class Heading:
+    """The title of what follows."""
+
+    text: str
 
 
-Block = str | Grid
+Block = str | Heading | Grid
 
 
 def printable(text: str) -> str:
@@ -29,55 +32,23 @@ def printable(text: str) -> str:
 
 
 def markdown(blocks: Iterable[Block]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))
-
-    def rendered(block: Block) -> str:
-        if isinstance(block, str):
-            return f"{'### ' if isinstance(block, Heading) else ''}{escaped(block)}\n"
-        rows = (map(escaped, block.titles), ["---"] * len(block.titles), *(map(escaped, row) for row in block.rows))
-        return "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-    return "\n".join(map(rendered, blocks))
+    return "\n".join(map(_block_in_markdown, blocks))
 
 
-def plan_blocks(plan: Plan) -> list[Block]:
-    gpus = list(map(str, plan.wanted))
-    rows = [
-        [name, *(source.coverage[gpu] for gpu in gpus), " ".join(source.images) or "not built"]
-        for name, source in plan.sources.items()
-    ]
-    targets = " ".join(plan.target_names)
-    return [
-        Heading(f"archbuild: {plan.toolkit}"),
-        f"Targets {targets}, from {plan.targets_from}.",
-        Grid(["File", *gpus, "Images"], rows),
-        *map(str, plan.diagnostics),
-    ]
+def _block_in_markdown(block: Block) -> str:
+    match block:
+        case str():
+            return f"{_escaped(block)}\n"
+        case Heading():
+            return f"### {_escaped(block.text)}\n"
+        case Grid():
+            rule = ["---"] * len(block.titles)
+            return "".join(_table_row(cells) for cells in (block.titles, rule, *block.rows))
 
 
-def _on_github() -> bool:
-    return os.environ.get("GITHUB_ACTIONS") == "true"
+def _table_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_escaped, cells))} |\n"
 
 
-def annotate(level: str, title: str, message: str) -> None:
-    def escaped(text: str, special: str) -> str:
-        return re.sub(f"[{special}]", lambda match: f"%{ord(match[0]):02X}", text)
-
-    if _on_github() and level in ("warning", "error"):
-        title, message = escaped(f"archbuild: {title}", "%\r\n:,"), escaped(message, "%\r\n")
-        print(f"::{level} title={title}::{message}", file=sys.stderr, flush=True)
-
-
-def add_to_step_summary(blocks: Iterable[Block]) -> None:
-    if _on_github() and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
-        # Within a container the variable may name a file that is not there.
-        with suppress(OSError), open(path, "a", encoding="utf-8") as summary:
-            summary.write(markdown(blocks) + "\n")
-
-
-def report_plan_to_ci(plan: Plan) -> None:
-    if _on_github():
-        for diagnostic in plan.diagnostics:
-            annotate(diagnostic.level, diagnostic.code, diagnostic.message)
-        add_to_step_summary(plan_blocks(plan))
+def _escaped(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text.replace("\n", " ")))

@@ -4,89 +4,123 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from archbuild.files import write_if_changed
-from archbuild.generated.manifest import FILE_NAME, render_manifest, start_manifest
+from archbuild.generated.manifest import FILE_NAME, parse_manifest, start_manifest, write_manifest
 from archbuild.integrations.cmake import graph
-from archbuild.integrations.cmake.description import CMakeSource, CMakeTarget, Description
+from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.script import as_list, command
 from archbuild.model.plan import Plan
-from archbuild.model.project import Settings
+
+_NOTES_NAME = "audit.json"
 
 
-def arrange(build: Description, plan: Plan, settings: Settings) -> Iterator[str]:
-    names = {source.path: name for name, source in plan.sources.items() if source.code}
-    managed = [target for target in build.targets.values() if target.managed]
-    sources = {
-        target.name: _endings(
-            {s: names[s.path] for s in graph.sources_of(build, target) if s.on_gpu and s.path in names}, target
-        )
-        for target in managed
-    }
-    wholes = (target for target in build.targets.values() if target.is_binary or target.type == "STATIC_LIBRARY")
-    parts = {target.name: [part.name for part in graph.parts_of(build, target) if part.managed] for target in wholes}
-    links = {name: found for name, found in parts.items() if found}
-    notes = {
-        "manifest": start_manifest(plan),
-        "allow-extra": "stray-arch-flag" in settings.allow,
-        "sources": sources,
-        "links": links,
-        "staging": build.value("SKBUILD_PLATLIB_DIR") or build.value("SKBUILD_PURELIB_DIR"),
-        "metadata": build.value("SKBUILD_METADATA_DIR"),
-    }
-    write_if_changed(build.scratch / "audit.json", json.dumps(notes))
-    yield command("_archbuild_audit_on_install", as_list(sources), as_list(links), build.scratch.as_posix())
+@dataclass(frozen=True)
+class _Notes:
+    """What the configure step leaves for the install step, beside the plan's manifest."""
+
+    allow: list[str]
+    sources: dict[str, dict[str, str]]
+    """For each managed target, the name of the source behind each possible ending of an object's path."""
+    parts: dict[str, list[str]]
+    """For each library or program, the managed targets whose code it holds."""
+    staging_folder: str
+    """Where scikit-build-core puts the wheel's files together. Like the next, it is empty under plain CMake."""
+    metadata_folder: str
 
 
-def _endings(sources: Mapping[CMakeSource, str], target: CMakeTarget) -> dict[str, str]:
+def arrange(cmake: Description, plan: Plan) -> Iterator[str]:
+    """Has the install step call `run`."""
+    parts = {}
+    for target in cmake.targets.values():
+        managed_parts = [part.name for part in graph.parts_of(cmake, target) if part.managed]
+        if managed_parts and (target.is_binary or target.type == "STATIC_LIBRARY"):
+            parts[target.name] = managed_parts
+    notes = _Notes(
+        allow=sorted(plan.allow),
+        sources={target.name: _object_endings(cmake, target, plan) for target in cmake.managed},
+        parts=parts,
+        staging_folder=cmake.value("SKBUILD_PLATLIB_DIR") or cmake.value("SKBUILD_PURELIB_DIR"),
+        metadata_folder=cmake.value("SKBUILD_METADATA_DIR"),
+    )
+    write_manifest(start_manifest(plan), cmake.scratch)
+    write_if_changed(cmake.scratch / _NOTES_NAME, json.dumps(asdict(notes)))
+    yield command("_archbuild_audit_on_install", as_list(notes.sources), as_list(parts), cmake.scratch.as_posix())
+
+
+def _object_endings(cmake: Description, target: CMakeTarget, plan: Plan) -> dict[str, str]:
     """CMake names an object by its source's path from the target's folders, or by some last part of that path."""
-    endings: dict[str, str] = {}
-    for source, name in sources.items():
-        parts = _comparable(Path(source.spelt)).split("/")
-        endings |= {"/".join(parts[start:]): name for start in range(len(parts))}
+    names = {}
+    for source in graph.gpu_sources_of(cmake, target):
+        planned = plan.source_at(source.path)
+        if planned and planned.built:
+            names[Path(source.spelt)] = plan.names[source.path]
+    endings = {}
+    for path, name in names.items():
+        endings.update(dict.fromkeys(_endings_of(path), name))
+    # Where two sources end alike, the ending stands for the one that CMake would name so.
     for folder in (target.source_dir, target.binary_dir):
-        within = ((Path(s.spelt), name) for s, name in sources.items() if Path(s.spelt).is_relative_to(folder))
-        endings |= {_comparable(path.relative_to(folder)): name for path, name in within}
+        for path, name in names.items():
+            if path.is_relative_to(folder):
+                endings[_endings_of(path.relative_to(folder))[0]] = name
     return endings
 
 
-def _comparable(path: Path) -> str:
-    return re.sub("[ :]", "_", path.as_posix())
+def _endings_of(path: Path) -> list[str]:
+    """The path and each last part of it, the longest first, with the characters changed that CMake changes."""
+    parts = re.sub("[ :]", "_", path.as_posix()).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def run(listing: Path) -> None:
     """`listing` holds the files of each target, as CMake's generator has named them."""
-    from archbuild.audit.build import Link, audit
+    from archbuild.audit.build import BuildAudit
 
-    notes = json.loads(listing.with_name("audit.json").read_text(encoding="utf-8"))
-    records = (line.split("\t", 2) for line in os.fsdecode(listing.read_bytes()).splitlines())
-    files = {(kind, target): list(map(Path, filter(None, paths.split(";")))) for kind, target, paths in records}
-    manifest, staging = notes["manifest"], Path(notes["staging"])
-    for target, parts in notes["links"].items():
-        objects = {
-            path: name
-            for part in parts
-            for path in files["objects", part]
-            if (name := _source_of(path, notes["sources"][part]))
-        }
+    scratch = listing.parent
+    notes = _Notes(**json.loads((scratch / _NOTES_NAME).read_text(encoding="utf-8")))
+    audit = BuildAudit(parse_manifest((scratch / FILE_NAME).read_bytes(), scratch), notes.allow)
+    files = _read_listing(listing)
+    for target, parts in notes.parts.items():
+        objects = {}
+        for part in parts:
+            objects.update(_with_sources(files["objects", part], notes.sources[part]))
         (binary,) = files["file", target]
+        # A target that is left out of the default build may not exist.
         if objects and binary.exists():
-            units = audit(manifest, Link(binary, objects), allow_extra=notes["allow-extra"])
-            for copy in _installed_copies(binary, staging) if notes["staging"] else ():
-                manifest["binaries"][copy] = units
+            units = audit.check(binary, objects)
+            for path_in_wheel in _installed_copies(binary, notes.staging_folder):
+                audit.record(path_in_wheel, units)
     # An editable install that rebuilds on import has no wheel any more.
-    if notes["metadata"] and os.path.isdir(notes["metadata"]):
-        write_if_changed(Path(notes["metadata"], FILE_NAME), render_manifest(manifest))
+    if os.path.isdir(notes.metadata_folder):
+        write_manifest(audit.manifest, Path(notes.metadata_folder))
 
 
-def _source_of(compiled: Path, endings: dict[str, str]) -> str | None:
-    """The source with the longest name that the object's path ends in."""
-    names = _comparable(compiled.with_suffix("")).split("/")
-    tails = ("/".join(names[start:]) for start in range(len(names)))
-    return next((endings[tail] for tail in tails if tail in endings), None)
+def _read_listing(listing: Path) -> dict[tuple[str, str], list[Path]]:
+    """The paths, by their kind ("objects" or "file") and their target."""
+    files = {}
+    for line in os.fsdecode(listing.read_bytes()).splitlines():
+        kind, target, paths = line.split("\t", 2)
+        files[kind, target] = [Path(path) for path in paths.split(";") if path]
+    return files
 
 
-def _installed_copies(binary: Path, staging: Path) -> list[str]:
-    found = (Path(folder, binary.name) for folder, _, names in os.walk(staging) if binary.name in names)
-    return sorted(path.relative_to(staging).as_posix() for path in found)
+def _with_sources(objects: list[Path], endings: Mapping[str, str]) -> dict[Path, str]:
+    """The objects of GPU sources, each with the source that has the longest ending in common with it."""
+    sources = {}
+    for path in objects:
+        known = [ending for ending in _endings_of(path.with_suffix("")) if ending in endings]
+        if known:
+            sources[path] = endings[known[0]]
+    return sources
+
+
+def _installed_copies(binary: Path, staging_folder: str) -> list[str]:
+    if not staging_folder:
+        return []
+    copies = []
+    for folder, _, names in os.walk(staging_folder):
+        if binary.name in names:
+            copies.append(Path(folder, binary.name).relative_to(staging_folder).as_posix())
+    return sorted(copies)

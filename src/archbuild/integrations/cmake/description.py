@@ -1,14 +1,23 @@
 """Reads the records that cmake/describe.cmake writes."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from archbuild.hardware.facts import Platform
+from archbuild.files import location
+from archbuild.hardware.facts import PLATFORMS, language_of
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
-from archbuild.pipeline import location
 
-LANGUAGES: dict[Platform, str] = {"cuda": "CUDA", "hip": "HIP"}
+GPU_LANGUAGES = tuple(map(language_of, PLATFORMS))
+
+_HELP_OF_MADE_UP_LISTS = (
+    "CUDA architectures",
+    "HIP architectures",
+    "AMD GPU targets to compile for",
+    "GPU targets to compile for",
+)
 
 
 def is_true(text: str) -> bool:
@@ -17,15 +26,23 @@ def is_true(text: str) -> bool:
     return word not in ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE") and not word.endswith("NOTFOUND")
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
+    """A variable that is set."""
+
     value: str
-    from_user: bool
-    """False for a cache entry that CMake or a package may have filled in."""
+    help_text: str
+    """That of the cache entry which holds the value. It is the one trace of who made the entry."""
+
+    @property
+    def may_be_made_up(self) -> bool:
+        """Whether it is a list that CMake or HIP's package fills in by itself when the user gives none."""
+        return self.help_text in _HELP_OF_MADE_UP_LISTS
 
 
 @dataclass(frozen=True)
 class CMakeSource:
+    """One source of a target, with the properties that it has in the target's directory."""
+
     spelt: str
     """The absolute path by which CMake knows it."""
     path: Path
@@ -33,19 +50,29 @@ class CMakeSource:
     """The item of the target's list that names it, which may be a generator expression."""
     language: str
     generated: bool
-    options: str
+    compile_options: str
+    compile_flags: str
 
     @property
     def on_gpu(self) -> bool:
-        return self.language in LANGUAGES.values() or (not self.language and self.path.suffix in GPU_SUFFIXES)
+        if self.language:
+            return self.language in GPU_LANGUAGES
+        return self.path.suffix in GPU_SUFFIXES
 
     @property
     def compiled(self) -> bool:
         return self.on_gpu or bool(self.language) or self.path.suffix in HOST_SUFFIXES
 
+    @property
+    def in_expression(self) -> bool:
+        """Whether a generator expression names it, which may yet leave it out."""
+        return "<" in self.entry or ">" in self.entry
+
 
 @dataclass(eq=False)
 class CMakeTarget:
+    """A library or a program of the project. It is managed if the project has called archbuild_apply() for it."""
+
     name: str
     type: str
     managed: bool
@@ -55,7 +82,8 @@ class CMakeTarget:
     resolves_device_symbols: bool | None
     links: list[str] = field(default_factory=list)
     interface_links: list[str] = field(default_factory=list)
-    options: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    """Its properties, and the variables of its directory, that bear on compiles."""
     sources: list[CMakeSource] = field(default_factory=list)
     interface_sources: list[CMakeSource] = field(default_factory=list)
 
@@ -66,6 +94,8 @@ class CMakeTarget:
 
 @dataclass
 class Description:
+    """A CMake project, as far as it has been read when it asks."""
+
     source_dir: Path
     calling_dir: Path
     binary_dir: Path
@@ -80,42 +110,58 @@ class Description:
     def scratch(self) -> Path:
         return self.binary_dir / "archbuild"
 
+    @property
+    def managed(self) -> list[CMakeTarget]:
+        return [target for target in self.targets.values() if target.managed]
+
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
 
 
 def read_description(path: Path) -> Description:
-    records = [line.split(" ") for line in path.read_text(encoding="ascii").splitlines()]
-    decoded = [(kind, [os.fsdecode(bytes.fromhex(value)) for value in values]) for kind, *values in records]
-    source_dir, calling_dir, binary_dir, languages, policy, generator = decoded[0][1]
-    build = Description(
-        Path(source_dir), Path(calling_dir), Path(binary_dir), languages.split(";"), policy == "NEW", generator
-    )
-    for kind, values in decoded[1:]:
-        if kind == "variable":
-            name, value, help_text = values
-            build.variables[name] = Variable(value, from_user=not help_text or "command line" in help_text)
-        elif kind == "query":
-            build.queries += values
-        elif kind == "target":
-            name, target_type, managed, folder, output_folder, separable, resolves = values
-            target = build.targets[name] = CMakeTarget(
-                name,
-                target_type,
-                is_true(managed),
-                Path(folder),
-                Path(output_folder),
-                is_true(separable),
-                is_true(resolves) if resolves else None,
-            )
-        elif kind == "links":
-            target.links, target.interface_links = (names.split(";") for names in values)
-        elif kind == "option":
-            target.options[values[0]] = values[1]
-        elif kind == "source":
-            held_in, spelt, entry, language, generated, options = values
-            unreadable = is_true(generated) or not os.path.exists(spelt)
-            source = CMakeSource(spelt, location(Path(spelt)), entry, language, unreadable, options)
-            if source.compiled:
-                (target.sources if held_in == "SOURCES" else target.interface_sources).append(source)
-    return build
+    records = _records(path)
+    _, source_dir, calling_dir, binary_dir, languages, policy, generator = next(records)
+    folders = Path(source_dir), Path(calling_dir), Path(binary_dir)
+    cmake = Description(*folders, languages.split(";"), device_link_takes_options=policy == "NEW", generator=generator)
+    # The last three kinds of record belong to the target before them.
+    for record in records:
+        match record:
+            case ["variable", name, value, help_text]:
+                cmake.variables[name] = Variable(value, help_text)
+            case ["query", group]:
+                cmake.queries.append(group)
+            case ["target", name, *fields]:
+                target = cmake.targets[name] = _target(name, *fields)
+            case ["links", own, passed_on]:
+                target.links, target.interface_links = own.split(";"), passed_on.split(";")
+            case ["setting", name, value]:
+                target.settings[name] = value
+            case ["source", held_in, *fields]:
+                source = _source(*fields)
+                if source.compiled:
+                    sources = target.sources if held_in == "SOURCES" else target.interface_sources
+                    sources.append(source)
+            case _:
+                raise ValueError(f"{path} has an unknown record: {record}")
+    return cmake
+
+
+def _records(path: Path) -> Iterator[list[str]]:
+    """Each line has a record's kind, and then its values in hexadecimal."""
+    for line in path.read_text(encoding="ascii").splitlines():
+        kind, *values = line.split(" ")
+        yield [kind, *(os.fsdecode(bytes.fromhex(value)) for value in values)]
+
+
+def _target(
+    name: str, kind: str, managed: str, source_dir: str, binary_dir: str, separable: str, resolves: str
+) -> CMakeTarget:
+    resolves_device_symbols = is_true(resolves) if resolves else None
+    folders = Path(source_dir), Path(binary_dir)
+    return CMakeTarget(name, kind, is_true(managed), *folders, is_true(separable), resolves_device_symbols)
+
+
+def _source(spelt: str, entry: str, language: str, generated: str, options: str, flags: str) -> CMakeSource:
+    # A file that is missing can only be one that the build will make.
+    unreadable = is_true(generated) or not os.path.exists(spelt)
+    return CMakeSource(spelt, location(Path(spelt)), entry, language, unreadable, options, flags)

@@ -9,10 +9,13 @@ _IN_EXPRESSION = {"$": "$<1:$>", ">": "$<ANGLE-R>", ",": "$<COMMA>", ";": "\\$<S
 
 
 def command(name: str, *arguments: object) -> str:
-    return f"{name}({' '.join(_bracketed(str(argument)) for argument in arguments)})\n"
+    """One line of a script."""
+    quoted = [_bracketed(str(argument)) for argument in arguments]
+    return f"{name}({' '.join(quoted)})\n"
 
 
 def _bracketed(text: str) -> str:
+    """Within [=[ and ]=], CMake expands nothing. The brackets take more equals signs if the text holds them."""
     level = "="
     while f"]{level}]" in f"{text}]":
         level += "="
@@ -20,6 +23,7 @@ def _bracketed(text: str) -> str:
 
 
 def as_list(items: Iterable[object]) -> str:
+    """The items as one CMake list. Raises ArchbuildError for one that would split or join the items around it."""
     texts = list(map(str, items))
     for text in texts:
         if ";" in text or text.count("[") != text.count("]") or text.endswith("\\"):
@@ -36,4 +40,5 @@ def literal(text: str) -> str:
 
 
 def conditional(condition: str, options: Iterable[str]) -> str:
+    """A list of options, each within a generator expression that gives it only under the condition."""
     return as_list(f"$<{condition}:{literal(option)}>" for option in options)

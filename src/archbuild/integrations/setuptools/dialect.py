@@ -1,24 +1,29 @@
-"""How plain setuptools has GPU sources compiled. torch differs in these points alone."""
+"""How plain setuptools has sources compiled. torch differs in these points alone."""
 
-import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from archbuild import pipeline as api
-from archbuild.compilers.commands import host_options
-from archbuild.compilers.nvcc_wheels import linkable_compiler
-from archbuild.integrations.launcher import split_launcher
-from archbuild.integrations.pep517.wrapping import current_request
+from archbuild.compilers import cxx
+from archbuild.compilers.interface import CompileJob, Compiler
+from archbuild.compilers.launcher import Launched, split_launcher
+from archbuild.compilers.request import Setup
+from archbuild.integrations.config_settings import current_request
 from archbuild.integrations.setuptools.jobs import Job, Recorder
-from archbuild.model.toolkit import Toolkit
+from archbuild.model.build import BuildSystem
+from archbuild.pipeline import Request
 
 
 class Dialect:
+    """The ways of plain setuptools, which knows no GPU compiler."""
+
+    build_system = BuildSystem.SETUPTOOLS
     use_ninja = True
 
-    def request(self) -> api.Request:
-        return current_request()
+    def request(self) -> Request:
+        request = current_request()
+        return replace(request, setup=Setup.under(self.build_system, request.environ))
 
     def declaring_file(self, source: str) -> Path:
         """The file under whose name the project knows a source."""
@@ -28,53 +33,28 @@ class Dialect:
         """None unless the project asks for a device link, whatever its flags."""
         return None
 
-    def host_command(self, recorder: Recorder, job: Job, source: str, options: Sequence[str]) -> list[str]:
-        return recorder.command(job, source, [*job.arguments_for("cxx"), *options])
+    def host_command(self, recorder: Recorder, job: Job, source: str, options: Sequence[str]) -> Launched:
+        return split_launcher(recorder.command(job, source, [*job.arguments_for("cxx"), *options]))
 
-    def gpu_command(
-        self, recorder: Recorder, job: Job, source: str, options: Sequence[str], toolkit: Toolkit
-    ) -> list[str]:
-        compiler = recorder.compiler
-        # Of Python's own flags, warnings and debug information would only bloat a kernel's build.
-        inherited = [flag for flag in compiler.compiler_so if flag.startswith(("-D", "-U", "-O")) and len(flag) > 2]
-        macros = [*(job.macros or ()), *compiler.macros]
-        folders = [*(job.include_dirs or ()), *compiler.include_dirs]
-        by_compiler = isinstance(job.extra_postargs, Mapping)
-        for_host = [
-            *inherited,
-            "-fPIC",
-            *(["-g"] if job.debug else []),
-            *map(_macro_option, macros),
-            *(f"-I{os.fspath(folder)}" for folder in folders),
-            *(job.extra_preargs or ()),
-            *([] if by_compiler else job.arguments_for("cxx")),
-        ]
-        variable = "CUDAFLAGS" if toolkit.platform == "cuda" else "HIPFLAGS"
-        own = [*api.split_flags(os.environ.get(variable, "")), *(job.arguments_for("nvcc") if by_compiler else ())]
-        translated = list(host_options(_last_level_only(for_host, [*own, *options]), toolkit))
-        host = _host_compiler(toolkit, [*own, *options])
-        return [str(linkable_compiler(toolkit)), *host, *translated, *own, *options, "-c", source]
+    def gpu_command(self, recorder: Recorder, job: Job, planned: CompileJob, compiler: Compiler) -> Launched:
+        """The command for a source, of which `planned` has only the options that come from the plan."""
+        if job.has_arguments_by_compiler:
+            own, for_host = job.arguments_for("nvcc"), list[str]()
+        else:
+            own, for_host = compiler.sort_shared_options(job.arguments_for("cxx"))
+        whole = replace(
+            planned, options=[*own, *planned.options], cxx_options=[*_cxx_options(job, recorder.host), *for_host]
+        )
+        return Launched((), tuple(compiler.compile_command(whole)))
 
 
-def _host_compiler(toolkit: Toolkit, options: Sequence[str]) -> list[str]:
-    if toolkit.driver != "nvcc" or any(option.startswith(("-ccbin", "--compiler-bindir")) for option in options):
-        return []
-    for name in ("CUDAHOSTCXX", "NVCC_CCBIN", "CXX", "CC"):
-        if words := split_launcher(api.split_flags(os.environ.get(name, "")))[1]:
-            return ["-ccbin", shutil.which(words[0]) or words[0]]
-    return []
-
-
-def _macro_option(macro: tuple[object, ...]) -> str:
-    if len(macro) == 1:
-        return f"-U{macro[0]}"
-    return f"-D{macro[0]}" if macro[1] is None else f"-D{macro[0]}={macro[1]}"
-
-
-def _last_level_only(options: Sequence[str], later: Sequence[str]) -> list[str]:
-    """nvcc warns of a second -O or -std, where the host's compiler takes the last."""
-    kept = list(options)
-    for prefix in ("-O", "-std="):
-        levels = [n for n, option in enumerate([*kept, *later]) if option.startswith(prefix)][:-1]
-        kept = [option for n, option in enumerate(kept) if n not in levels]
-    return kept
+def _cxx_options(job: Job, host: Any) -> list[str]:
+    """Those of the options that setuptools gives a C++ source which a GPU source should have too."""
+    options = [*cxx.inherited_by_gpu_code(host.compiler_so), cxx.POSITION_INDEPENDENT]
+    if job.debug:
+        options.append(cxx.DEBUG_INFORMATION)
+    for name, *value in [*(job.macros or ()), *host.macros]:
+        options.append(cxx.define_option(name, *value) if value else cxx.undefine_option(name))
+    for folder in [*(job.include_dirs or ()), *host.include_dirs]:
+        options.append(cxx.include_option(folder))
+    return [*options, *(job.extra_preargs or ())]

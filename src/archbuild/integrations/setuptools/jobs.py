@@ -1,12 +1,13 @@
 """What setuptools asks its compiler to do, and the commands that the compiler would run for it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from archbuild.compilers import cxx
 from archbuild.errors import ArchbuildError
+from archbuild.integrations.setuptools import patches
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 
 Arguments = Sequence[str] | Mapping[str, Sequence[str]]
@@ -17,6 +18,10 @@ def is_gpu_source(source: str) -> bool:
     return source.endswith((*GPU_SUFFIXES, ".cuh"))
 
 
+def has_gpu_sources(extensions: Iterable[Any]) -> bool:
+    return any(Job.of(ext).gpu_sources for ext in extensions)
+
+
 @dataclass(frozen=True)
 class Job:
     """One extension's call of `compile`, whose parameters have these names and this order."""
@@ -25,6 +30,7 @@ class Job:
     sources: Sequence[str]
     output_dir: str | None = None
     macros: Sequence[tuple[Any, ...]] = ()
+    """A name and its value define a macro, and a name alone undefines one."""
     include_dirs: Sequence[str] = ()
     debug: bool = False
     extra_preargs: Sequence[str] = ()
@@ -34,15 +40,20 @@ class Job:
     @classmethod
     def of(cls, ext: Any, *, debug: bool = False) -> "Job":
         """The call that setuptools will make, unless the project steps in."""
+        undefined = [(name,) for name in ext.undef_macros]
         return cls(
             ext,
             sorted(map(os.fspath, ext.sources)),
-            macros=[*ext.define_macros, *((name,) for name in ext.undef_macros)],
+            macros=[*ext.define_macros, *undefined],
             include_dirs=list(map(os.fspath, ext.include_dirs)),
             debug=debug,
             extra_postargs=ext.extra_compile_args or (),
             depends=list(map(os.fspath, ext.depends)),
         )
+
+    @property
+    def name(self) -> str:
+        return str(self.extension.name)
 
     @property
     def gpu_sources(self) -> list[str]:
@@ -51,40 +62,30 @@ class Job:
     @property
     def ready(self) -> bool:
         """False where a source has yet to be generated or translated, as by Cython."""
-        return all(os.path.isfile(s) and (is_gpu_source(s) or s.endswith(HOST_SUFFIXES)) for s in self.sources)
+        can_be_compiled = all(is_gpu_source(source) or source.endswith(HOST_SUFFIXES) for source in self.sources)
+        return can_be_compiled and all(map(os.path.isfile, self.sources))
 
-    def arguments_for(self, compiler: str) -> list[str]:
+    @property
+    def has_arguments_by_compiler(self) -> bool:
+        return isinstance(self.extra_postargs, Mapping)
+
+    def arguments_for(self, key: Literal["cxx", "nvcc"]) -> list[str]:
+        """One list of the table, where "nvcc" stands for any GPU compiler; or else the list that both share."""
         given = self.extra_postargs or ()
-        return list(given.get(compiler, ()) if isinstance(given, Mapping) else given)
-
-
-@contextmanager
-def replaced(owner: object, **attributes: object) -> Iterator[None]:
-    before = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
-    vars(owner).update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del vars(owner)[name]
-        vars(owner).update(before)
+        return list(given.get(key, ()) if isinstance(given, Mapping) else given)
 
 
 class Recorder:
     """Lets setuptools and torch put their commands together, so that all of their flags are kept, but runs none."""
 
-    def __init__(self, compiler: Any, scratch: str) -> None:
-        self.compiler, self._compile, self._scratch = compiler, compiler.compile, scratch
+    def __init__(self, host: Any, scratch: str) -> None:
+        self.host = host
+        """setuptools' object for the C compiler."""
+        self._compile = host.compile
+        self._scratch = scratch
 
     def command(self, job: Job, source: str, arguments: Arguments) -> list[str]:
-        """Without its output."""
-        commands: list[list[str]] = []
-
-        def record(command: Sequence[str], **_: object) -> None:
-            commands.append(list(map(os.fspath, command)))
-
-        # Which of the two runs a command depends on the release of setuptools.
-        with replaced(self.compiler, spawn=record, call=record):
+        with patches.recording_commands(self.host) as commands:
             self._compile(
                 [source],
                 output_dir=self._scratch,
@@ -94,10 +95,9 @@ class Recorder:
                 extra_preargs=list(job.extra_preargs or ()),
                 extra_postargs=arguments,
             )
-        if len(commands) != 1 or "-o" not in commands[0]:
+        if len(commands) != 1 or not cxx.has_output(commands[0]):
             raise ArchbuildError(
                 f"This project's build_ext compiles {source} in a way of its own, which archbuild cannot follow.\n"
                 "Remove its changes to self.compiler.compile."
             )
-        output = commands[0].index("-o")
-        return commands[0][:output] + commands[0][output + 2 :]
+        return commands[0]

@@ -5,17 +5,19 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from archbuild.compilers.commands import own_threads
+from archbuild.compilers import cxx
+from archbuild.compilers.interface import Compiler
+from archbuild.compilers.launcher import Launched
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.machine import schedule
+from archbuild.machine.process import NoAnswer, Tail, run_aloud, show
 from archbuild.machine.schedule import Load
 
 _RULES = """\
@@ -38,11 +40,12 @@ class Step:
     title: str
     output: str
     inputs: tuple[str, ...]
-    command: tuple[str, ...]
-    launcher: tuple[str, ...] = ()
+    command: Launched
     compiles: bool = True
     """Whether its first input is a source, whose headers must be tracked."""
     load: Load = field(default_factory=Load)
+    own_threads: int | None = None
+    """The number of threads that the project has given the command, if any."""
 
 
 def find_ninja() -> str | None:
@@ -50,60 +53,78 @@ def find_ninja() -> str | None:
     if found := shutil.which("ninja") or shutil.which("ninja-build"):
         return found
     if find_spec("ninja"):
-        return shutil.which("ninja", path=getattr(__import__("ninja"), "BIN_DIR", ""))
+        return shutil.which("ninja", path=getattr(import_module("ninja"), "BIN_DIR", ""))
     return None
 
 
 def write_database(path: Path, steps: Iterable[Step]) -> None:
+    """Writes a compile_commands.json, for editors and for `archbuild check`."""
     entries = [
-        {"directory": os.getcwd(), "file": step.inputs[0], "output": step.output, "arguments": step.command}
+        {"directory": os.getcwd(), "file": step.inputs[0], "output": step.output, "arguments": step.command.words}
         for step in steps
         if step.compiles
     ]
     write_if_changed(path, json.dumps(entries, indent=1))
 
 
-def run_with_ninja(
-    ninja: str, folder: Path, steps: Iterable[Step], wanted: Sequence[Step], environ: Mapping[str, str]
-) -> bool:
-    """Writes all `steps`, and brings the `wanted` ones up to date."""
-    # Of the steps that are ready, ninja starts the one that stands first.
-    ordered = sorted(steps, key=lambda step: step.load, reverse=True)
-    outputs = {step.output for step in wanted}
-    text = f"{_RULES}builddir = {_value(str(folder))}\n{''.join(map(_edge, ordered))}"
-    text += f"default {' '.join(_path(step.output) for step in ordered if step.output in outputs)}\n"
-    write_if_changed(folder / "build.ninja", text)
-    jobs, environ = _parallelism(wanted, environ)
-    sys.stdout.flush()
-    return subprocess.run([ninja, "-f", folder / "build.ninja", f"-j{jobs}"], env=environ).returncode == 0
+@dataclass(frozen=True)
+class Runner:
+    """Runs steps within the machine's means. Each method says whether all succeeded, and keeps the output in `tail`."""
 
+    compiler: Compiler
+    job_limit: int | None
+    tail: Tail = field(default_factory=Tail)
 
-def run_serially(wanted: Sequence[Step], environ: Mapping[str, str]) -> bool:
-    """With no record of what is current, everything is compiled."""
-    for number, step in enumerate(sorted(wanted, key=lambda step: not step.compiles), 1):
-        print(f"[{number}/{len(wanted)}] {step.title}".encode(errors="backslashreplace").decode(), flush=True)
-        Path(step.output).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            if subprocess.run([*step.launcher, *step.command], env=_parallelism([step], environ)[1]).returncode:
+    def with_ninja(self, ninja: str, folder: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> bool:
+        """Writes all `steps`, and brings the `wanted` ones up to date."""
+        write_if_changed(folder / "build.ninja", _ninja_file(folder, steps, wanted))
+        jobs, environ = self._parallelism(wanted)
+        return self._run([ninja, "-f", str(folder / "build.ninja"), f"-j{jobs}"], environ, "Install ninja again.")
+
+    def serially(self, wanted: Sequence[Step]) -> bool:
+        """With no record of what is current, everything is compiled."""
+        compiles_first = sorted(wanted, key=lambda step: not step.compiles)
+        for number, step in enumerate(compiles_first, 1):
+            show(f"[{number}/{len(wanted)}] {step.title}\n")
+            Path(step.output).parent.mkdir(parents=True, exist_ok=True)
+            _, environ = self._parallelism([step])
+            if not self._run([*step.command.launcher, *step.command.words], environ, "Check CC and CXX."):
                 return False
-        except OSError as error:
-            raise ArchbuildError(f"Cannot run {step.command[0]}: {error.strerror}.\nCheck CC and CXX.") from None
-    return True
+        return True
+
+    def _run(self, command: Sequence[str], environ: Mapping[str, str], cure: str) -> bool:
+        try:
+            return run_aloud(command, environ, self.tail)
+        except NoAnswer as problem:
+            raise ArchbuildError(f"{problem.describe(command[0])}\n{cure}") from None
+
+    def _parallelism(self, steps: Sequence[Step]) -> tuple[int, dict[str, str]]:
+        """The number of jobs, and the environment that gives each its threads."""
+        given = [step.own_threads for step in steps if step.own_threads is not None]
+        loads = [step.load for step in steps]
+        own_threads = max(given, default=None)
+        chosen = schedule.for_this_machine(loads, os.environ, own_threads=own_threads, most_jobs=self.job_limit)
+        # A number that the project gave is in the commands already.
+        return chosen.jobs, self.compiler.environment(os.environ, 1 if given else chosen.threads)
 
 
-def _parallelism(steps: Sequence[Step], environ: Mapping[str, str]) -> tuple[int, dict[str, str]]:
-    given = max((count for step in steps if (count := own_threads(step.command)) is not None), default=None)
-    chosen = schedule.for_this_machine([step.load for step in steps], environ, given)
-    # In the environment, the number of threads can change without ninja or a cache seeing a new command.
-    threads = {"NVCC_APPEND_FLAGS": f"--threads={chosen.threads}"} if given is None and chosen.threads > 1 else {}
-    return chosen.jobs, {**environ, **threads}
+def _ninja_file(folder: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> str:
+    # Of the steps that are ready, ninja starts the one that stands first, and that should be the longest.
+    ordered = sorted(steps, key=lambda step: step.load, reverse=True)
+    wanted_outputs = {step.output for step in wanted}
+    defaults = [_path(step.output) for step in ordered if step.output in wanted_outputs]
+    edges = "".join(map(_edge, ordered))
+    return f"{_RULES}builddir = {_value(str(folder))}\n{edges}default {' '.join(defaults)}\n"
 
 
 def _edge(step: Step) -> str:
     depfile = f"{step.output}.d"
-    words = [*step.launcher, *step.command, *(["-MD", "-MF", depfile] if step.compiles else [])]
+    words = [*step.command.launcher, *step.command.words]
+    if step.compiles:
+        words += cxx.dependency_options(depfile)
+    rule = "compile" if step.compiles else "link"
     return (
-        f"build {_path(step.output)}: {'compile' if step.compiles else 'link'} {' '.join(map(_path, step.inputs))}\n"
+        f"build {_path(step.output)}: {rule} {' '.join(map(_path, step.inputs))}\n"
         f"  command_line = {_value(shlex.join(words))}\n"
         f"  title = {_value(step.title)}\n"
         f"  dependencies = {_value(depfile)}\n"

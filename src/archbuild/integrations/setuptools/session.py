@@ -2,34 +2,31 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from setuptools.errors import CompileError
+from setuptools.errors import CompileError, LinkError
 
-from archbuild import pipeline as api
-from archbuild.config.settings import read_settings
-from archbuild.config.sources import load_project
-from archbuild.errors import ArchbuildError
-from archbuild.files import write_if_changed
-from archbuild.generated.header import HEADER_NAME, render_header
-from archbuild.generated.manifest import start_manifest
-from archbuild.generated.stable_paths import from_here
-from archbuild.integrations.announce import announce
-from archbuild.integrations.listening import explaining_failures
-from archbuild.integrations.pep517.wrapping import refuse_ignored_settings
-from archbuild.integrations.setuptools import ninja
+from archbuild.audit.build import BuildAudit
+from archbuild.compilers import database
+from archbuild.errors import ArchbuildError, exiting_on_error
+from archbuild.files import from_here, location
+from archbuild.generated.header import render_header, write_header
+from archbuild.generated.manifest import start_manifest, write_manifest
+from archbuild.integrations.announce import announce, explain_failure
+from archbuild.integrations.config_settings import is_ours
+from archbuild.integrations.setuptools import ninja, patches
+from archbuild.integrations.setuptools.description import describe_build, describe_extension
 from archbuild.integrations.setuptools.dialect import Dialect
-from archbuild.integrations.setuptools.jobs import Job, Recorder, is_gpu_source, replaced
-from archbuild.integrations.setuptools.linking import audited_units, with_runtime
+from archbuild.integrations.setuptools.jobs import Job, Recorder, has_gpu_sources
 from archbuild.integrations.setuptools.ninja import Step
-from archbuild.integrations.setuptools.steps import FOLDED_VARIABLES, Compilation, StepMaker
-from archbuild.integrations.setuptools.wheel import add_to_wheel
-from archbuild.model.plan import Plan, SourcePlan
-from archbuild.model.project import BuildFile
-from archbuild.planning.linking import check_device_link, nothing_left
+from archbuild.integrations.setuptools.steps import Compilation, StepMaker
+from archbuild.model.plan import Plan
+from archbuild.pipeline import Pipeline
+from archbuild.planning.linking import has_lost_its_kernels
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
 """Their `build_extension` does not change how C++ and GPU sources are compiled."""
@@ -40,8 +37,13 @@ class _LeftOut(Exception):
 
 
 class Session:
-    def __init__(self, command: Any, dialect: Dialect) -> None:
-        self._command, self._dialect = command, dialect
+    """Plans when the first GPU source is to be compiled, and then builds each extension as setuptools asks for it."""
+
+    def __init__(self, command: Any, dialect: Dialect, job_limit: int | None) -> None:
+        self.left_out: list[str] = []
+        self._command = command
+        self._dialect = dialect
+        self._job_limit = job_limit
         self._base = Path(from_here(command.get_finalized_command("build").build_base))
         # An editable build's own folder is temporary, and would make each one start afresh.
         editable = getattr(command, "editable_mode", False)
@@ -52,140 +54,158 @@ class Session:
         self._compilations: dict[str, Compilation] = {}
         self._done: set[Step] = set()
         self._maker: StepMaker | None = None
-        self.plan: Plan | None = None
-        self.manifest: dict[str, Any] = {}
-        self.left_out: list[str] = []
-        add_to_wheel(command.distribution, lambda: self.manifest)
+        self._audit: BuildAudit | None = None
+        patches.when_metadata_is_written(command.distribution, self.write_manifest)
 
-    def build(self, ext: Any, proceed: Callable[[Any], None]) -> None:
-        compiler = self._command.compiler
-        link = compiler.link_shared_object
+    def write_manifest(self, folder: Path) -> None:
+        """A build with no GPU source has none."""
+        if self._audit:
+            with exiting_on_error():
+                write_manifest(self._audit.manifest, folder)
+
+    def build(self, ext: Any, build_extension: Callable[[Any], None]) -> None:
+        """Runs the project's own `build_extension`, with archbuild's compile and link within it."""
+        host = self._command.compiler
+        their_compile, their_link = host.compile, host.link_shared_object
 
         def compile_sources(sources: Sequence[str], *arguments: Any, **named: Any) -> list[str]:
             job = Job(ext, list(map(os.fspath, sources)), *arguments, **named)
-            if not self.plan and not any(each.gpu_sources for each in self._jobs(job)):
-                return list(original(sources, *arguments, **named))
-            return self._compile(job)
+            if self._maker or any(each.gpu_sources for each in self._jobs(job)):
+                return self._compile(job)
+            return list(their_compile(sources, *arguments, **named))
 
         def link_objects(objects: list[str], output: str, **named: Any) -> None:
             compilation = self._compilations.get(ext.name)
-            if not (self.plan and compilation and compilation.gpu_objects):
-                link(objects, output, **named)
-                return
-            link(objects, output, **with_runtime(named, compilation, self.plan.toolkit))
-            in_wheel = Path(os.path.relpath(output, self._command.build_lib)).as_posix()
-            self.manifest["binaries"][in_wheel] = audited_units(Path(output), compilation, self.manifest)
+            if compilation and compilation.gpu_objects:
+                self._link(lambda changed: their_link(objects, output, **changed), named, compilation)
+                self._check(Path(output), compilation)
+            else:
+                their_link(objects, output, **named)
 
-        original = compiler.compile
-        # Dates cannot tell that a flag has changed, so the link always runs, and ninja decides about the compiles.
-        forced = self._command.force or any(Job.of(each).gpu_sources for each in self._command.extensions)
         try:
-            with (
-                replaced(compiler, compile=compile_sources, link_shared_object=link_objects, force=forced),
-                replaced(self._command, force=forced),
-            ):
-                proceed(ext)
+            with ExitStack() as stack:
+                stack.enter_context(patches.taking_over(host, compile_sources, link_objects))
+                if has_gpu_sources(self._command.extensions):
+                    stack.enter_context(patches.always_out_of_date(self._command))
+                build_extension(ext)
         except _LeftOut:
             print(f"archbuild: leaving out the optional extension {ext.name}, which has no kernel for these targets")
             self.left_out.append(ext.name)
             Path(self._command.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
-        except CompileError:
+        except (CompileError, LinkError):
             # If the extension is optional, an earlier build's binary would be shipped in its place.
             Path(self._command.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
             raise
 
     def _jobs(self, current: Job) -> list[Job]:
-        others = (ext for ext in self._command.extensions if ext is not current.extension)
+        """The job at hand, and those that the other extensions are expected to have."""
+        others = [ext for ext in self._command.extensions if ext is not current.extension]
         return [current, *(Job.of(ext, debug=bool(self._command.debug)) for ext in others)]
 
     def _compile(self, job: Job) -> list[str]:
         for source in job.sources:
             if not os.path.isfile(source):
-                raise CompileError(f"{source}, a source of {job.extension.name}, does not exist")
+                raise CompileError(f"{source}, a source of {job.name}, does not exist")
         jobs = self._jobs(job)
-        if not self._maker or not all(map(self._maker.planned, job.gpu_sources)):
-            self._make_plan(jobs)
-        assert self._maker
-        if self._has_lost_its_kernels(job):
+        maker = self._maker
+        if not maker or not all(map(maker.planned, job.gpu_sources)):
+            maker = self._plan(jobs)
+        if has_lost_its_kernels(describe_extension(job, self._dialect), maker.plan):
             raise _LeftOut
+
+        # The first extension brings the others along, so that their compiles fill the cores together.
         ahead = [] if self._compilations or job.extension.optional else self._predictable(jobs[1:])
-        made = {each.extension.name: self._maker.compilation(each) for each in (job, *ahead)}
-        self._compilations |= made
-        self._run([step for compilation in made.values() for step in compilation.steps if step not in self._done])
-        return list(made[job.extension.name].objects)
+        wanted = []
+        for each in (job, *ahead):
+            compilation = self._compilations[each.name] = maker.compilation(each)
+            wanted += [step for step in compilation.steps if step not in self._done]
+        if wanted:
+            self._run(wanted, maker)
+        return list(self._compilations[job.name].objects)
 
     def _predictable(self, jobs: list[Job]) -> list[Job]:
         """The jobs that can join the pool before their turn. An optional one may fail, and must do so alone."""
-        overriding = (cls for cls in type(self._command).__mro__ if "build_extension" in vars(cls))
-        if any(cls.__module__.partition(".")[0] not in _LEAVE_JOBS_ALONE for cls in overriding):
-            return []
+        for cls in type(self._command).__mro__:
+            package = cls.__module__.partition(".")[0]
+            if "build_extension" in vars(cls) and package not in _LEAVE_JOBS_ALONE:
+                return []
         return [job for job in jobs if job.ready and not job.extension.optional]
 
-    def _make_plan(self, jobs: list[Job]) -> None:
+    def _plan(self, jobs: list[Job]) -> StepMaker:
+        """Plans all extensions. That happens again for a source that a project generates between two of them."""
+        self._refuse_unfit_build()
+        earlier = self._maker.plan if self._maker else None
+        pipeline = Pipeline(describe_build(jobs, self._dialect, self._base), self._dialect.request())
+        plan = pipeline.plan()
+        announce(_news_in(plan, earlier), {location(file.path) for file in pipeline.build.files}, in_backend=True)
+        pipeline.enforce(plan)
+        if earlier and render_header(earlier) != render_header(plan):
+            raise ArchbuildError(
+                f"A source of {jobs[0].name} appeared late, and changes the macros of those built before.\n"
+                "Generate it before the first extension is built, as in `run` or `build_extensions`."
+            )
+
+        self._maker = StepMaker(pipeline, plan, self._dialect, self._recorder, self._folder)
+        write_header(plan, self._maker.header_folder)
+        checked_already = self._audit.manifest.binaries if self._audit else {}
+        self._audit = BuildAudit(replace(start_manifest(plan), binaries=checked_already), plan.allow)
+        if not earlier and not self._ninja and self._dialect.use_ninja:
+            cure = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
+            print(f"archbuild: found no ninja, so every file is compiled, one at a time. {cure}", file=sys.stderr)
+        return self._maker
+
+    def _refuse_unfit_build(self) -> None:
         if self._command.compiler.compiler_type != "unix":
             raise ArchbuildError(
                 "Under setuptools, archbuild needs a compiler like GCC or Clang.\nWith MSVC, use CMake."
             )
-        refuse_ignored_settings()
-        root, earlier = Path.cwd(), self.plan
-        settings = read_settings(root)
-        files = [
-            BuildFile(self._dialect.declaring_file(source), on_gpu=is_gpu_source(source))
-            for job in jobs
-            for source in job.sources
-            if os.path.isfile(source)
-        ]
-        request = replace(self._dialect.request(), outside_flags=tuple(self._outside_flags(jobs)))
-        project = load_project(root, settings, files, scan=False, build_dir=self._base)
-        plan = api.plan_project(project, api.detect_for_build(settings, request), request)
-        self._maker = maker = StepMaker(plan, self._dialect, self._recorder, self._folder)
-        links = (check_device_link(job.extension.name, self._plans(maker.relocatable_sources(job))) for job in jobs)
-        self.plan = plan = api.with_diagnostics(plan, (found for link in links for found in link), settings)
-        news = tuple(d for d in plan.diagnostics if not earlier or d not in earlier.diagnostics)
-        announce(replace(plan, diagnostics=news), {api.location(file.path) for file in files}, in_backend=True)
-        api.enforce(plan)
-        for job in jobs:
-            if self._has_lost_its_kernels(job) and not job.extension.optional:
-                cure = "Add a target GPU that they serve, or make the extension optional."
-                raise nothing_left(f"The extension {job.extension.name}", self._plans(job.gpu_sources), plan, cure)
-        if earlier and render_header(earlier) != render_header(plan):
+        for key in filter(is_ours, patches.settings_given_to_stock_backend()):
             raise ArchbuildError(
-                f"A source of {jobs[0].extension.name} appeared late, and changes the macros of those built before.\n"
-                "Generate it before the first extension is built, as in `run` or `build_extensions`."
+                f"-C {key} has no effect under {patches.STOCK_BACKEND}.\n"
+                'Set build-backend = "archbuild.hooks.setuptools", or use a variable such as ARCHBUILD_TARGETS.'
             )
-        self.manifest = start_manifest(plan) | {"binaries": self.manifest.get("binaries", {})}
-        write_if_changed(self._folder / "include" / HEADER_NAME, render_header(plan))
-        if not earlier and not self._ninja and self._dialect.use_ninja:
-            cure = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
-            print(f"archbuild: found no ninja, so every file is compiled, one at a time. {cure}", file=sys.stderr)
 
-    def _outside_flags(self, jobs: list[Job]) -> Iterator[tuple[str, tuple[str, ...]]]:
-        for job in (job for job in jobs if job.gpu_sources):
-            options = (*job.arguments_for("nvcc"), *(self._dialect.device_link_options(job) or ()))
-            yield f"extra_compile_args of {job.extension.name}", options
-
-    def _plans(self, sources: Sequence[str]) -> dict[str, SourcePlan]:
-        assert self._maker
-        return {source: plan for source in sources if (plan := self._maker.planned(source))}
-
-    def _has_lost_its_kernels(self, job: Job) -> bool:
-        plans = self._plans(job.gpu_sources)
-        return bool(plans) and len(plans) == len(set(job.gpu_sources)) and not any(p.code for p in plans.values())
-
-    def _run(self, wanted: list[Step]) -> None:
-        assert self.plan
-        if not wanted:
-            return
+    def _run(self, wanted: list[Step], maker: StepMaker) -> None:
         steps = [step for compilation in self._compilations.values() for step in compilation.steps]
-        database = self._base if self._folder.is_relative_to(self._base) else self._folder
-        ninja.write_database(database / "compile_commands.json", steps)
-        environ = {name: value for name, value in os.environ.items() if name not in FOLDED_VARIABLES}
-        environ |= dict(self.plan.toolkit.environment)
-        with explaining_failures(self.plan.sources):
-            if self._ninja:
-                succeeded = ninja.run_with_ninja(self._ninja, self._folder, steps, wanted, environ)
-            else:
-                succeeded = ninja.run_serially(wanted, environ)
-            if not succeeded:
-                raise CompileError("a compile failed, with the message above")
+        database_folder = self._base if self._folder.is_relative_to(self._base) else self._folder
+        ninja.write_database(database_folder / database.NAME, steps)
+        runner = ninja.Runner(maker.compiler, self._job_limit)
+        if self._ninja:
+            succeeded = runner.with_ninja(self._ninja, self._folder, steps, wanted)
+        else:
+            succeeded = runner.serially(wanted)
+        if not succeeded:
+            explain_failure(str(runner.tail), maker.plan.sources, maker.compiler.doubts())
+            raise CompileError("a compile failed, with the message above")
         self._done.update(wanted)
+
+    def _link(self, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any], made: Compilation) -> None:
+        """Has setuptools link, with the GPU's runtime added to its `arguments`."""
+        assert self._maker
+        compiler = self._maker.compiler
+        libraries = list(arguments.get("libraries") or ())
+        libraries += compiler.runtime_libraries(libraries, relocatable=made.device_linked)
+        folders = [*(arguments.get("library_dirs") or ()), *map(str, compiler.runtime.folders)]
+        try:
+            link({**arguments, "libraries": libraries, "library_dirs": folders, "target_lang": "c++"})
+        except LinkError:
+            explain_failure(doubts=compiler.doubts())
+            raise
+
+    def _check(self, binary: Path, compilation: Compilation) -> None:
+        """A binary that is not as planned is removed, so that no later step can ship it."""
+        assert self._audit
+        try:
+            units = self._audit.check(binary, compilation.gpu_objects)
+        except ArchbuildError:
+            binary.unlink()
+            raise
+        in_wheel = Path(os.path.relpath(binary, self._command.build_lib))
+        self._audit.record(in_wheel.as_posix(), units)
+
+
+def _news_in(plan: Plan, earlier: Plan | None) -> Plan:
+    """The plan without the diagnostics that have been shown already."""
+    if not earlier:
+        return plan
+    return replace(plan, diagnostics=tuple(found for found in plan.diagnostics if found not in earlier.diagnostics))

@@ -4,27 +4,25 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from archbuild import pipeline as api
-from archbuild.compilers import commands
-from archbuild.compilers.nvcc_wheels import linkable_compiler
-from archbuild.errors import ArchbuildError
-from archbuild.files import write_if_changed
-from archbuild.generated.stable_paths import StablePaths, source_argument
-from archbuild.integrations.launcher import cache_friendly, launcher_for, split_launcher
+from archbuild.compilers import cxx
+from archbuild.compilers.interface import CompileJob, DeviceLinkJob
+from archbuild.compilers.launcher import Launched, launcher_for
+from archbuild.files import from_here, location, write_if_changed
+from archbuild.hardware.facts import language_of
+from archbuild.integrations.setuptools.description import describe_source
 from archbuild.integrations.setuptools.dialect import Dialect
-from archbuild.integrations.setuptools.includes import IncludeGraph, include_dirs_in
+from archbuild.integrations.setuptools.includes import IncludeGraph
 from archbuild.integrations.setuptools.jobs import Job, Recorder, is_gpu_source
 from archbuild.integrations.setuptools.ninja import Step
+from archbuild.integrations.setuptools.stable_paths import StablePaths
 from archbuild.machine.cache import fingerprint
 from archbuild.machine.schedule import Load
 from archbuild.model.plan import Plan, SourcePlan
-from archbuild.planning.linking import device_link_flags
-
-FOLDED_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
-"""Their options move into the commands, where ninja and the caches see them change."""
+from archbuild.pipeline import Pipeline
+from archbuild.planning.linking import device_link_images
 
 _IMPLICIT_HEADER_BYTES = 2**20
 _OWN_CODE_WEIGHT = 20
@@ -33,139 +31,161 @@ _OWN_CODE_WEIGHT = 20
 
 @dataclass(frozen=True)
 class Compilation:
+    """The steps of one extension, and what they make."""
+
     steps: list[Step]
     objects: list[str]
     """What the host's linker takes."""
     gpu_objects: dict[Path, str]
     """Each with its source's name in the plan."""
-    relocatable: bool = False
+    device_linked: bool = False
 
 
 class StepMaker:
-    def __init__(self, plan: Plan, dialect: Dialect, recorder: Recorder, folder: Path) -> None:
-        self._plan, self._toolkit, self._dialect, self._recorder = plan, plan.toolkit, dialect, recorder
+    """Makes the steps for the extensions of one plan. All that they write goes under `folder`."""
+
+    def __init__(self, pipeline: Pipeline, plan: Plan, dialect: Dialect, recorder: Recorder, folder: Path) -> None:
+        self.plan = plan
+        self.compiler = pipeline.compiler
+        self.header_folder = folder / "include"
+        self._pipeline = pipeline
+        self._dialect = dialect
+        self._recorder = recorder
         self._folder = folder
-        self._by_path = {source.path: source for source in plan.sources.values()}
-        self._names = {source.path: name for name, source in plan.sources.items()}
         self._paths = StablePaths(folder / "packages")
         self._graphs: dict[tuple[str, ...], IncludeGraph] = {}
-        self._common = [f"-I{folder / 'include'}", *(f"-D{macro}=1" for macro in plan.defines)]
+        self._for_every_source = [cxx.include_option(self.header_folder), *cxx.options_for_macros(plan.defines)]
 
     def planned(self, source: str) -> SourcePlan | None:
-        return self._by_path.get(api.location(self._dialect.declaring_file(source)))
-
-    def relocatable_sources(self, job: Job) -> list[str]:
-        common = [
-            *job.arguments_for("nvcc"),
-            *(os.environ.get(n, "") for n in (*FOLDED_VARIABLES, "CUDAFLAGS", "HIPFLAGS")),
-        ]
-        plans = ((source, self.planned(source)) for source in job.gpu_sources)
-        return [
-            s
-            for s, plan in plans
-            if plan and plan.code and commands.RELOCATABLE.search(" ".join([*common, *plan.flags]))
-        ]
+        return self.plan.source_at(location(self._dialect.declaring_file(source)))
 
     def compilation(self, job: Job) -> Compilation:
-        # A host file in a group that is not built is left out with the group's kernels.
-        built = [source for source in dict.fromkeys(job.sources) if not (plan := self.planned(source)) or plan.code]
-        steps = {source: self._compile(job, source) for source in built}
-        objects = [step.output for step in steps.values()]
-        plans = {Path(steps[source].output): self.planned(source) for source in filter(is_gpu_source, built)}
-        gpu_objects = {path: self._names[plan.path] for path, plan in plans.items() if plan}
-        relocatable = self.relocatable_sources(job)
-        if not relocatable and (self._dialect.device_link_options(job) is None or not job.gpu_sources):
-            return Compilation(list(steps.values()), objects, gpu_objects)
-        linked = {source: steps[source] for source in relocatable or filter(is_gpu_source, built)}
-        link = self._device_link(job, linked)
-        # Clang's device link takes the host code of its inputs along.
-        absorbed = link.inputs if self._toolkit.driver != "nvcc" else ()
-        objects = [*(name for name in objects if name not in absorbed), link.output]
-        return Compilation([*steps.values(), link], objects, gpu_objects, relocatable=True)
+        steps: dict[str, Step] = {}
+        on_gpu: dict[str, SourcePlan] = {}
+        for source in dict.fromkeys(job.sources):
+            planned = self.planned(source)
+            # A host file in a group that is not built is left out with the group's kernels.
+            if planned and not planned.built:
+                continue
+            if planned and is_gpu_source(source):
+                on_gpu[source] = planned
+                steps[source] = self._gpu_step(job, source, planned)
+            else:
+                steps[source] = self._host_step(job, source)
 
-    def _compile(self, job: Job, source: str) -> Step:
-        toolkit, plan = self._toolkit, self.planned(source)
-        source = source_argument(source)
+        objects = [step.output for step in steps.values()]
+        gpu_objects = {Path(steps[source].output): self.plan.names[on_gpu[source].path] for source in on_gpu}
+        compilation = Compilation(list(steps.values()), objects, gpu_objects)
+        if linked := self._device_linked_among(job, list(on_gpu)):
+            return self._with_device_link(compilation, job, {steps[source].output: on_gpu[source] for source in linked})
+        return compilation
+
+    def _gpu_step(self, job: Job, source: str, planned: SourcePlan) -> Step:
+        compiler = self.compiler
+        source = cxx.source_argument(from_here(source))
         output = self._output(job, source)
-        if plan and is_gpu_source(source):
-            options = [*toolkit.options, *self._common, *plan.flags]
-            launcher, command = split_launcher(self._dialect.gpu_command(self._recorder, job, source, options, toolkit))
-            language, images = toolkit.platform.upper(), plan.images
-            command = self._with_folded_variables(command)
-            if toolkit.driver != "nvcc" or not source.endswith(".cu"):
-                position = command.index(source)
-                command[position:position] = ["-x", "cu" if toolkit.driver == "nvcc" else toolkit.platform]
-        else:
-            options = [*self._common, *toolkit.host_options]
-            launcher, command = split_launcher(self._dialect.host_command(self._recorder, job, source, options))
-            language, images = "C" if source.endswith(".c") else "CXX", ()
-        command = [*self._paths.options(command), "-o", output]
-        folders = include_dirs_in(command)
-        if images and toolkit.driver == "nvcc":
-            commands.check_nvcc_can_take(source, *folders)
-            commands.check_nvcc_can_take(output)
-        launcher = list(launcher_for(language, os.environ)) or launcher
+        from_plan = CompileJob(source, output, [*self._for_every_source, *planned.flags])
+        brought, command = self._dialect.gpu_command(self._recorder, job, from_plan, compiler)
+        options = compiler.parse(command).renaming_include_folders(self._paths.name_for)
+        compiler.check_paths(source, options.include_folders)
+        compiler.check_paths(output)
+
+        language = language_of(compiler.toolkit.platform)
+        launcher = launcher_for(language, os.environ) or brought
+        images = len(planned.images)
+        stamp = self._stamp(compiler.programs_behind(command), compiler.banner)
         return Step(
-            f"{language} {source} for {' '.join(images)}" if images else f"{language} {source}",
+            f"{language} {source} for {' '.join(planned.images)}",
             output,
-            inputs=(
-                source,
-                self._compiler_stamp(command, on_gpu=bool(images)),
-                *filter(os.path.isfile, job.depends or ()),
-            ),
-            command=tuple(cache_friendly(command) if launcher else command),
-            launcher=tuple(launcher),
-            load=self._load(source, folders, len(images)),
+            inputs=(source, stamp, *filter(os.path.isfile, job.depends or ())),
+            command=Launched(launcher, tuple(compiler.for_compile_cache(options.words) if launcher else options.words)),
+            # The host's side of a source is one more pass over it.
+            load=Load((images + 1) * self._cost(source, options.include_folders), compiler.most_threads(images)),
+            own_threads=options.threads,
         )
 
-    def _with_folded_variables(self, command: list[str]) -> list[str]:
-        before, after, for_hipcc = (api.split_flags(os.environ.get(name, "")) for name in FOLDED_VARIABLES)
-        if self._toolkit.driver == "nvcc":
-            return [command[0], *before, *command[1:], *after]
-        return [*command, *(for_hipcc if self._toolkit.driver == "hipcc" else ())]
+    def _host_step(self, job: Job, source: str) -> Step:
+        source = cxx.source_argument(from_here(source))
+        output = self._output(job, source)
+        added = [*self._for_every_source, *self.compiler.runtime.cxx_options]
+        brought, command = self._dialect.host_command(self._recorder, job, source, added)
+        options = cxx.parse(cxx.with_output(command, output)).renaming_include_folders(self._paths.name_for)
+        language = "C" if source.endswith(".c") else "CXX"
+        return Step(
+            f"{language} {source}",
+            output,
+            inputs=(source, self._stamp([command[0]]), *filter(os.path.isfile, job.depends or ())),
+            command=Launched(launcher_for(language, os.environ) or brought, tuple(options.words)),
+            load=Load(self._cost(source, options.include_folders)),
+        )
 
     def _output(self, job: Job, source: str) -> str:
+        """An object is named after its source, unless that would lead out of the folder or trouble a compiler."""
         name = os.path.normpath(source)
         if os.path.isabs(name) or name.startswith(os.pardir) or re.search(r"[^\w./-]", name, re.ASCII):
-            name = f"{fingerprint([name])}/{re.sub(r'[^A-Za-z0-9.]', '_', os.path.basename(name))}"
-        return str(self._folder / "objects" / job.extension.name / f"{name}.o")
+            plain_name = re.sub(r"[^A-Za-z0-9.]", "_", os.path.basename(name))
+            name = f"{fingerprint([name])}/{plain_name}"
+        return str(self._folder / "objects" / job.name / f"{name}.o")
 
-    def _compiler_stamp(self, command: Sequence[str], *, on_gpu: bool) -> str:
-        """A file that changes when a compiler behind the command does."""
-        programs = [command[0]]
-        if on_gpu and self._toolkit.driver == "nvcc":
-            programs.append(command[command.index("-ccbin") + 1] if "-ccbin" in command else "gcc")
-        lines = [commands.compiler_identity(shutil.which(program) or program) for program in programs]
+    def _stamp(self, programs: Sequence[str], banner: str = "") -> str:
+        """A file that changes when one of these compilers is replaced in place, which ninja would not see."""
+        lines = []
+        for program in programs:
+            path = shutil.which(program) or program
+            status = os.stat(path) if os.path.exists(path) else None
+            lines.append(f"{path} {status.st_size} {status.st_mtime_ns}" if status else path)
         stamp = self._folder / "compilers" / fingerprint(programs)
-        write_if_changed(stamp, "\n".join([*lines, self._toolkit.banner if on_gpu else ""]))
+        write_if_changed(stamp, "\n".join([*lines, banner]))
         return str(stamp)
 
-    def _load(self, source: str, folders: list[str], images: int) -> Load:
-        sizes = self._graphs.setdefault(tuple(folders), IncludeGraph(folders)).closure(source)
-        one_pass = _IMPLICIT_HEADER_BYTES + sum(sizes.values()) + _OWN_CODE_WEIGHT * sizes[source]
-        return Load(one_pass * (images + 1), max(images, 1) if self._toolkit.has_threads else 1)
+    def _cost(self, source: str, folders: Sequence[str]) -> int:
+        """An estimate of one pass over a source, from the bytes that it reads."""
+        graph = self._graphs.setdefault(tuple(folders), IncludeGraph(folders))
+        sizes = graph.closure(source)
+        return _IMPLICIT_HEADER_BYTES + sum(sizes.values()) + _OWN_CODE_WEIGHT * sizes[source]
 
-    def _device_link(self, job: Job, linked: dict[str, Step]) -> Step:
-        toolkit, ext = self._toolkit, job.extension
-        output = str(self._folder / "objects" / ext.name / "device-link.o")
-        objects = [step.output for step in linked.values()]
-        flags = device_link_flags(filter(None, map(self.planned, linked)), self._plan)
-        own = [option for option in self._dialect.device_link_options(job) or () if option != "-dlink"]
+    def _device_linked_among(self, job: Job, sources: list[str]) -> list[str]:
+        """The relocatable ones; or all, if none is and the project asks for a device link anyway."""
+        relocatable = []
+        for source in sources:
+            if self._pipeline.is_relocatable(describe_source(job, source, self._dialect), self.plan):
+                relocatable.append(source)
+        if not relocatable and self._dialect.device_link_options(job) is not None:
+            return sources
+        return relocatable
+
+    def _with_device_link(self, compilation: Compilation, job: Job, linked: dict[str, SourcePlan]) -> Compilation:
+        """`linked` has each object that goes into the device link, with its source's plan."""
+        first = next(iter(linked.values()))
+        link_job = DeviceLinkJob(
+            job.name,
+            objects=list(linked),
+            archives=self._archives(job),
+            output=str(self._folder / "objects" / job.name / "device-link.o"),
+            images=device_link_images(linked.values()),
+            compression=self.plan.compression_flags,
+            source_options=[*job.arguments_for("nvcc"), *first.group_flags],
+            options=self._dialect.device_link_options(job) or (),
+        )
+        link = self.compiler.device_link_command(link_job)
+        step = Step(
+            f"Device link of {job.name}",
+            link_job.output,
+            inputs=tuple(path for path in link.inputs if path in linked or os.path.isfile(path)),
+            command=Launched((), tuple(link.command)),
+            compiles=False,
+        )
+        kept = [path for path in compilation.objects if not (link.replaces_objects and path in linked)]
+        return replace(compilation, steps=[*compilation.steps, step], objects=[*kept, step.output], device_linked=True)
+
+    def _archives(self, job: Job) -> list[str]:
+        """The extension's other objects and static libraries. A shared one cannot hold relocatable GPU code."""
+        ext = job.extension
         archives = list(map(os.fspath, ext.extra_objects))
-        if toolkit.driver == "nvcc":
-            first = next(iter(linked.values())).command
-            host = first[first.index("-ccbin") :][:2] if "-ccbin" in first else ()
-            folders = [*ext.library_dirs, *self._recorder.compiler.library_dirs]
-            # Only static libraries hold relocatable device code.
-            named = (Path(folder, f"lib{name}.a") for name in ext.libraries for folder in folders)
-            archives += [str(path) for path in named if path.is_file() and not path.name.startswith("libcuda")]
-            options = [*host, "-dlink", "-Xcompiler=-fPIC", *flags, *own, *objects, *archives]
-        elif toolkit.platform == "cuda":
-            raise ArchbuildError(
-                f"{ext.name} needs a device link, which archbuild does with nvcc alone.\nSet CUDACXX to nvcc."
-            )
-        else:
-            options = [*toolkit.options, "-fgpu-rdc", "--hip-link", "-r", "-fPIC", *flags, *objects]
-        command = (str(linkable_compiler(toolkit)), *options, "-o", output)
-        inputs = (*objects, *(filter(os.path.isfile, archives) if toolkit.driver == "nvcc" else ()))
-        return Step(f"Device link of {ext.name}", output, inputs, command, compiles=False)
+        for name in ext.libraries:
+            for folder in [*ext.library_dirs, *self._recorder.host.library_dirs]:
+                path = Path(folder, f"lib{name}.a")
+                # The compiler adds its own runtime by itself.
+                if path.is_file() and not name.startswith("cuda"):
+                    archives.append(str(path))
+        return archives

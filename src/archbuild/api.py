@@ -1,0 +1,50 @@
+"""The public function `archbuild.plan`, and the planning of a whole project that it shares with the commands."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from archbuild.compilers.discovery import Candidate
+from archbuild.files import location
+from archbuild.model.build import Build, Purpose
+from archbuild.model.plan import Plan
+from archbuild.model.project import BuildFile
+from archbuild.model.toolkit import TOOLKIT_OPTION
+from archbuild.pipeline import Pipeline, Request
+
+
+def plan(
+    project: str | os.PathLike[str] = ".",
+    files: Iterable[str | os.PathLike[str]] = (),
+    *,
+    targets: str | Iterable[str] | None = None,
+    platform: str | None = None,
+    toolkit: str | os.PathLike[str] | None = None,
+    strict: bool | None = None,
+) -> Plan:
+    """Plans a project as `archbuild plan` does. Relative `files` start from the project's folder.
+
+    Prints nothing, and raises ArchbuildError for bad input. `Plan.ok` says whether a build may go on.
+    """
+    listed = targets if isinstance(targets, str) else ";".join(map(str, targets or ()))
+    request = Request(
+        targets=("the targets argument", listed),
+        platform=platform,
+        compiler=Candidate(TOOLKIT_OPTION, os.fspath(toolkit)) if toolkit else None,
+        strict=strict,
+    )
+    names = [files] if isinstance(files, str | os.PathLike) else files
+    paths = [Path(project, name) for name in names]
+    return plan_named_files(Pipeline(whole_project(Path(project), paths), request))
+
+
+def whole_project(root: Path, files: Sequence[Path], purpose: Purpose = Purpose.PLAN) -> Build:
+    """Every GPU source of a project is planned even when a few are asked about, since its macros depend on all."""
+    return Build(root, purpose, files=tuple(BuildFile(file.absolute()) for file in files), scan=True)
+
+
+def plan_named_files(pipeline: Pipeline) -> Plan:
+    """The plan, as far as it concerns the files that were asked about; all of it if none were."""
+    whole = pipeline.plan()
+    asked = {location(file.path) for file in pipeline.build.files}
+    return whole.limited_to(asked) if asked else whole

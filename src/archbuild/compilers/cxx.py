@@ -1,0 +1,60 @@
+"""The options of host compilers such as GCC, some of which every GPU compiler takes too."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from archbuild.compilers.options import Options, Role
+from archbuild.compilers.syntax import CLANG
+
+POSITION_INDEPENDENT = "-fPIC"
+DEBUG_INFORMATION = "-g"
+
+
+def parse(words: Iterable[str]) -> Options:
+    return CLANG.parse(words)
+
+
+def include_option(folder: str | Path) -> str:
+    return f"-I{folder}"
+
+
+def define_option(macro: str, value: object = None) -> str:
+    return f"-D{macro}" if value is None else f"-D{macro}={value}"
+
+
+def undefine_option(macro: str) -> str:
+    return f"-U{macro}"
+
+
+def options_for_macros(macros: Iterable[str]) -> list[str]:
+    """Defines each of a plan's macros as 1."""
+    return [define_option(macro, 1) for macro in macros]
+
+
+def dependency_options(depfile: str) -> list[str]:
+    """Has a compile write down the headers that it read."""
+    return ["-MD", "-MF", depfile]
+
+
+def source_argument(path: str) -> str:
+    """A source's path in a form that no compiler takes for an option, or for a file of options."""
+    return f"./{path}" if path.startswith(("-", "@")) else path
+
+
+def inherited_by_gpu_code(python_options: Sequence[str]) -> list[str]:
+    """Those of Python's own options that a kernel should have. Its warnings and debug information only bloat one."""
+    return parse(python_options).only(Role.DEFINE, Role.UNDEFINE, Role.OPTIMISATION).words
+
+
+def has_output(command: Sequence[str]) -> bool:
+    return parse(command).last(Role.OUTPUT) is not None
+
+
+def with_output(command: Sequence[str], output: str) -> list[str]:
+    return [*parse(command).without(Role.OUTPUT).words, "-o", output]
+
+
+def sources_in_log(output: str) -> list[str]:
+    """The GPU sources of the compile commands that a build tool has printed, as it does for those that fail."""
+    return re.findall(r"(?m)^(?=.* -c ).* (\S+\.(?:cu|hip))(?= |$)", output)

@@ -1,0 +1,103 @@
+"""Reads a compile_commands.json, in which a build has written down each file's command."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from archbuild import log
+from archbuild.compilers.host import HostCompiler
+from archbuild.compilers.interface import Compiler
+from archbuild.compilers.options import Option, Role
+from archbuild.compilers.syntax import NVCC
+from archbuild.compilers.words import split_as_shell
+from archbuild.errors import ArchbuildError
+from archbuild.files import location, read_text
+from archbuild.model.project import GPU_SUFFIXES
+
+NAME = "compile_commands.json"
+
+_FOLDERS = (Role.INCLUDE_FOLDER, Role.SYSTEM_INCLUDE_FOLDER)
+_MEANING_OF_SOURCE = (
+    *_FOLDERS,
+    Role.PRE_INCLUDE,
+    Role.DEFINE,
+    Role.UNDEFINE,
+    Role.STANDARD,
+    Role.LANGUAGE_EXTENSION,
+    Role.RELOCATABLE,
+    Role.TEMPLATE_STUBS,
+)
+_FROM_AN_EARLIER_PLAN = ("archbuild_guard.h", "ARCHBUILD_HAVE_", "ARCHBUILD_PLANNED")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One file's command, and the folder that it runs in."""
+
+    command: tuple[str, ...]
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Database:
+    """The commands of an earlier build, by the location of each source."""
+
+    entries: Mapping[Path, _Entry]
+
+    @classmethod
+    def find(cls, root: Path) -> "Database":
+        """The one in a project or in its build folder; an empty one if there is none."""
+        for path in (root / NAME, root / "build" / NAME, *sorted(root.glob(f"build/*/{NAME}"))):
+            if os.path.isfile(path):
+                return cls.read(path)
+        return cls({})
+
+    @classmethod
+    def read(cls, path: Path) -> "Database":
+        """`path` is the file, or its folder."""
+        if os.path.isdir(path):
+            path /= NAME
+        log.debug("Include folders and macros come from %s.", path)
+        entries = {}
+        try:
+            for entry in json.loads(read_text(path)):
+                folder = Path(entry["directory"])
+                command = entry.get("arguments") or split_as_shell(entry["command"])
+                entries[location(folder / entry["file"])] = _Entry(tuple(map(os.fspath, command)), folder)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise ArchbuildError(f"{path} is no compilation database ({error!r}).\nGenerate it again.") from None
+        return cls(entries)
+
+    @property
+    def host_compiler(self) -> HostCompiler | None:
+        """The one that the build gave to nvcc."""
+        entry = self._any_gpu_entry
+        if not entry:
+            return None
+        return HostCompiler.in_option(NVCC.parse(entry.command, entry.folder).last(Role.HOST_COMPILER), NAME)
+
+    def options_for(self, source: Path, compiler: Compiler) -> list[str]:
+        """Those of a source's options that decide what its text means, made to work from any folder."""
+        # A file that the build left out is in no database, and borrows the options of one that is.
+        entry = self.entries.get(source) or self._any_gpu_entry
+        if not entry:
+            return []
+        words: list[str] = []
+        for option in compiler.parse(entry.command, entry.folder).find(*_MEANING_OF_SOURCE):
+            if not any(mark in option.value for mark in _FROM_AN_EARLIER_PLAN):
+                words += _from_anywhere(option, entry.folder).words
+        return words
+
+    @property
+    def _any_gpu_entry(self) -> _Entry | None:
+        return next((entry for path, entry in self.entries.items() if path.suffix in GPU_SUFFIXES), None)
+
+
+def _from_anywhere(option: Option, folder: Path) -> Option:
+    # A header that is not at that path is found through the include folders.
+    is_header_at_path = option.role is Role.PRE_INCLUDE and (folder / option.path).exists()
+    if option.role in _FOLDERS or is_header_at_path:
+        return option.with_value(str(folder / option.path))
+    return option

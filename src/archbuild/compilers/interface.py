@@ -1,0 +1,271 @@
+"""The `Compiler`: the whole compiler of one build, and the only thing that writes its command lines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from archbuild.compilers.host import HostCompiler
+from archbuild.compilers.options import Options, Role, Syntax
+from archbuild.errors import ArchbuildError
+from archbuild.hardware.images import Image
+from archbuild.model.build import OptionList, Purpose
+from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.project import Compression
+from archbuild.model.toolkit import Toolkit
+
+
+class Stage(Enum):
+    """How far a probe compiles a source."""
+
+    PREPROCESSED = auto()
+    LISTING = auto()
+    """The GPU's part, as PTX or AMD assembly."""
+    MACHINE_CODE = auto()
+    """The GPU's part, assembled."""
+    OBJECT = auto()
+    """The whole source, with its host part."""
+
+
+@dataclass(frozen=True)
+class CompileJob:
+    """One source to compile."""
+
+    source: str
+    output: str
+    options: Sequence[str]
+    """Written for the GPU compiler."""
+    cxx_options: Sequence[str] = ()
+    """Written for a host compiler, and yet to be put into the GPU compiler's words."""
+
+
+@dataclass(frozen=True)
+class DeviceLinkJob:
+    """Relocatable objects to join."""
+
+    name: str
+    """What they belong to, for messages."""
+    objects: Sequence[str]
+    archives: Sequence[str]
+    """Other libraries, which may hold relocatable code too."""
+    output: str
+    images: Sequence[Image]
+    compression: Sequence[str]
+    source_options: Sequence[str]
+    """Those that the objects were compiled with."""
+    options: Sequence[str] = ()
+    """The project's own, for the link."""
+
+
+class DeviceLinkCommand(NamedTuple):
+    """How to run a device link, and what the ordinary link then takes."""
+
+    command: list[str]
+    inputs: list[str]
+    replaces_objects: bool
+    """Whether the output holds the host code of the objects too, so that they must not be linked again."""
+
+
+class SortedOptions(NamedTuple):
+    """Options, by the compiler that they are written for."""
+
+    own: list[str]
+    for_host: list[str]
+
+
+class CompressionChoice(NamedTuple):
+    """What the project's `compress` comes to with one compiler."""
+
+    options: tuple[str, ...] = ()
+    remark: str = ""
+    """The rest of a sentence that starts with the setting."""
+
+
+class Runtime(NamedTuple):
+    """The library through which host code launches kernels."""
+
+    cxx_options: tuple[str, ...] = ()
+    """What a host source needs in order to include its headers."""
+    folders: tuple[Path, ...] = ()
+
+
+class ForCMake(NamedTuple):
+    """What CMake must be told in order to accept the compiler."""
+
+    program: Path
+    options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = {}
+    """CMake's variables that should be set, unless the project has set them."""
+    package_folders: tuple[Path, ...] = ()
+
+
+class Obstacle(NamedTuple):
+    """Why a compiler that can be planned for cannot go further."""
+
+    stops: Purpose
+    summary: str
+    cure: str
+
+
+@dataclass(frozen=True, eq=False)
+class Compiler(ABC):
+    """A program, with its host compiler, its options from the environment, and the machine that it compiles for."""
+
+    syntax: ClassVar[Syntax]
+    defers_to_assembler: ClassVar[bool] = False
+    """Whether it writes any instruction into the listing, and leaves refusing it to the assembler. Then one listing
+    serves all images with the same preprocessed source."""
+    names_types_by_images: ClassVar[bool] = False
+    """Whether Thrust and CUB put a file's list of architectures into the names of their types."""
+
+    toolkit: Toolkit
+    banner: str = field(default="", kw_only=True)
+    """Its answer to --version."""
+    runtime: Runtime = field(default=Runtime(), kw_only=True)
+    obstacle: Obstacle | None = field(default=None, kw_only=True)
+    main_host: HostCompiler | None = field(default=None, kw_only=True)
+    """The host compiler that it was asked with. None if it has no other, or is left to its default."""
+
+    # What it is
+
+    @property
+    def program(self) -> Path:
+        """A release from the data has none, and is never `ready_for` more than a plan."""
+        assert self.toolkit.program
+        return self.toolkit.program
+
+    @property
+    def identity(self) -> Path:
+        """A path that is the same for two ways of starting one compiler."""
+        return self.program
+
+    @property
+    @abstractmethod
+    def common_options(self) -> list[OptionList]:
+        """The options that the user's settings add to every compile."""
+
+    @abstractmethod
+    def default_architectures(self) -> frozenset[str]:
+        """What CMake may take for this compiler's list of architectures, when it is given none."""
+
+    def host_compiler(self, options: Sequence[str] = ()) -> HostCompiler | None:
+        """The other compiler that it starts for a source with these options, if it is told of one."""
+        return None
+
+    def doubts(self) -> list[Diagnostic]:
+        """Reasons to expect a build to fail, which the project may yet have seen to."""
+        return []
+
+    def ready_for(self, purpose: Purpose, build_folder: Path | None = None) -> "Compiler":
+        """The compiler as it must be started for this purpose. Raises ArchbuildError if it cannot serve.
+
+        A caller whose process ends before the build does gives a `build_folder`, for anything that must stay.
+        """
+        if purpose is not Purpose.PLAN and not self.toolkit.program:
+            raise ArchbuildError(
+                f"--toolkit cuda-{self.toolkit.version} is only data, and this command compiles.\nGive a compiler."
+            )
+        if self.obstacle and purpose >= self.obstacle.stops:
+            raise ArchbuildError(f"{self.obstacle.summary}\n{self.obstacle.cure}")
+        return self
+
+    # Reading options
+
+    def parse(self, words: Iterable[str], folder: Path = Path()) -> Options:
+        return self.syntax.parse(words, folder)
+
+    @abstractmethod
+    def in_effect(self, options: Sequence[str]) -> Options:
+        """All that the compiler gets for a source with these options, in order: the common ones too."""
+
+    def sort_shared_options(self, words: Sequence[str]) -> SortedOptions:
+        """Sorts a list that a project gives to all of its compilers alike, and that is written for the host's."""
+        options = self.parse(words)
+        for_gpu_alone = (Role.ARCHITECTURE, Role.HOST_COMPILER, Role.RELOCATABLE)
+        return SortedOptions(options.only(*for_gpu_alone).words, options.without(*for_gpu_alone).words)
+
+    def programs_behind(self, command: Sequence[str]) -> list[str]:
+        """The compilers that one of its commands starts."""
+        return [command[0]]
+
+    def options_in(self, command: Sequence[str], source: str, given: Sequence[str]) -> list[str]:
+        """The options of a command that another tool wrote, when it was handed the options `given`.
+
+        What that tool chose by itself must not outrank the user's settings, so those choices are left out.
+        """
+        chosen_unasked = [role for role in (Role.HOST_COMPILER, Role.RELOCATABLE) if not self.parse(given).last(role)]
+        options = self.parse(command[1:]).without(Role.COMPILE_ONLY, Role.OUTPUT, *chosen_unasked)
+        return Options(tuple(option for option in options.items if option.words != (source,))).words
+
+    def check_source(
+        self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
+    ) -> Iterator[Diagnostic]:
+        """Reports what these images need beyond the compiler. Raises ArchbuildError if the options rule them out."""
+        return iter(())
+
+    def check_paths(self, source: str, folders: Sequence[str] = ()) -> None:  # noqa: B027
+        """Raises ArchbuildError for a path that the compiler would garble. Most take any path."""
+
+    def shares_template_stubs(self, options: Sequence[str]) -> bool:
+        """Whether files that instantiate one kernel template all launch it through the same host function."""
+        return False
+
+    def flags_for_own_stubs(self) -> str:
+        """The value for a group's `flags` that gives each file its own host functions, if the compiler has one."""
+        return ""
+
+    # Spelling options
+
+    @abstractmethod
+    def image_options(self, images: Sequence[Image], options: Sequence[str] = ()) -> list[str]:
+        """The options that emit exactly these images, from a source that has `options` too."""
+
+    @abstractmethod
+    def compression(self, mode: Compression) -> CompressionChoice: ...
+
+    @abstractmethod
+    def pre_include_option(self, header: str) -> str:
+        """The option, in one word, that includes a header before a source's first line."""
+
+    @abstractmethod
+    def device_link_options(
+        self, images: Sequence[Image], source_options: Sequence[str], relocatable: bool
+    ) -> list[str]:
+        """What to add to the link of GPU code, where a build system writes that command itself."""
+
+    def for_compile_cache(self, words: Sequence[str]) -> list[str]:
+        """The same options, in a spelling that ccache and its kin understand."""
+        return list(words)
+
+    # Writing commands
+
+    @abstractmethod
+    def compile_command(self, job: CompileJob) -> list[str]: ...
+
+    @abstractmethod
+    def device_link_command(self, job: DeviceLinkJob) -> DeviceLinkCommand: ...
+
+    @abstractmethod
+    def probe_command(self, job: CompileJob, image: Image, stage: Stage) -> list[str]:
+        """Compiles for one image, whatever architectures the options name, and keeps track of source lines."""
+
+    def assemble_command(self, job: CompileJob, image: Image) -> list[str]:
+        """Assembles a listing. Only a compiler that `defers_to_assembler` is asked."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def environment(self, environ: Mapping[str, str], threads: int = 1) -> dict[str, str]:
+        """The environment for its commands, which hold every option already. `threads` is for each of them."""
+
+    def most_threads(self, images: int) -> int:
+        """How many threads it can keep busy on a source with this many images."""
+        return 1
+
+    @abstractmethod
+    def runtime_libraries(self, linked_already: Sequence[str], *, relocatable: bool) -> list[str]:
+        """The libraries that a binary with its GPU code must add to those that it has."""
+
+    @abstractmethod
+    def for_cmake(self) -> ForCMake: ...

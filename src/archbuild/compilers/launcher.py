@@ -1,0 +1,54 @@
+"""The program that compiles are started through, such as ccache."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from archbuild import log
+from archbuild.compilers.words import split_as_shell
+from archbuild.errors import ArchbuildError
+
+VARIABLE = "ARCHBUILD_LAUNCHER"
+_KNOWN = ("ccache", "sccache", "distcc", "icecc", "buildcache")
+
+
+class Launched(NamedTuple):
+    """A command, apart from the launcher that it came with."""
+
+    launcher: tuple[str, ...]
+    words: tuple[str, ...]
+
+
+def launcher_for(language: str, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """The launcher that the user has set, with its arguments. `language` is CMake's name for it, such as "CXX"."""
+    for name in (VARIABLE, f"CMAKE_{language}_COMPILER_LAUNCHER"):
+        text = environ.get(name, "").strip()
+        if not text:
+            continue
+        # CMake parts a launcher's arguments with semicolons, and people part them with spaces.
+        program, *arguments = text.split(";") if ";" in text else command_in(text, environ)
+        found = shutil.which(program, path=environ.get("PATH"))
+        if not found:
+            raise ArchbuildError(
+                f"{name} is '{text}', but there is no program '{program}'.\nInstall it, or unset {name}."
+            )
+        log.debug("%s compiles are started through %s, from %s.", language, found, name)
+        return (found, *arguments)
+    return ()
+
+
+def command_in(text: str, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """The words of a setting that holds a program and perhaps its options. A program's path may hold spaces."""
+    if shutil.which(text, path=environ.get("PATH")):
+        return (text,)
+    return split_as_shell(text)
+
+
+def split_launcher(command: Sequence[str]) -> Launched:
+    """For a command that may bring its own launcher, as with CXX="ccache g++"."""
+    launcher = tuple(takewhile(lambda word: Path(word).stem in _KNOWN, command))
+    if len(launcher) == len(command):
+        return Launched((), tuple(command))
+    return Launched(launcher, tuple(command[len(launcher) :]))

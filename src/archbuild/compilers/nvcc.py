@@ -1,0 +1,332 @@
+"""NVIDIA's compiler, nvcc."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from archbuild import log
+from archbuild.compilers import cxx, nvcc_toolkit
+from archbuild.compilers.host import DEFAULT_PROGRAM, HostCompiler
+from archbuild.compilers.interface import (
+    CompileJob,
+    Compiler,
+    CompressionChoice,
+    DeviceLinkCommand,
+    DeviceLinkJob,
+    ForCMake,
+    Obstacle,
+    Runtime,
+    Stage,
+)
+from archbuild.compilers.nvcc_settings import NvccSettings, without_folded_variables
+from archbuild.compilers.nvcc_wheels import linkable_root
+from archbuild.compilers.options import Option, Options, Role
+from archbuild.compilers.request import Program, Setup
+from archbuild.compilers.syntax import NVCC
+from archbuild.errors import ArchbuildError
+from archbuild.hardware.facts import Release
+from archbuild.hardware.images import Image
+from archbuild.hardware.releases import (
+    COMPRESS_MODE_DRIVER,
+    COMPRESS_MODE_SINCE,
+    STATIC_STUBS_SINCE,
+    STUBS_OPTION_SINCE,
+    THREADS_SINCE,
+)
+from archbuild.machine.process import NoAnswer, ask
+from archbuild.machine.resources import this_cpu
+from archbuild.model.build import OptionList, Purpose
+from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.project import Compression
+from archbuild.model.toolkit import Toolkit
+
+_STAGES = {Stage.PREPROCESSED: "-E", Stage.LISTING: "-ptx", Stage.MACHINE_CODE: "-cubin", Stage.OBJECT: "-c"}
+
+
+@dataclass(frozen=True, eq=False)
+class Nvcc(Compiler):
+    """An nvcc on this machine, or a CUDA release from archbuild's data, which can spell options but not run."""
+
+    syntax = NVCC
+    defers_to_assembler = True
+    names_types_by_images = True
+
+    settings: NvccSettings
+    default_architecture: str = ""
+
+    @classmethod
+    def from_data(cls, release: Release, setup: Setup) -> "Nvcc":
+        return cls(replace(Toolkit.from_data(release), cpu=this_cpu()), NvccSettings.of(setup))
+
+    @classmethod
+    def open(cls, program: Program, setup: Setup) -> "Nvcc":
+        """Asks the program about itself, with the host compiler that the build will give it."""
+        version = nvcc_toolkit.release_in(program.banner)
+        if not version:
+            raise NoAnswer("does not state its release", program.banner)
+        settings = NvccSettings.of(setup, program.options)
+        environ = without_folded_variables(setup.environ)
+        help_text = ask(program.path, "--help", environ=environ)
+        offered = nvcc_toolkit.architectures_in(help_text)
+        if not offered:
+            raise NoAnswer("lists no GPU architecture in its help")
+        toolkit = Toolkit("cuda", version, frozenset(offered), program.path, program.origin, cpu=this_cpu())
+        if not nvcc_toolkit.offers_dry_run(help_text):
+            summary = f"{program.path}, from {program.origin}, offers no dry run, so its headers and tools are unknown."
+            return cls(toolkit, settings, obstacle=Obstacle(Purpose.COMPILE, summary, "Use a whole CUDA toolkit."))
+
+        profile = _try_each_host_compiler(program.path, version, settings, setup)
+        parts = nvcc_toolkit.releases_of_parts(profile, environ)
+        toolkit = replace(
+            toolkit,
+            architectures=frozenset(nvcc_toolkit.assembled_architectures(profile, offered, environ)),
+            root=profile.root,
+            cpu=profile.cpu,
+            foreign_parts=tuple((part, release) for part, release in parts.items() if release != version),
+        )
+        if not toolkit.architectures:
+            raise NoAnswer(f"and {profile.ptxas} have no GPU architecture in common")
+        runtime = Runtime(tuple(map(cxx.include_option, profile.include_folders)), profile.library_folders)
+        return cls(
+            toolkit,
+            settings,
+            profile.default_architecture,
+            banner=program.banner,
+            runtime=runtime,
+            main_host=profile.host,
+        )
+
+    @property
+    def identity(self) -> Path:
+        """An nvcc on PATH is often a script that starts the one in a toolkit."""
+        return self.toolkit.root or self.program
+
+    @property
+    def common_options(self) -> list[OptionList]:
+        return self.settings.around([])
+
+    def default_architectures(self) -> frozenset[str]:
+        return frozenset([self.default_architecture])
+
+    def host_compiler(self, options: Sequence[str] = ()) -> HostCompiler | None:
+        return self.settings.host_for([OptionList("its options", tuple(options))])
+
+    def doubts(self) -> list[Diagnostic]:
+        """A toolkit has the runtime for another processor only if that was installed besides."""
+        cpu = self.toolkit.cpu
+        for_that_cpu = [folder for folder in self.runtime.folders if "targets" in folder.parts]
+        if cpu == this_cpu() or any((folder / "libcudart_static.a").exists() for folder in for_that_cpu):
+            return []
+        summary = f"The host compiler builds for {cpu}, and {self.toolkit.root} has no CUDA runtime for that."
+        cure = f"Install NVIDIA's cross-compilation package, which adds it under {self.toolkit.root}/targets."
+        return [Diagnostic("unusable-compiler", "warning", summary, cure=cure)]
+
+    def ready_for(self, purpose: Purpose, build_folder: Path | None = None) -> Compiler:
+        super().ready_for(purpose)
+        root = self.toolkit.root
+        if purpose is not Purpose.LINK or not root:
+            return self
+        tree = linkable_root(root, build_folder)
+        if tree == root:
+            return self
+        folders = []
+        for folder in self.runtime.folders:
+            is_within = folder.is_relative_to(os.path.normpath(root))
+            folders.append(tree / os.path.relpath(folder, root) if is_within else folder)
+        return replace(
+            self,
+            toolkit=replace(self.toolkit, program=tree / "bin/nvcc", root=tree),
+            runtime=self.runtime._replace(folders=tuple(folders)),
+        )
+
+    def in_effect(self, options: Sequence[str]) -> Options:
+        lists = self.settings.around([OptionList("", tuple(options))])
+        return self.parse(word for each in lists for word in each.words)
+
+    def programs_behind(self, command: Sequence[str]) -> list[str]:
+        host = self.parse(command).last(Role.HOST_COMPILER)
+        return [command[0], host.path if host else DEFAULT_PROGRAM]
+
+    def check_source(
+        self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
+    ) -> Iterator[Diagnostic]:
+        for each in self.settings.around(options):
+            if option := self.parse(each.words).last(Role.LINK_TIME_OPTIMISATION):
+                raise ArchbuildError(
+                    f"{each.place} holds {option}, which asks for link-time optimisation of the GPU code in {name}.\n"
+                    "nvcc refuses that beside the options with which archbuild gives each file its images.\n"
+                    "Remove it. Calls between files still work, with -rdc=true."
+                )
+        return iter(())
+
+    def check_paths(self, source: str, folders: Sequence[str] = ()) -> None:
+        """nvcc puts paths into shell commands unescaped, and splits some of them at commas."""
+        _refuse_characters(source.replace(os.sep, "/"), r'\$[\w({$@*#?!-]|[`"\\]|,(?=[^/]*$)')
+        # The source's absolute path is there too, but only as a label, where a plain variable does no harm.
+        _refuse_characters(os.path.realpath(source), r'\$[({]|[`"]')
+        for folder in folders:
+            # A comma in what names no folder is meant to part several.
+            _refuse_characters(folder, r'[`",]' if os.path.isdir(folder) else r"[`]")
+
+    def shares_template_stubs(self, options: Sequence[str]) -> bool:
+        if option := self.in_effect(options).last(Role.TEMPLATE_STUBS):
+            return option.value == "false"
+        return self.toolkit.release < STATIC_STUBS_SINCE
+
+    def flags_for_own_stubs(self) -> str:
+        if self.toolkit.release < STUBS_OPTION_SINCE:
+            return ""
+        return f'{{ "cuda>={STUBS_OPTION_SINCE}" = ["-static-global-template-stub=true"] }}'
+
+    def image_options(self, images: Sequence[Image], options: Sequence[str] = ()) -> list[str]:
+        # One word each, since CMake would de-duplicate a repeated `-gencode`.
+        return [f"-gencode=arch=compute_{image.architecture},code={image}" for image in images]
+
+    def compression(self, mode: Compression) -> CompressionChoice:
+        if mode == "none":
+            return CompressionChoice(("-Xfatbin=--compress=false",))
+        if self.toolkit.release < COMPRESS_MODE_SINCE:
+            remark = f"has no effect with {self.toolkit}: it needs CUDA {COMPRESS_MODE_SINCE} or later."
+            return CompressionChoice(remark=remark)
+        options = ("-Xfatbin=-compress-all", f"--compress-mode={mode}")
+        return CompressionChoice(options, f"makes code that needs driver {COMPRESS_MODE_DRIVER} or later.")
+
+    def pre_include_option(self, header: str) -> str:
+        return f"--pre-include={header}"
+
+    def device_link_options(
+        self, images: Sequence[Image], source_options: Sequence[str], relocatable: bool
+    ) -> list[str]:
+        # The link compiles a little host code, and the build system gives it no source's options.
+        host = self.parse(source_options).last(Role.HOST_COMPILER)
+        return [*self.image_options(images), *([f"-ccbin={host.path}"] if host else [])]
+
+    def for_compile_cache(self, words: Sequence[str]) -> list[str]:
+        """ccache reads `-gencode=` as a `-g` option, and then ties the result to the build's folder."""
+        return [re.sub(r"^-gencode=", "--generate-code=", word) for word in words]
+
+    def compile_command(self, job: CompileJob) -> list[str]:
+        language = [] if job.source.endswith(".cu") else ["-x", "cu"]
+        return self._command(self._options_for(job), job.options, [*language, "-c", job.source, "-o", job.output])
+
+    def device_link_command(self, job: DeviceLinkJob) -> DeviceLinkCommand:
+        # The common options are meant for compiles too. Some would have nvcc take the objects for sources.
+        common = self.in_effect([]).without(Role.ARCHITECTURE, Role.LANGUAGE, Role.RELOCATABLE, Role.COMPILE_ONLY)
+        own = self.parse(job.options).without(Role.DEVICE_LINK)
+        inputs = [*job.objects, *job.archives]
+        task = ["-dlink", "-Xcompiler=-fPIC", *self.image_options(job.images), *job.compression, *inputs]
+        options = Options((*common.items, *own.items))
+        command = self._command(options, [*job.source_options, *job.options], [*task, "-o", job.output])
+        return DeviceLinkCommand(command, inputs, replaces_objects=False)
+
+    def probe_command(self, job: CompileJob, image: Image, stage: Stage) -> list[str]:
+        options = self._options_for(job)
+        # -dc is both a stage and a setting, and only the setting is wanted.
+        relocatable = ["-rdc=true"] if options.relocatable else []
+        kept = options.without(Role.ARCHITECTURE, Role.RELOCATABLE, Role.COMPILE_ONLY, Role.LANGUAGE, Role.THREADS)
+        # These two only permit more, and many projects pass them.
+        permissive = ["--expt-relaxed-constexpr", "--expt-extended-lambda"]
+        task = [*self.image_options([image]), *relocatable, *permissive, "-lineinfo", "-w", _STAGES[stage]]
+        return self._command(kept, job.options, [*task, "-x", "cu", job.source, "-o", job.output])
+
+    def assemble_command(self, job: CompileJob, image: Image) -> list[str]:
+        options = self.in_effect(job.options)
+        relocatable = ["-rdc=true"] if options.relocatable else []
+        task = [*self.image_options([image]), *relocatable, "-cubin", job.source, "-o", job.output]
+        return self._command(options.only(Role.TOOLCHAIN), job.options, task)
+
+    def environment(self, environ: Mapping[str, str], threads: int = 1) -> dict[str, str]:
+        changed = without_folded_variables(environ)
+        if threads > 1 and self.toolkit.release >= THREADS_SINCE:
+            # Here the number can change without ninja or a compile cache seeing a new command.
+            changed["NVCC_APPEND_FLAGS"] = f"--threads={threads}"
+        return changed
+
+    def most_threads(self, images: int) -> int:
+        return images if self.toolkit.release >= THREADS_SINCE else 1
+
+    def runtime_libraries(self, linked_already: Sequence[str], *, relocatable: bool) -> list[str]:
+        return cuda_runtime_libraries(linked_already, relocatable=relocatable)
+
+    def for_cmake(self) -> ForCMake:
+        # find_package(Torch) searches for a toolkit again, and would take another one from PATH.
+        variables = {"CUDA_TOOLKIT_ROOT_DIR": self.toolkit.root.as_posix()} if self.toolkit.root else {}
+        # CMake finds every other choice of host compiler by itself, or nvcc does.
+        host = self.host_compiler()
+        if host and host is self.settings.hosts.spare:
+            variables["CMAKE_CUDA_HOST_COMPILER"] = host.program
+        return ForCMake(self.program, self.settings.own.words, variables)
+
+    def _options_for(self, job: CompileJob) -> Options:
+        """The host's options come first, so that any of the user's for nvcc itself overrides them."""
+        translated = [word for option in cxx.parse(job.cxx_options).items for word in _from_cxx_option(option)]
+        options = Options((*self.parse(translated).items, *self.in_effect(job.options).items))
+        # nvcc warns of a second one of these, where a host compiler just takes the last.
+        return options.with_only_last(Role.OPTIMISATION, Role.STANDARD)
+
+    def _command(self, options: Options, source_options: Sequence[str], task: Sequence[str]) -> list[str]:
+        """Names the host compiler once, and after every options file, since for nvcc the last one counts."""
+        host = self.host_compiler(source_options)
+        host_option = ["-ccbin", host.program] if host else []
+        return [str(self.program), *options.without(Role.HOST_COMPILER).words, *host_option, *task]
+
+
+def cuda_runtime_libraries(linked_already: Sequence[str], *, relocatable: bool) -> list[str]:
+    """The static runtime and what it needs, so that the result depends on the driver alone."""
+    libraries = ["cudadevrt"] if relocatable else []
+    # A second copy of the runtime would not share its state with the first.
+    if "cudart" not in linked_already:
+        libraries.append("cudart_static")
+    return [name for name in (*libraries, "rt", "pthread", "dl") if name not in linked_already]
+
+
+def _try_each_host_compiler(nvcc: Path, version: Release, settings: NvccSettings, setup: Setup) -> nvcc_toolkit.Profile:
+    """Makes a dry run with each host compiler that a source gets, which is nearly always one, and gives the first."""
+    environ = without_folded_variables(setup.environ)
+    kinds = [source.for_toolkit("cuda", version) for source in setup.sources] or [[]]
+    profiles: dict[tuple[str, ...], nvcc_toolkit.Profile] = {}
+    for own in kinds:
+        host = settings.host_for(own)
+        words = [word for each in settings.around(own) for word in each.words]
+        toolchain = NVCC.parse(words).only(Role.TOOLCHAIN).words
+        key = (host.program if host else "", *toolchain)
+        if key not in profiles:
+            log.debug("The host compiler is %s.", host or f"nvcc's default, {DEFAULT_PROGRAM}, since none is named")
+            profiles[key] = nvcc_toolkit.read_profile(nvcc, host, toolchain, environ)
+    return next(iter(profiles.values()))
+
+
+def _from_cxx_option(option: Option) -> list[str]:
+    """Puts an option that was written for the host's compiler into nvcc's words."""
+    if option.role in (Role.DEFINE, Role.UNDEFINE):
+        # nvcc hands a macro to a shell between double quotes.
+        macro = _list_item(re.sub(r"[\\$`]", r"\\\g<0>", option.value))
+        return [cxx.define_option(macro) if option.role is Role.DEFINE else cxx.undefine_option(macro)]
+    if option.role is Role.INCLUDE_FOLDER:
+        return [cxx.include_option(option.value)]
+    if option.role is Role.SYSTEM_INCLUDE_FOLDER:
+        return ["-isystem", option.value]
+    if option.role is Role.PRE_INCLUDE:
+        return ["-include", option.value]
+    if option.role is Role.STANDARD:
+        # A standard of C is meant for the extension's other files, and nvcc has no GNU dialects.
+        return [f"-std={option.value.replace('gnu++', 'c++')}"] if "++" in option.value else []
+    if option.role is Role.EITHER_SIDE or (option.role is Role.OPTIMISATION and option.value in ("0", "1", "2", "3")):
+        return list(option.words)
+    return [f"-Xcompiler={_list_item(shlex.quote(word))}" for word in option.words]
+
+
+def _list_item(text: str) -> str:
+    """nvcc splits the value of most options at commas, and takes quotes and backslashes as guarding those."""
+    return re.sub(r'[\\,"]', r"\\\g<0>", text)
+
+
+def _refuse_characters(path: str, pattern: str) -> None:
+    if fault := re.search(pattern, path):
+        raise ArchbuildError(
+            f"nvcc cannot take the path {path}, because of the character {fault[0][0]} in it.\n"
+            "Rename the file or folder, or build from a copy elsewhere."
+        )

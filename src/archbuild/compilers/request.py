@@ -1,0 +1,64 @@
+"""What a build says about its compiler, before that compiler is found and asked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from archbuild.compilers.host import HostChoices
+from archbuild.compilers.words import split_as_shell
+from archbuild.hardware.facts import Platform, Release, language_of
+from archbuild.model.build import BuildSystem, OptionList
+from archbuild.model.project import Group
+from archbuild.model.toolkit import Origin
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """What one kind of source has on its command line, beyond what every source has."""
+
+    of_build: tuple[OptionList, ...] = ()
+    groups: tuple[Group, ...] = ()
+
+    def for_toolkit(self, platform: Platform, release: Release) -> list[OptionList]:
+        """In the order of the command line. A group's flags may depend on the release."""
+        of_groups = [
+            OptionList(f"`flags` of {group.place}", group.flags_for(platform, release)) for group in self.groups
+        ]
+        return [*(options for options in self.of_build if options.certain), *of_groups]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that bears on how a compiler is started."""
+
+    environ: Mapping[str, str]
+    hosts: HostChoices
+    build_flags: Mapping[Platform, OptionList] | None = None
+    """The options for every source, from a build system that has read CUDAFLAGS or HIPFLAGS itself."""
+    sources: Sequence[SourceOptions] = ()
+    cuda_home: str = ""
+    """The CUDA toolkit that the build system has chosen to go with a clang."""
+
+    @classmethod
+    def under(cls, system: BuildSystem, environ: Mapping[str, str]) -> "Setup":
+        """The setup of a build that has nothing but the environment to go by."""
+        return cls(environ, HostChoices.under(system, environ))
+
+    def flags(self, platform: Platform) -> OptionList:
+        """The options that the user has set for every source of the platform."""
+        if self.build_flags and platform in self.build_flags:
+            return self.build_flags[platform]
+        name = f"{language_of(platform)}FLAGS"
+        return OptionList(name, split_as_shell(self.environ.get(name, "")))
+
+
+@dataclass(frozen=True)
+class Program:
+    """A compiler that has been found, and has answered no more than who it is."""
+
+    path: Path
+    origin: Origin
+    options: OptionList
+    """Any that follow its name in the setting, as CMake allows in CUDACXX and HIPCXX."""
+    banner: str
+    """Its answer to --version."""

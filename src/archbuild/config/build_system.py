@@ -1,0 +1,22 @@
+"""Tells from a project's files what builds it, so that a command can take the compiler that a build would."""
+
+import os
+import re
+from pathlib import Path
+
+from archbuild.files import read_text
+from archbuild.model.build import BuildSystem
+
+_SCIKIT_BUILD = re.compile(r"build-backend\s*=.*scikit_build")
+
+
+def build_system_of(root: Path) -> BuildSystem:
+    """setuptools is the guess for a project with no sign of another, since it needs no file of its own."""
+    if os.path.isfile(root / "setup.py") and "cpp_extension" in read_text(root / "setup.py"):
+        return BuildSystem.TORCH
+    names_scikit_build = os.path.isfile(root / "pyproject.toml") and _SCIKIT_BUILD.search(
+        read_text(root / "pyproject.toml")
+    )
+    if os.path.isfile(root / "CMakeLists.txt") or names_scikit_build:
+        return BuildSystem.CMAKE
+    return BuildSystem.SETUPTOOLS

@@ -1,0 +1,71 @@
+"""What archbuild remembers in a build folder, so that a later configure comes to the same target list."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from archbuild import log
+from archbuild.compilers.interface import Compiler
+from archbuild.config.lists import LIST_VARIABLES
+from archbuild.files import write_if_changed
+from archbuild.hardware.facts import language_of
+from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description
+from archbuild.integrations.config_settings import TARGETS_VARIABLE
+
+_REMEMBERED = (*LIST_VARIABLES, TARGETS_VARIABLE, "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR")
+_NOT_FROM_ENVIRONMENT = [f"CMAKE_{language}_ARCHITECTURES" for language in GPU_LANGUAGES]
+"""CMake itself reads these only as its own variables."""
+
+
+def environment(cmake: Description) -> dict[str, str]:
+    """The environment, with the settings of the last configure for the variables that it lacks.
+
+    Ninja configures again by itself, from any shell, and that must not change the targets. scikit-build-core rewrites
+    CMakeInit.txt for each build that it starts, and such a build remembers nothing.
+    """
+    path = cmake.binary_dir / "CMakeFiles" / "archbuild-environment.json"
+    initial_cache = cmake.binary_dir / "CMakeInit.txt"
+    stamp = str(initial_cache.stat().st_mtime_ns) if initial_cache.exists() else ""
+    remembered = _read(path)
+    if remembered.pop("stamp", None) != stamp:
+        remembered = {}
+    for name in remembered.keys() - os.environ.keys():
+        log.debug("%s is '%s', as it was when this folder was last configured.", name, remembered[name])
+    environ = remembered | {name: value for name, value in os.environ.items() if name not in _NOT_FROM_ENVIRONMENT}
+    to_remember = {name: environ[name] for name in _REMEMBERED if name in environ}
+    write_if_changed(path, json.dumps({"stamp": stamp, **to_remember}))
+    return environ
+
+
+def users_architectures(cmake: Description, environ: Mapping[str, str], compiler: Compiler) -> dict[str, str]:
+    """CMake's own cache entry for the list, unless it still holds what CMake put there for want of one.
+
+    CMake fills it in when it first examines the compiler: from CUDAARCHS, from this machine's GPUs, or with the
+    compiler's default. Those may change later, so the verdict on the first value is kept.
+    """
+    language = language_of(compiler.toolkit.platform)
+    name = f"CMAKE_{language}_ARCHITECTURES"
+    variable = cmake.variables.get(name)
+    value = variable.value if variable and variable.may_be_made_up else ""
+    path = cmake.binary_dir / "CMakeFiles" / "archbuild-first-environment.json"
+    first = {"CUDAARCHS": environ.get("CUDAARCHS", "")} | _read(path)
+    if value and name not in first:
+        has_examined_compiler = any(path.parent.glob(f"*/CMake{language}Compiler.cmake"))
+        could_be_cmakes = value == first["CUDAARCHS"] or compiler.default_architectures().issuperset(value.split(";"))
+        first[name] = value if has_examined_compiler and could_be_cmakes else ""
+    elif value and first[name] != value:
+        first[name] = ""  # It has been edited, and stays the user's even if it is changed back.
+    write_if_changed(path, json.dumps(first))
+
+    if value and first[name] == value:
+        log.debug("%s is passed over, since '%s' is what CMake puts there.", name, value)
+        return {}
+    return {name: value} if value else {}
+
+
+def _read(path: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    return {}

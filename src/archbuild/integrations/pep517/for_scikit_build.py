@@ -1,0 +1,49 @@
+"""What the wrapper of scikit-build-core's backend arranges around each hook."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from archbuild import log
+from archbuild.compilers import discovery, nvcc_wheels
+from archbuild.compilers.request import Setup
+from archbuild.errors import ArchbuildError
+from archbuild.integrations.config_settings import ConfigSettings
+from archbuild.integrations.frontend import SHOWN_VARIABLE, what_is_shown
+from archbuild.integrations.pep517.listening import explaining_failures
+from archbuild.integrations.pep517.wrapping import possible_platforms, toolkit_requirements, wrapped
+from archbuild.machine.environment import changed_environment
+from archbuild.model.build import BuildSystem, Purpose
+
+
+@contextmanager
+def building(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
+    with wrapped(config_settings) as others:
+        # The guess goes by where the output leads, so it is made before the listening starts.
+        variables = {SHOWN_VARIABLE: what_is_shown(os.environ).value, **_compiler_for_cmake(others)}
+        with changed_environment(variables), explaining_failures():
+            yield others
+
+
+def requirements(theirs: Callable[[ConfigSettings], list[str]], config_settings: ConfigSettings) -> list[str]:
+    """What the build needs besides the answer of scikit-build-core's own hook."""
+    with wrapped(config_settings) as others:
+        return [*toolkit_requirements(), *theirs(others)]
+
+
+def _compiler_for_cmake(config_settings: ConfigSettings) -> dict[str, str]:
+    """For a project that enables CUDA itself: CMake looks in neither CUDA_HOME nor NVIDIA's wheels."""
+    for_cmake = f"{config_settings} {os.environ.get('CMAKE_ARGS')} {os.environ.get('SKBUILD_CMAKE_DEFINE')}"
+    has_one = os.environ.get("CUDACXX") or re.search(r"CMAKE_CUDA_COMPILER(?!_)", for_cmake)
+    first = discovery.first_candidate("cuda", os.environ)
+    if has_one or not first or "cuda" not in possible_platforms():
+        return {}
+    try:
+        compiler = discovery.open_compiler(first, "cuda", Setup.under(BuildSystem.CMAKE, os.environ))
+        program = compiler.ready_for(Purpose.LINK).program
+    except ArchbuildError as error:
+        # The project may give CMake a host compiler that is unknown here. If not, the next dry run stops the build.
+        log.debug("CMake gets a compiler that has not answered yet: %s", error)
+        program = nvcc_wheels.linkable_program(discovery.locate(first, "cuda", os.environ)[0])
+    return {"CUDACXX": str(program)}

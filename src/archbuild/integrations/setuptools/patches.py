@@ -1,0 +1,116 @@
+"""Every change that archbuild makes to setuptools' objects, and every look at its insides, each with its reason.
+
+setuptools offers a plugin no way to compile one source differently from the next, so these are the seams that a new
+release of it could break. This module loads in every build of a project that names archbuild, and so imports little.
+"""
+
+import os
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+STOCK_BACKEND = "setuptools.build_meta"
+
+
+def wrap_build_ext_class(distribution: Any, wrap: Callable[[type], type]) -> None:
+    """Has the distribution hand out its `build_ext` class through `wrap`.
+
+    Plugins run before pyproject.toml is applied, and that file's `cmdclass` would replace one that a plugin had set.
+    """
+    look_up = distribution.get_command_class
+
+    def get_command_class(name: str) -> Any:
+        return wrap(look_up(name)) if name == "build_ext" else look_up(name)
+
+    distribution.get_command_class = get_command_class
+
+
+@contextmanager
+def taking_over(compiler: Any, compile_sources: Callable[..., list[str]], link: Callable[..., None]) -> Iterator[None]:
+    """Puts archbuild's functions in the place of the compiler's own two, while one extension is built.
+
+    `build_extension` calls them with all that the project has arranged, and has no smaller step to override.
+    """
+    with _replaced(compiler, compile=compile_sources, link_shared_object=link):
+        yield
+
+
+@contextmanager
+def always_out_of_date(command: Any) -> Iterator[None]:
+    """Turns on `force`. setuptools goes by the dates of files, which cannot tell that a flag has changed.
+
+    So the link always runs, and ninja decides about the compiles.
+    """
+    with _replaced(command, force=True), _replaced(command.compiler, force=True):
+        yield
+
+
+@contextmanager
+def recording_commands(compiler: Any) -> Iterator[list[list[str]]]:
+    """Has the compiler put its commands into a list, and run none.
+
+    Only so does a command get every flag that Python, setuptools, torch and the project would have given it.
+    """
+    commands: list[list[str]] = []
+
+    def record(command: Sequence[str], **_: object) -> None:
+        commands.append(list(map(os.fspath, command)))
+
+    # Which of the two runs a command depends on the release of setuptools.
+    with _replaced(compiler, spawn=record, call=record):
+        yield commands
+
+
+def take_job_limit(command: Any) -> int | None:
+    """Turns off the threads of `build_ext -j`, and gives their number for ninja to use.
+
+    Each thread would build one extension, and archbuild has one pool of jobs for all of them.
+    """
+    limit, command.parallel = command.parallel, None
+    # True asks for as many as there are cores, which is no limit.
+    return None if limit is True else int(limit or 0) or None
+
+
+def when_metadata_is_written(distribution: Any, then: Callable[[Path], None]) -> None:
+    """Calls `then` with the .dist-info folder of the wheel, if this build is for one.
+
+    `bdist_wheel` has no hook for adding a file there, and a project may have its own class for that command.
+    """
+    command: Any = distribution.command_obj.get("bdist_wheel")
+    theirs = getattr(command, "write_wheelfile", None)
+    if not theirs:
+        return
+
+    def write_wheelfile(wheelfile_base: str, *arguments: Any, **named: Any) -> None:
+        theirs(wheelfile_base, *arguments, **named)
+        then(Path(wheelfile_base))
+
+    command.write_wheelfile = write_wheelfile
+
+
+def editable_metadata_folders(distribution: Any) -> list[Path]:
+    """The .dist-info of an editable wheel, which is put together in the folder that `install` has been pointed at."""
+    unpacked = getattr(distribution.command_obj.get("install"), "install_platlib", None)
+    return list(Path(unpacked).glob("*.dist-info")) if unpacked else []
+
+
+def settings_given_to_stock_backend() -> Iterator[str]:
+    """The keys of `pip install -C`. The stock backend drops unknown ones, and only its stack frames still have them."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == STOCK_BACKEND:
+            yield from frame.f_locals.get("config_settings") or ()
+
+
+@contextmanager
+def _replaced(owner: object, **attributes: object) -> Iterator[None]:
+    """Sets attributes of one object until the block ends. Its class is left alone."""
+    before = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    vars(owner).update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del vars(owner)[name]
+        vars(owner).update(before)

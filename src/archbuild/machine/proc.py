@@ -1,0 +1,72 @@
+"""Every look at Linux's /proc, each with its reason. Where there is no /proc, each finds nothing."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path("/")
+
+
+@dataclass(frozen=True)
+class Process:
+    """A running process."""
+
+    arguments: tuple[str, ...]
+    folder: str = ""
+    """Its working folder."""
+    stderr: str = ""
+    """The name of what its stderr leads to. Two processes with the same one write to the same place."""
+
+
+class ControlGroup(NamedTuple):
+    """A group of processes that the kernel limits together, as it does those of a container."""
+
+    controllers: list[str]
+    """What it limits, such as "cpu". Empty in version 2 of cgroups, where one group limits everything."""
+    path: Path
+
+
+def read_system_file(path: Path) -> str:
+    """The text of a file of the kernel's, or nothing if it is absent or this process may not read it."""
+    with suppress(OSError, ValueError):
+        return path.read_text(encoding="utf-8")
+    return ""
+
+
+def lineage() -> Iterator[Process]:
+    """This process and its ancestors. A front end tells a backend nothing of itself, or of what it will show."""
+    pid = os.getpid()
+    with suppress(OSError, ValueError):
+        while pid:
+            folder = ROOT / "proc" / str(pid)
+            arguments = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")
+            yield Process(tuple(arguments), _link(folder / "cwd"), _link(folder / "fd/2"))
+            # The parent is the second field after the program's name, which is in brackets and may hold anything.
+            pid = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+def _link(path: Path) -> str:
+    with suppress(OSError):
+        return os.readlink(path)
+    return ""
+
+
+def control_groups(root: Path) -> list[ControlGroup]:
+    """Those of this process. Python's own count of cores ignores a container's limits."""
+    rows = re.findall(r"(?m)^\d+:([^:]*):/(.*)$", read_system_file(root / "proc/self/cgroup"))
+    return [ControlGroup(controllers.split(",") if controllers else [], Path(name)) for controllers, name in rows]
+
+
+def available_memory(root: Path) -> int | None:
+    """In bytes. Python has no call for the memory that is free or could be freed."""
+    match = re.search(r"MemAvailable:\s+(\d+)", read_system_file(root / "proc/meminfo"))
+    return int(match[1]) * 1024 if match else None
+
+
+def nvidia_module_is_loaded(root: Path) -> bool:
+    """A container sees this even when it was not given the GPU, which is how `doctor` can tell."""
+    return (root / "proc/driver/nvidia").exists()

@@ -1,0 +1,82 @@
+"""How an integration or a command describes its build to the pipeline."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from pathlib import Path
+
+from archbuild.model.project import BuildFile
+
+
+class BuildSystem(Enum):
+    """What drives a project's compilers."""
+
+    SETUPTOOLS = auto()
+    TORCH = auto()
+    CMAKE = auto()
+
+
+class Purpose(IntEnum):
+    """How far the plan will be taken. Some compilers can say what they would build, but not build it."""
+
+    PLAN = auto()
+    COMPILE = auto()
+    LINK = auto()
+
+
+@dataclass(frozen=True)
+class OptionList:
+    """Compiler options, with the setting that holds them."""
+
+    place: str
+    words: tuple[str, ...] = ()
+    certain: bool = True
+    """False for options under a condition that only the build system can evaluate."""
+
+
+@dataclass(frozen=True)
+class GpuCompile:
+    """One GPU source, as one part of the build compiles it."""
+
+    path: Path
+    """Its location, as the plan holds it."""
+    options: tuple[OptionList, ...] = ()
+    """What the build system adds to its command."""
+    relocatable: bool = False
+    """Whether the build system makes it relocatable, whatever its options say."""
+
+    @property
+    def certain_words(self) -> list[str]:
+        return [word for options in self.options if options.certain for word in options.words]
+
+
+@dataclass(frozen=True)
+class Link:
+    """GPU sources that end up together."""
+
+    name: str
+    """Such as "the extension demo._C"."""
+    compiles: tuple[GpuCompile, ...]
+    cure_if_empty: str = ""
+
+
+@dataclass(frozen=True)
+class Build:
+    """The files to plan, and how they are compiled and linked."""
+
+    root: Path
+    """The folder of pyproject.toml."""
+    purpose: Purpose = Purpose.PLAN
+    files: tuple[BuildFile, ...] = ()
+    scan: bool = False
+    """Whether every GPU source under `root` is planned too."""
+    build_dir: Path | None = None
+    """Files under it go by their paths from there."""
+    lasting_folder: Path | None = None
+    """A folder for what the compiler needs, if the build goes on after this process has ended."""
+    compiles: tuple[GpuCompile, ...] = ()
+    binaries: tuple[Link, ...] = ()
+    """The libraries and modules that would be useless with no GPU code."""
+    device_links: tuple[Link, ...] = ()
+    """In each of these, the relocatable sources go through one device link."""
+    link_options: tuple[OptionList, ...] = ()
+    """What the build system gives to its device links."""

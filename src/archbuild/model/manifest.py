@@ -1,0 +1,54 @@
+"""The manifest: what a wheel records of its plan and its binaries, in `archbuild.json`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from archbuild.hardware.images import SPIRV
+from archbuild.model.diagnostic import Diagnostic
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    """What was planned for one source. Images and GPUs stay names, since a later release may have written them."""
+
+    images: tuple[str, ...]
+    """Empty if the file was not built."""
+    meant_for: tuple[str, ...]
+    serves: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    coverage: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class UnitRecord:
+    """One unit of a binary, as it was when the build checked it."""
+
+    sources: tuple[str, ...]
+    """Empty for code from another library."""
+    device_linked: bool
+    other_images: tuple[str, ...]
+    """What it held beyond its sources' images."""
+    kernels: tuple[str, ...]
+    """Some of its kernels, by which it is known again."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A wheel's plan, and the units of each of its binaries."""
+
+    sources: Mapping[str, SourceRecord]
+    diagnostics: tuple[Diagnostic, ...]
+    binaries: Mapping[str, tuple[UnitRecord, ...]]
+    """By their paths in the wheel."""
+    toolkit: Mapping[str, Any] = field(default_factory=dict)
+    targets: Mapping[str, Any] = field(default_factory=dict)
+    """This and `toolkit` are as in the plan's JSON. They are there for people, and no check reads them."""
+    defines: tuple[str, ...] = ()
+
+    def planned_images(self, sources: Iterable[str], *, device_linked: bool = False) -> frozenset[str]:
+        """The images of a unit that is made from these sources. A device link gives machine code alone."""
+        images = {image for name in sources for image in self.sources[name].images}
+        if device_linked:
+            images = {image for image in images if not image.startswith(("compute_", SPIRV))}
+        return frozenset(images)

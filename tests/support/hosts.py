@@ -1,0 +1,36 @@
+"""Host compilers for nvcc that can be told apart. Each is a script in front of the real g++."""
+
+import os
+import re
+from pathlib import Path
+
+from support import toolchains
+from support.projects import script
+
+
+def marked(folder, name):
+    """One that writes a line to `<its path>.log` each time that it is started."""
+    real = toolchains.program("g++").resolve()
+    return script(folder / name, f'echo "$*" >>"$0.log"\nexec {real} "$@"')
+
+
+def was_started(compiler):
+    return Path(f"{compiler}.log").exists()
+
+
+def unfit_for_nvcc(folder):
+    """A stand-in for a GCC that is too new: it compiles and links C++, and fails whatever nvcc asks of it."""
+    real = toolchains.program("g++").resolve()
+    # nvcc's temporary files have this in their names.
+    refusal = "case \"$*\" in *tmpxft_*) echo 'unsupported GNU version' >&2; exit 1;; esac"
+    return script(folder / "unfit++", f'{refusal}\nexec {real} "$@"')
+
+
+def path_without_plain_gcc(folder):
+    """A PATH with every program of the real one, except the host compilers that have no version in their names."""
+    folder.mkdir()
+    for entry in filter(os.path.isdir, os.environ["PATH"].split(os.pathsep)):
+        for name in set(os.listdir(entry)).difference(os.listdir(folder)):
+            if not re.fullmatch(r"gcc|g\+\+|cc|c\+\+", name):
+                (folder / name).symlink_to(Path(entry, name))
+    return folder
