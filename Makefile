@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 DEMO := .demo
 
-.PHONY: bench demo test test-slow lint clean
+.PHONY: bench demo test test-quick test-rocm test-slow lint clean
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -11,6 +11,14 @@ $(VENV)/.installed: pyproject.toml
 
 test: $(VENV)/.installed
 	PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
+
+test-quick: export ARCHBUILD_TEST_QUICK = 1
+test-quick: PYTEST_ARGS = -rfE
+test-quick: test
+
+test-rocm: export ARCHBUILD_REQUIRE_TOOLCHAINS = 1
+test-rocm: PYTEST_ARGS = -m rocm
+test-rocm: test
 
 test-slow: PYTEST_ARGS = -m slow --numprocesses 0
 test-slow: test
