@@ -9,10 +9,10 @@ from pathlib import Path
 import builds
 import chart
 import corpora
+import tools
 from measure import HEADING
 
 import archbuild
-import tools
 
 PARTS = {
     "plan": tools.planning,

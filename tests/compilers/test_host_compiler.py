@@ -2,13 +2,14 @@
 
 import json
 import os
+import sys
 
 import pytest
 from support import binaries, hosts, toolchains
 from support.cmake import CMakeProject
-from support.extensions import SetuptoolsProject
+from support.extensions import SetuptoolsProject, library_in
 from support.plans import plan_one, pyproject
-from support.projects import archbuild, kernel, write
+from support.projects import archbuild, kernel, run, write
 
 from archbuild import ArchbuildError
 
@@ -16,6 +17,7 @@ RELOCATABLE = {
     "a.cu": "__device__ int b();\n" + kernel("a").replace("= 1", "= b()"),
     "b.cu": "__device__ int b() { return 2; }",
 }
+SEPARABLE = "set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\nadd_library(k SHARED a.cu b.cu)\narchbuild_apply(k)"
 STRONGEST_FIRST = {
     "NVCC_APPEND_FLAGS": "--compiler-bindir={}",
     "flags": "-ccbin {}",
@@ -101,8 +103,7 @@ def test_torch_gives_way_to_the_users_and_takes_the_variables(tmp_path):
 def test_cmake_keeps_its_list_on_a_machine_without_plain_gcc(tmp_path, without_gcc, place):
     chosen = hosts.marked(tmp_path, "chosen++")
     environ = without_gcc | {place: STRONGEST_FIRST[place].format(chosen) if place != "CXX" else chosen}
-    lists = "set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\nadd_library(k SHARED a.cu b.cu)\narchbuild_apply(k)"
-    project = CMakeProject(tmp_path / "p", lists, RELOCATABLE, {"targets": "8.0;9.0", "strict": True}, env=environ)
+    project = CMakeProject(tmp_path / "p", SEPARABLE, RELOCATABLE, {"targets": "8.0;9.0", "strict": True}, env=environ)
     assert "targets 8.0 9.0, from pyproject.toml" in project.configure()
     project.build()
     assert binaries.images_by_kernel(project.library("k"), "a") == {"a": {"sm_80", "sm_90"}}
@@ -120,3 +121,30 @@ def test_check_and_doctor_take_the_builds(tmp_path, without_gcc):
     report = json.loads(archbuild("doctor", "--json", cwd=tmp_path, env=environ).stdout)
     assert (report["build"]["host-compiler"], report["problems"]) == (os.fspath(chosen), [])
     assert json.loads(archbuild("check", "--json", cwd=tmp_path, env=environ).stdout)["checked"] == ["k.cu"]
+
+
+def test_cmakes_device_link_takes_a_groups_choice(tmp_path):
+    chosen = hosts.marked(tmp_path, "chosen++")
+    settings = {"targets": "8.0", "kernels": {"k": {"sources": "*.cu", "flags": f"-ccbin {chosen}"}}}
+    project = CMakeProject(tmp_path / "p", SEPARABLE, RELOCATABLE, settings)
+    project.configure()
+    project.build()
+    assert binaries.images_by_kernel(project.library("k"), "a") == {"a": {"sm_80"}}
+    assert "link.stub" in (tmp_path / "chosen++.log").read_text()
+
+
+def test_the_wrapper_leaves_a_project_that_enables_cuda_itself_its_own_choice(tmp_path, without_gcc):
+    start = "cmake_minimum_required(VERSION 3.25)\nproject(k LANGUAGES CUDA)\nfind_package(archbuild CONFIG REQUIRED)\n"
+    table = '[project]\nname = "k"\nversion = "1"\n' + pyproject({"targets": "8.0;9.0", "strict": True})
+    lists = f"{start}{SEPARABLE}\ninstall(TARGETS k DESTINATION k)"
+    write(tmp_path / "p", {"CMakeLists.txt": lists, "pyproject.toml": table, **RELOCATABLE})
+    (tmp_path / "temporary").mkdir()
+    environ = without_gcc | {
+        "CMAKE_ARGS": f"-DCMAKE_CUDA_HOST_COMPILER={hosts.marked(tmp_path, 'chosen++')}",
+        "XDG_CACHE_HOME": tmp_path / "my cache",
+        "TMPDIR": tmp_path / "temporary",
+    }
+    build = "from archbuild.hooks.scikit_build import build_wheel; build_wheel('dist')"
+    run(sys.executable, "-c", build, cwd=tmp_path / "p", env=environ)
+    assert binaries.images(library_in(next(tmp_path.glob("p/dist/*.whl")), tmp_path)) == {"sm_80", "sm_90"}
+    assert [*(tmp_path / "temporary").iterdir(), *tmp_path.glob("my cache")] == []
