@@ -1,9 +1,11 @@
 """The ways in which a CMake project could ship a missing or hollow kernel, each of which must be loud."""
 
+import sys
+
 import pytest
 from support import toolchains
 from support.cmake import START, CMakeProject
-from support.projects import kernel, write
+from support.projects import REPOSITORY, kernel, run, write
 
 FILES = {"plain.cu": kernel("plain"), "hopper.cu": kernel("hopper", "needs: wgmma"), "fp4.cu": "// needs: fp4_mma"}
 SEPARABLE = "set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\n"
@@ -100,3 +102,10 @@ def test_no_language_and_no_compiler(tmp_path):
     assert "Call archbuild_enable_language()" in project.configure(ok=False)
     write(project.root, {"CMakeLists.txt": START})
     assert "holds no bin/nvcc" in project.configure(env={"CUDA_HOME": toolchains.cmake("3.25").parent}, ok=False)
+
+
+def test_a_python_that_lacks_archbuilds_dependencies(tmp_path):
+    launch = REPOSITORY / "src/archbuild/integrations/cmake/launch.py"
+    said = run(sys.executable, "-S", launch, "audit", tmp_path / "files", ok=False).stderr
+    assert "-DARCHBUILD_PYTHON=" in said
+    assert "Traceback" not in said

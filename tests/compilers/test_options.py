@@ -8,11 +8,15 @@ from hypothesis import strategies as st
 from support.plans import codes, message, plan_one
 from support.projects import write
 
+from archbuild.compilers.nvcc import Nvcc
 from archbuild.compilers.options import Role
 from archbuild.compilers.paths import options_without_paths
+from archbuild.compilers.request import Setup
 from archbuild.compilers.syntax import CLANG, NVCC
 from archbuild.compilers.words import split_as_nvcc, split_as_shell
 from archbuild.errors import ArchbuildError
+from archbuild.hardware.facts import Release
+from archbuild.model.build import BuildSystem
 
 
 def values(syntax, text, role):
@@ -158,3 +162,13 @@ def test_only_a_real_architecture_option_is_stray(tmp_path, monkeypatch):
 def test_link_time_optimisation_is_refused_with_the_reason(tmp_path, option):
     with pytest.raises(ArchbuildError, match=f"(?s)holds {option}, .*nvcc refuses that.*-rdc=true"):
         plan_one(tmp_path, "8.0", group={"flags": {"cuda": ["-rdc=true", option]}})
+
+
+def test_what_another_tool_adds_to_a_command_does_not_outrank_the_user(tmp_path):
+    write(tmp_path, {"mine": "-ccbin mine++"})
+    given_words = ["-optf", str(tmp_path / "mine"), "-rdc=true"]
+    command = ["nvcc", "-DTHEIRS", "-c", "k.cu", "-o", "k.o", *given_words, "-ccbin", "theirs++", "-rdc=false"]
+    nvcc = Nvcc.from_data(Release(13, 0), Setup.under(BuildSystem.TORCH, {}))
+    options = nvcc.options_in(command, "k.cu", given_words)
+    assert options == ["-DTHEIRS", *given_words]
+    assert nvcc.host_compiler(options).program == "mine++"

@@ -1,5 +1,6 @@
 """The schema, and the example's files for CI, against the tools that read them."""
 
+import runpy
 import sys
 
 import pytest
@@ -32,3 +33,9 @@ def test_cibuildwheels_options():
     assert (environment["ARCHBUILD_STRICT"], environment["ARCHBUILD_PLATFORM"]) == ("1", "hip")
     assert options.build_selector("cp312-manylinux_x86_64")
     assert not options.build_selector("cp312-musllinux_x86_64")
+
+
+def test_the_lint_for_option_spelling_can_fail():
+    spellings_in = runpy.run_path(str(REPOSITORY / "lint/option_spelling.py"))["spellings_in"]
+    source = 'words = ["-ccbin", f"--offload-arch={name}", "-fPIC", "--json", "Pass -ccbin to it."]'
+    assert {found.option for found in spellings_in("module", source)} == {"-ccbin", "--offload-arch", "-fPIC"}

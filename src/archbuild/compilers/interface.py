@@ -195,9 +195,13 @@ class Compiler(ABC):
 
         What that tool chose by itself must not outrank the user's settings, so those choices are left out.
         """
-        chosen_unasked = [role for role in (Role.HOST_COMPILER, Role.RELOCATABLE) if not self.parse(given).last(role)]
-        options = self.parse(command[1:]).without(Role.COMPILE_ONLY, Role.OUTPUT, *chosen_unasked)
-        return Options(tuple(option for option in options.items if option.words != (source,))).words
+        asked_for = self.parse(given).items
+        words: list[str] = []
+        for option in self.parse(command[1:]).without(Role.COMPILE_ONLY, Role.OUTPUT).items:
+            is_its_own_choice = option.role in (Role.HOST_COMPILER, Role.RELOCATABLE) and option not in asked_for
+            if not is_its_own_choice and option.words != (source,):
+                words += option.words
+        return words
 
     def check_source(
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
