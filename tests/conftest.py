@@ -30,6 +30,8 @@ def _neutral_environment():
     with pytest.MonkeyPatch.context() as patch:
         for name in _AMBIENT:
             patch.delenv(name, raising=False)
+        # Hundreds of processes would each compile archbuild, pip or torch again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("ARCHBUILD_TEST_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield

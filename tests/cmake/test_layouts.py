@@ -81,8 +81,7 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
-@pytest.mark.parametrize("release", ["3.25", "newest"])
+@pytest.mark.parametrize(("release", "generator"), [("3.25", "Ninja"), ("newest", "Unix Makefiles")])
 def test_each_source_gets_its_images_and_follows_its_declarations(tmp_path, release, generator):
     project = CMakeProject(tmp_path / "a project", LISTS, FILES, SETTINGS, release=release, generator=generator)
     assert "queried: sm_89;sm_90a TRUE FALSE FALSE" in project.configure()

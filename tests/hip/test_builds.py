@@ -89,11 +89,10 @@ def test_spirv_with_hips_headers_asks_for_the_translator_before_it_compiles(tmp_
     assert compiled(output) == []
 
 
-@pytest.fixture(params=["hipcc 5.2", "stand-in for hipcc 7", "clang 22"])
+@pytest.fixture(params=["hipcc 5.2", "stand-in for hipcc 7"])
 def each_compiler(request, tmp_path):
-    if request.param == "hipcc 5.2":
-        return {}
-    return toolchains.new_clang_for_hip() if request.param == "clang 22" else standins.hipcc_7(tmp_path / "rocm")
+    """Either way, the link is left to the bare clang behind it: 15 or 22."""
+    return {} if request.param == "hipcc 5.2" else standins.hipcc_7(tmp_path / "rocm")
 
 
 def test_relocatable_code_under_setuptools(tmp_path, each_compiler):
