@@ -3,11 +3,12 @@
 import os
 import re
 import subprocess
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 from support import toolchains
+from support.probes import accepted_among
 
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
@@ -40,19 +41,19 @@ def generate(target, statements):
     return clang(*options, "-S", "-o-", "-", source=f"{PREAMBLE}#line 1\n{''.join(lines)}")
 
 
-def accepted_among(processor, statements):
-    """Most probes are refused by name, many at a time. A failure in code generation names none, so it is bisected."""
-    if not statements or not (result := generate(processor, statements)).returncode:
-        return statements
-    if refused := {statements[int(line) - 1] for line in re.findall(r"<stdin>:(\d+):\d+: error", result.stderr)}:
-        return accepted_among(processor, [text for text in statements if text not in refused])
-    half = len(statements) // 2
-    return accepted_among(processor, statements[:half]) + accepted_among(processor, statements[half:]) if half else []
+def refused(processor, statements):
+    result = generate(processor, statements)
+    if not result.returncode:
+        return None
+    by_line = re.findall(r"<stdin>:(\d+):\d+: error", result.stderr)
+    # When code generation crashes, it names the kernel that it was at.
+    by_kernel = re.findall(r"Running pass .* on function .@?_Z\d+k(\d+)Pv", result.stderr)
+    return {statements[int(line) - 1] for line in by_line} | {statements[int(number)] for number in by_kernel}
 
 
 @cache
 def accepted(processor):
-    return accepted_among(processor, STATEMENTS)
+    return accepted_among(STATEMENTS, partial(refused, processor))
 
 
 def compiles(name, processor):

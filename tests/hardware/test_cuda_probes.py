@@ -2,11 +2,12 @@
 
 import re
 import subprocess
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 from support import toolchains
+from support.probes import accepted_among
 from support.projects import run
 
 from archbuild.hardware.facts import Release, tomllib
@@ -17,11 +18,10 @@ from archbuild.probing.listings import read_listing
 from archbuild.probing.rejections import feature_behind
 
 PROBES = tomllib.loads(Path(__file__).with_name("cuda_probes.toml").read_text())
+WRITTEN = [probe if isinstance(probe, str) else probe.get("ptx", "") for each in PROBES.values() for probe in each]
+TEXTS = list(dict.fromkeys(["", *WRITTEN]))
 KERNEL = """
-.version {isa}
-.target sm_{architecture}
-.address_size 64
-.visible .entry probe(.param .u64 data) .maxntid 128, 1, 1 {{
+.visible .entry {name}(.param .u64 data) .maxntid 128, 1, 1 {{
   .reg .pred p0; .reg .b16 h0; .reg .b32 r<6>; .reg .b64 d0; .reg .f32 f<4>;
   ld.param.u64 d0, [data];
   ld.global.v4.b32 {{r0,r1,r2,r3}}, [d0]; ld.global.v2.b32 {{r4,r5}}, [d0+16];
@@ -41,15 +41,23 @@ class Ptxas:
         self.architectures = set(re.findall(r"'sm_(\d+[af]?)'", run(self.program, "--help").output))
         refusal = self._assemble("99.9", "80", "").stderr
         self.isa = re.search(r"current version is '([\d.]+)'", refusal)[1]
-        self.assembles = cache(
-            lambda architecture, probe: self._assemble(self.isa, architecture, probe).returncode == 0
-        )
+        self._accepted = cache(lambda architecture: accepted_among(TEXTS, partial(self._refused, architecture)))
 
-    def _assemble(self, isa, architecture, probe):
+    def assembles(self, architecture, probe):
+        return probe in self._accepted(architecture)
+
+    def _assemble(self, isa, architecture, *probes):
+        """Each probe gets a kernel, on a line of its own."""
+        kernels = [KERNEL.format(probe=probe, name=f"probe{n}").replace("\n", " ") for n, probe in enumerate(probes)]
         source = self.folder / "probe.ptx"
-        source.write_text(KERNEL.format(isa=isa, architecture=architecture, probe=probe))
+        source.write_text("\n".join([f".version {isa}", f".target sm_{architecture}", ".address_size 64", *kernels]))
         command = [self.program, f"-arch=sm_{architecture}", source, "-o", self.folder / "probe.cubin"]
         return subprocess.run(command, capture_output=True, text=True)
+
+    def _refused(self, architecture, probes):
+        result = self._assemble(self.isa, architecture, *probes)
+        lines = map(int, re.findall(r"probe\.ptx, line (\d+); (?:error|fatal)", result.stderr))
+        return {probes[line - 4] for line in lines if line >= 4} if result.returncode else None
 
     def provides(self, architecture, probe):
         if isinstance(probe, str):
@@ -82,7 +90,7 @@ def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
     ptxas = Ptxas("13.0", tmp_path)
     for name, probes in PROBES.items():
         for probe in (probe for probe in probes if isinstance(probe, str)):
-            seen = read_listing(KERNEL.format(isa=0, architecture=0, probe=probe), "cuda").instructions
+            seen = read_listing(KERNEL.format(name="probe", probe=probe), "cuda").instructions
             assert BUILTIN_FEATURES[name].used_in(seen, "cuda") is (None if name == "wave32" else True), name
             if refusal := ptxas._assemble(ptxas.isa, "75", probe).stderr:
                 advised = feature_behind(refusal, "cuda", CudaImage(75))
@@ -90,5 +98,5 @@ def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
                     i for gpu in gpus_with(advised, "cuda") for i in own_images(gpu) if advised.provided_by(i, None)
                 )
                 assert ptxas.assembles(str(lowest).removeprefix("sm_"), probe), (name, advised.name)
-    nothing = read_listing(KERNEL.format(isa=0, architecture=0, probe=""), "cuda").instructions
+    nothing = read_listing(KERNEL.format(name="probe", probe=""), "cuda").instructions
     assert not any(feature.used_in(nothing, "cuda") for feature in BUILTIN_FEATURES.values())
