@@ -1,5 +1,6 @@
 """archbuild's own time and memory: planning, configuring and inspecting."""
 
+import random
 import shutil
 import sys
 import zipfile
@@ -14,6 +15,8 @@ from support import toolchains
 from support.projects import kernel, write
 
 import archbuild
+from archbuild.binaries.elf import read_elf
+from archbuild.binaries.window import Window
 
 _ARCHBUILD = (sys.executable, "-m", "archbuild")
 
@@ -70,6 +73,8 @@ def inspecting(folder: Path) -> Iterator[Row]:
     yield Row("`inspect`, libtorch_cuda.so", "`cuobjdump -lelf -lptx`", ours.seconds, theirs.seconds, goal=1 / 25)
     yield Row("`inspect`, libtorch_cuda.so, memory", "The allowance", ours.mebibytes, 200, "MiB", goal=1)
 
+    yield from _reading_kernels(library, folder / "cubins")
+
     wheel = toolchains.torch_wheel()
     with zipfile.ZipFile(wheel) as archive:
         libraries = [name for name in archive.namelist() if ".so" in Path(name).suffixes]
@@ -81,3 +86,20 @@ def inspecting(folder: Path) -> Iterator[Row]:
     ours, theirs = best_of(3, sides)
     yield Row("`inspect`, torch's wheel", "Unzipping its libraries", ours.seconds, theirs.seconds, goal=1.3)
     yield Row("`inspect`, torch's wheel, memory", "The allowance", ours.mebibytes, 200, "MiB", goal=1)
+
+
+def _reading_kernels(library: Path, folder: Path) -> Iterator[Row]:
+    """nvdisasm would take an hour over the whole library, so the two are compared on a sample of its cubins."""
+    folder.mkdir()
+    with library.open("rb") as file:
+        entries = [entry for unit in read_elf(Window(file, 0, library.stat().st_size)).units for entry in unit.entries]
+        for number, entry in enumerate(random.Random(0).sample(entries, 50)):
+            assert entry.payload
+            (folder / f"{number}.cubin").write_bytes(entry.payload.whole())
+    each_in_turn = 'for cubin in "$1"/*; do "$0" --print-code --no-dataflow "$cubin" >/dev/null || exit; done'
+    (ours,) = best_of(3, [partial(run, *_ARCHBUILD, "inspect", "--kernels", "--json", folder)])
+    theirs = run("sh", "-c", each_in_turn, toolchains.nvdisasm(), folder)
+    yield Row("`inspect --kernels`, 50 of its cubins", "nvdisasm", ours.seconds, theirs.seconds, goal=1 / 50)
+    whole = run(*_ARCHBUILD, "inspect", "--kernels", "--json", library)
+    yield Row("`inspect --kernels`, all of it", "nvdisasm on the 50", whole.seconds, theirs.seconds)
+    yield Row("`inspect --kernels`, all of it, memory", "The allowance", whole.mebibytes, 500, "MiB", goal=1)

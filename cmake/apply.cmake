@@ -6,6 +6,8 @@ endfunction()
 
 function(_archbuild_manage_target target language definitions options link_options)
   set_property(TARGET "${target}" PROPERTY ${language}_ARCHITECTURES OFF)
+  # The audit learns from compile_commands.json which object is whose, since an object's name may be a hash.
+  set_property(TARGET "${target}" PROPERTY EXPORT_COMPILE_COMMANDS ON)
   set_property(TARGET "${target}" APPEND PROPERTY COMPILE_DEFINITIONS ${definitions})
   set_property(TARGET "${target}" APPEND PROPERTY COMPILE_OPTIONS ${options})
   set_property(TARGET "${target}" APPEND PROPERTY LINK_OPTIONS ${link_options})
@@ -28,7 +30,7 @@ function(_archbuild_remove_sources target entries replacement)
   set_property(TARGET "${target}" PROPERTY SOURCES "${sources}")
 endfunction()
 
-# For a source that reaches the target through a generator expression or another target.
+# For a source that reaches the target through a generator expression, a file set or another target.
 function(_archbuild_skip_source target path)
   set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" PROPERTY HEADER_FILE_ONLY TRUE)
 endfunction()
@@ -70,7 +72,8 @@ function(_archbuild_audit_on_install compiled linked folder)
   endforeach()
   install(CODE "
     string(CONCAT archbuild_listing [==[${folder}/files-]==] \"${configuration}\")
-    execute_process(COMMAND ${words} \"\${archbuild_listing}\" RESULT_VARIABLE archbuild_status)
+    execute_process(COMMAND ${words} \"\${archbuild_listing}\" \"prefix=\${CMAKE_INSTALL_PREFIX}\"
+                    \"component=\${CMAKE_INSTALL_COMPONENT}\" RESULT_VARIABLE archbuild_status)
     if(NOT archbuild_status EQUAL 0)
       message(FATAL_ERROR \"archbuild stopped the install, for the reason above.\")
     endif()" ALL_COMPONENTS)

@@ -128,4 +128,25 @@ function(_archbuild_finish)
   _archbuild_ask(apply "${settings}${queries}${targets}")
 endfunction()
 
+# A project that never calls archbuild_apply() may have forgotten to, so its libraries are checked all the same.
+function(_archbuild_watch_unmanaged)
+  get_property(begun GLOBAL PROPERTY _ARCHBUILD_SETTINGS SET)
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  if(NOT begun AND ("CUDA" IN_LIST languages OR "HIP" IN_LIST languages))
+    _archbuild_describe_settings(settings)
+    _archbuild_describe_targets(targets)
+    _archbuild_ask(watch-unmanaged "${settings}${targets}")
+  endif()
+endfunction()
+
+get_property(_archbuild_role GLOBAL PROPERTY CMAKE_ROLE)
+get_property(_archbuild_watching GLOBAL PROPERTY _ARCHBUILD_WATCHING)
+if(_archbuild_role STREQUAL "PROJECT" AND NOT _archbuild_watching)
+  set_property(GLOBAL PROPERTY _ARCHBUILD_WATCHING TRUE)
+  # Deferred twice, it comes after the project's own deferred calls.
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL cmake_language DEFER CALL _archbuild_watch_unmanaged)
+endif()
+unset(_archbuild_role)
+unset(_archbuild_watching)
+
 cmake_policy(POP)

@@ -7,7 +7,7 @@ function(_archbuild_describe_settings out)
   _archbuild_record(records build "${CMAKE_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_BINARY_DIR}"
                     "${languages}" "${policy}" "${CMAKE_GENERATOR}")
   foreach(name ARCHBUILD_LAUNCHER ARCHBUILD_PLATFORM ARCHBUILD_PROJECT_DIR ARCHBUILD_STRICT ARCHBUILD_TARGETS SKBUILD
-               SKBUILD_PLATLIB_DIR SKBUILD_PURELIB_DIR SKBUILD_METADATA_DIR
+               SKBUILD_PLATLIB_DIR SKBUILD_PURELIB_DIR SKBUILD_DATA_DIR SKBUILD_SCRIPTS_DIR SKBUILD_METADATA_DIR
                CMAKE_CXX_COMPILER CMAKE_CUDA_HOST_COMPILER CMAKE_CUDA_COMPILER_LIBRARY_ROOT
                CMAKE_CUDA_COMPILER CMAKE_CUDA_COMPILER_ARG1 _ARCHBUILD_CUDA_COMPILER_OPTIONS CMAKE_CUDA_FLAGS
                CMAKE_HIP_COMPILER CMAKE_HIP_COMPILER_ARG1 _ARCHBUILD_HIP_COMPILER_OPTIONS CMAKE_HIP_FLAGS
@@ -71,17 +71,38 @@ function(_archbuild_describe_target out target directory)
   _archbuild_describe_options(options "${target}" "${directory}")
   string(APPEND records "${options}")
 
+  set(set_language "")
+  set(set_options "")
   foreach(kind SOURCES INTERFACE_SOURCES)
-    foreach(entry IN LISTS ${kind})
-      set(paths "${entry}")
-      if(entry MATCHES "[<>]")
-        # A generator expression cannot be evaluated yet, so every GPU source that it names is planned.
-        string(REGEX MATCHALL "[^<>:,]+\\.(cu|hip)" paths "${entry}")
-      endif()
-      foreach(path IN LISTS paths)
-        _archbuild_describe_source(described "${target}" ${kind} "${path}" "${entry}")
-        string(APPEND records "${described}")
-      endforeach()
+    _archbuild_describe_list(described "${target}" ${kind} "${${kind}}")
+    string(APPEND records "${described}")
+  endforeach()
+  # From CMake 4.4 on, sources may also be in file sets, which have properties of their own.
+  foreach(scope "" INTERFACE_)
+    get_property(sets TARGET "${target}" PROPERTY ${scope}SOURCE_SETS)
+    foreach(name IN LISTS sets)
+      get_property(files TARGET "${target}" PROPERTY "SOURCE_SET_${name}")
+      get_property(set_language FILE_SET "${name}" TARGET "${target}" PROPERTY LANGUAGE)
+      get_property(set_options FILE_SET "${name}" TARGET "${target}" PROPERTY ${scope}COMPILE_OPTIONS)
+      _archbuild_describe_list(described "${target}" ${scope}SOURCE_SETS "${files}")
+      string(APPEND records "${described}")
+    endforeach()
+  endforeach()
+  set(${out} "${records}" PARENT_SCOPE)
+endfunction()
+
+function(_archbuild_describe_list out target kind entries)
+  set(records "")
+  _archbuild_record(records list ${kind} "${entries}")
+  foreach(entry IN LISTS entries)
+    set(paths "${entry}")
+    if(entry MATCHES "[<>]")
+      # Every GPU source that a generator expression names is described. The bridge drops those that are switched off.
+      string(REGEX MATCHALL "[^<>:,]+\\.(cu|hip)" paths "${entry}")
+    endif()
+    foreach(path IN LISTS paths)
+      _archbuild_describe_source(described "${target}" "${path}" "${entry}")
+      string(APPEND records "${described}")
     endforeach()
   endforeach()
   set(${out} "${records}" PARENT_SCOPE)
@@ -104,20 +125,23 @@ endfunction()
 function(_archbuild_describe_options out target directory)
   set(records "")
   foreach(property COMPILE_OPTIONS INTERFACE_COMPILE_OPTIONS COMPILE_FLAGS CUDA_ARCHITECTURES HIP_ARCHITECTURES
-                   CUDA_COMPILER_LAUNCHER HIP_COMPILER_LAUNCHER)
+                   CUDA_COMPILER_LAUNCHER HIP_COMPILER_LAUNCHER INCLUDE_DIRECTORIES INTERFACE_INCLUDE_DIRECTORIES)
     get_property(value TARGET "${target}" PROPERTY ${property})
     _archbuild_record(records setting ${property} "${value}")
   endforeach()
   string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
-  foreach(name CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_${type} CMAKE_HIP_FLAGS CMAKE_HIP_FLAGS_${type})
+  foreach(name CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_${type} CMAKE_HIP_FLAGS CMAKE_HIP_FLAGS_${type}
+               CMAKE_BUILD_TYPE CMAKE_SYSTEM_NAME CMAKE_CXX_COMPILER_ID CMAKE_CUDA_COMPILER_ID CMAKE_HIP_COMPILER_ID
+               CMAKE_CXX_COMPILER_VERSION CMAKE_CUDA_COMPILER_VERSION CMAKE_HIP_COMPILER_VERSION)
     get_directory_property(value DIRECTORY "${directory}" DEFINITION ${name})
     _archbuild_record(records setting ${name} "${value}")
   endforeach()
   set(${out} "${records}" PARENT_SCOPE)
 endfunction()
 
-# Reads SOURCE_DIR and BINARY_DIR from its caller.
-function(_archbuild_describe_source out target kind path entry)
+# Reads SOURCE_DIR and BINARY_DIR from its callers, and a file set's set_language and set_options.
+function(_archbuild_describe_source out target written entry)
+  set(path "${written}")
   if(NOT IS_ABSOLUTE "${path}" AND EXISTS "${SOURCE_DIR}/${path}")
     set(path "${SOURCE_DIR}/${path}")
   endif()
@@ -128,9 +152,13 @@ function(_archbuild_describe_source out target kind path entry)
       set(${property} "")
     endif()
   endforeach()
+  if(set_language)
+    set(LANGUAGE "${set_language}")
+  endif()
+  list(APPEND COMPILE_OPTIONS ${set_options})
   set(record "")
   if(NOT HEADER_FILE_ONLY)
-    _archbuild_record(record source ${kind} "${path}" "${entry}" "${LANGUAGE}" "${GENERATED}"
+    _archbuild_record(record source "${written}" "${path}" "${entry}" "${LANGUAGE}" "${GENERATED}"
                       "${COMPILE_OPTIONS}" "${COMPILE_FLAGS}")
   endif()
   set(${out} "${record}" PARENT_SCOPE)

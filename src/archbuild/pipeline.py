@@ -14,9 +14,10 @@ from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.interface import Compiler
 from archbuild.compilers.request import Setup, SourceOptions
 from archbuild.config.build_system import build_system_of
+from archbuild.config.includes import IncludeFinder
 from archbuild.config.lists import ListSources, fallback_list
 from archbuild.config.settings import read_settings
-from archbuild.config.sources import load_project
+from archbuild.config.sources import include_finder, load_project
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.machine.environment import is_set, switch_in
@@ -24,6 +25,7 @@ from archbuild.machine.gpus import local_gpus
 from archbuild.machine.process import NoAnswer
 from archbuild.machine.resources import this_cpu
 from archbuild.model.build import Build, GpuCompile
+from archbuild.model.diagnostic import why_fatal
 from archbuild.model.machine import Machine
 from archbuild.model.plan import Plan
 from archbuild.model.project import Project, Settings
@@ -66,9 +68,12 @@ class Pipeline:
         return read_settings(self.build.root)
 
     @cached_property
+    def includes(self) -> IncludeFinder:
+        return include_finder(self.settings, self.build)
+
+    @cached_property
     def project(self) -> Project:
-        build = self.build
-        return load_project(build.root, self.settings, build.files, scan=build.scan, build_dir=build.build_dir)
+        return load_project(self.settings, self.build, self.includes)
 
     @cached_property
     def setup(self) -> Setup:
@@ -132,14 +137,8 @@ class Pipeline:
 
     def enforce(self, plan: Plan) -> None:
         """Raises ArchbuildError unless the build may go on. The diagnostics themselves are the caller's to show."""
-        if errors := dict.fromkeys(found.code for found in plan.diagnostics if found.level == "error"):
-            raise CheckFailed(f"Stopping because of {series(errors)}.")
-        if not plan.ok:
-            warnings = dict.fromkeys(found.code for found in plan.diagnostics if found.level == "warning")
-            raise CheckFailed(
-                f"Strict mode makes warnings fatal: {series(warnings)}.\n"
-                "Cure them, or accept one by adding its code to `allow` in [tool.archbuild]."
-            )
+        if reason := why_fatal(plan.diagnostics, strict=plan.strict):
+            raise CheckFailed(reason)
         for binary in self.build.binaries:
             linking.refuse_if_empty(binary, plan)
 

@@ -34,6 +34,10 @@ def counts(file):
         ("new.o", ["compute_90a", "sm_100f", "sm_90a"], {"sass": "580", "jit": "580"}),
         ("lz4.o", ["compute_90a", "sm_90a"], {"sass": "525", "jit": "550"}),
         ("lto.o", ["lto_80", "sm_80"], {"sass": "580", "jit": None}),
+        ("concat.o", ["sm_80", "sm_87"], {"sass": "580", "jit": None}),
+        ("k.cubin", ["sm_100f"], {"sass": "580", "jit": None}),
+        ("k.hsaco", ["gfx90a:xnack+"], {"sass": None, "jit": None}),
+        ("new-driver.o", AMD, {"sass": None, "jit": None}),
         *((name, AMD, {"sass": None, "jit": None}) for name in ("plain-hip.o", "packed-hip.o", "rdc-hip.o")),
     ],
 )
@@ -119,11 +123,6 @@ def test_bitsandbytes(tmp_path):
 
     status, screen = run_on_terminal(sys.executable, "-m", "archbuild", "inspect", wheel)
     assert (status, "0:00:0" in screen, "passed over SYCL code" in screen) == (0, True, True)
-
-
-def test_a_bare_cubin_is_not_taken_for_a_file_without_gpu_code(samples, tmp_path):
-    run(toolchains.nvcc("13.0"), "-cubin", samples / "k.cu", cwd=tmp_path)
-    assert "passed over a bare code object" in archbuild("inspect", tmp_path).stdout
 
 
 def test_what_is_no_binary(tmp_path):

@@ -2,13 +2,17 @@
 
 import json
 import sys
-import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
 
 import pytest
 from support import toolchains
 from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject
 from support.projects import archbuild, kernel, run, script
+from support.wheels import altered, failures, member, verify
+
+from archbuild.binaries.files import Reader
 
 FILES = {
     "a.cu": kernel("a"),
@@ -38,20 +42,6 @@ def built(tmp_path_factory):
     return project, project.wheel()
 
 
-def altered(wheel, folder, ending, content):
-    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(folder / wheel.name, "w") as new:
-        for name in old.namelist():
-            if content is not None or not name.endswith(ending):
-                new.writestr(name, content if name.endswith(ending) else old.read(name))
-    return folder / wheel.name
-
-
-def verify(*arguments, status, **options):
-    result = archbuild("verify", *arguments, ok=None, **options)
-    assert result.returncode == status, result.output
-    return result.output
-
-
 def test_it_holds_after_repair_and_strip(built, tmp_path):
     assert "1 unit comes from other libraries" in verify(built[1], status=0)
     run(sys.executable, "-m", "auditwheel", "repair", "--strip", "-w", tmp_path, built[1])
@@ -77,6 +67,30 @@ def test_a_swapped_object(built, tmp_path, replacement, says):
     assert (says in said, said.count("failure:")) == (True, 1), said
 
 
+def test_code_that_is_changed_behind_sound_headers(built, tmp_path):
+    library = bytearray(member(built[1], ".so"))
+    (tmp_path / "ext.so").write_bytes(library)
+    (binary,) = Reader(wants_names=lambda units: units).read(tmp_path / "ext.so")
+    (cubin, *_) = next(unit for unit in binary.units if unit.kernels == ("b",)).entries
+    library[cubin.payload.holder.start + cubin.size // 2] ^= 1
+    (failure,) = failures(altered(built[1], tmp_path, ".so", bytes(library)))
+    assert "b.cu is damaged or replaced" in failure
+
+
+def test_a_manifest_of_the_first_release(built, tmp_path):
+    """That release wrote the file for the project above. It has no digests, and the binary is made afresh."""
+    content = Path(__file__).with_name("manifest-1.json").read_text()
+    wheel = altered(built[1], tmp_path, "archbuild.json", content.replace("ext.so", f"ext{EXTENSION_SUFFIXES[0]}"))
+    assert "1 unit comes from other libraries" in verify(wheel, "--require", "A100;RTX 4090;H100", status=0)
+    assert "B200 (10.0) is missing from fp8.cu." in failures(wheel, "--require", "B200")
+
+
+def test_code_that_cannot_be_read_does_not_pass_for_a_required_gpu(built, tmp_path):
+    wheel = altered(built[1], tmp_path, "top_level.txt", b"KPAK, as a stand-in")
+    verify(wheel, "--require", "A100", status=0)
+    assert any(text.endswith("[unchecked]") for text in failures(wheel, "--require", "MI300X"))
+
+
 def test_required_gpus(built, tmp_path):
     found = json.loads(archbuild("verify", built[1], "--json", "--require", "T4;8.0;B200;MI300X", ok=False).stdout)
     assert found["wheels"][0]["failures"] == [
@@ -84,6 +98,8 @@ def test_required_gpus(built, tmp_path):
         "B200 (10.0) is missing from fp8.cu.",
         "B200 (10.0) would JIT-compile a.cu and b.cu.",
         "Nothing in it runs on MI300X (gfx942).",
+        f"ext{EXTENSION_SUFFIXES[0]}: T4 (7.5) is missing from the unit with x.",
+        f"ext{EXTENSION_SUFFIXES[0]}: B200 (10.0) would JIT-compile the unit with x.",
     ]
     assert "19.0 would JIT-compile a.cu and b.cu" in verify(built[1], "--require", "19.0", status=1)
     bare = altered(built[1], tmp_path, "archbuild.json", None)
@@ -105,7 +121,7 @@ def test_github_gets_annotations_and_a_summary(built, tmp_path):
     github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": tmp_path / "summary.md"}
     said = verify(built[1], "--require", "12.0", "--format", "markdown", status=1, env=github)
     assert "::12.0 would JIT-compile a.cu and b.cu.\n" in said
-    table = "| 12.0 (RTX 50 series) |  |  | 3 | 1 |"
+    table = "| 12.0 (RTX 50 series) |  |  | 3 | 1 |  |"
     assert table in said
     said = archbuild("plan", "--toolkit", "cuda-12.4", "--targets", "12.0", cwd=built[0].root, env=github).stderr
     assert "::warning title=archbuild%3A jit-fallback::CUDA 12.4 cannot emit SASS" in said

@@ -73,6 +73,7 @@ FILES = {
 SETTINGS = {
     "targets": "8.6;9.0",
     "strict": True,
+    "allow": ["unmanaged-target"],
     "kernels": {
         "fp4": {"sources": "fp4*", "needs": "fp4_mma"},
         "generated": {"sources": "gen/*.cu", "needs": "fp8_rowwise", "define": "ENABLE_GENERATED"},

@@ -44,14 +44,18 @@ def test_the_users_choice_counts_even_where_it_equals_the_default(tmp_path, list
     assert targets(project.configure(*options)) == "7.5+PTX, from CMAKE_CUDA_ARCHITECTURES"
 
 
-def test_a_variable_outlives_a_configure_that_the_build_tool_starts(tmp_path):
-    project = simple(tmp_path)
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_variable_outlives_only_a_configure_that_the_build_tool_starts(tmp_path, generator):
+    project = simple(tmp_path, generator=generator)
     project.configure(env={"CUDAARCHS": "80-real"})
     assert targets(project.configure(env={"CUDAARCHS": "86-real"})) == "8.6, from CUDAARCHS"
     write(project.root, {"k.cu": kernel("edited")})
     project.build()
     assert binaries.images(project.library("k")) == {"sm_86"}
-    assert targets(project.configure(env={"CUDAARCHS": ""})) == "9.0, from pyproject.toml"
+    # By hand, it is forgotten. And where the folder's own pyproject.toml has no table, that of its package counts.
+    package = 'tool.scikit-build.cmake.source-dir = ".."\ntool.archbuild.targets = "8.9"'
+    write(project.root, {"pyproject.toml": "[tool.ruff]", "python/pyproject.toml": package})
+    assert targets(project.configure()) == "8.9, from pyproject.toml"
 
 
 def test_the_compiler_that_cmake_has_is_the_one_asked(tmp_path):

@@ -14,7 +14,7 @@ from archbuild.compilers.flags import split_flags
 from archbuild.config.keys import GroupKeys, ProjectKeys
 from archbuild.config.settings import read_settings
 from archbuild.hardware.facts import tomllib
-from archbuild.model.diagnostic import PLAN_CODES
+from archbuild.model.diagnostic import AUDIT_CODES, PLAN_CODES
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -37,6 +37,7 @@ def test_references_are_complete():
     assert first_column(section("configuration.md", "Project keys")) == ProjectKeys.names()
     assert first_column(section("configuration.md", "Group keys")) == GroupKeys.names()
     assert first_column(section("diagnostics.md", "Diagnostics")) == list(PLAN_CODES)
+    assert first_column(section("diagnostics.md", "Findings in binaries")) == list(AUDIT_CODES)
     assert sorted(first_column(section("commands.md", "Python API"))) == sorted(package.__all__)
 
 

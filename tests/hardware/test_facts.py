@@ -22,7 +22,7 @@ def gpu(text):
         (NVIDIA["gpus"], "architecture tegra first last a f was label products"),
         (AMD["gpus"], "architecture modes rocm label products"),
         (AMD["generics"], "modes members"),
-        (FEATURES, "summary cuda hip cuda-as hip-as ptx amdgcn rejected format"),
+        (FEATURES, "summary cuda hip cuda-as hip-as ptx amdgcn rejected tensor-core format"),
     ],
 )
 def test_data_holds_no_misspelt_key(tables, keys):

@@ -1,11 +1,10 @@
 """The generated header, compiled as strict C and as C++, against the planner's own idea of who is served."""
 
 import pytest
-from support.plans import plan_one, pyproject
+from support.plans import plan_one, project_in, pyproject
 from support.projects import run, write
 
 from archbuild.config.settings import read_settings
-from archbuild.config.sources import load_project
 from archbuild.generated.header import render_header
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import BUILTIN_FEATURES, provides
@@ -54,7 +53,7 @@ def test_a_pick_that_lacks_the_feature_is_not_served(tmp_path):
 def test_hip_header_matches_processors_and_modes(tmp_path):
     write(tmp_path, {"pyproject.toml": pyproject({"targets": "gfx90a:xnack-;gfx12-generic;gfx1030"}, {}), "k.cu": ""})
     settings, toolkit = read_settings(tmp_path), Toolkit("hip", Release(6, 4), frozenset(AMD_MODES))
-    plan = make_plan(load_project(tmp_path, settings, scan=True), settings.targets, toolkit, Machine(), strict=False)
+    plan = make_plan(project_in(tmp_path), settings.targets, toolkit, Machine(), strict=False)
     served = {
         '"gfx90a:sramecc+:xnack-"': True,
         '"gfx90a:sramecc+:xnack+"': False,
@@ -66,3 +65,10 @@ def test_hip_header_matches_processors_and_modes(tmp_path):
         "0": False,
     }
     assert evaluate(tmp_path, plan, [f"archbuild_k_runs_on({name})" for name in served]) == list(served.values())
+
+
+def test_an_excluded_gpu_is_not_served_though_an_image_runs_on_it(tmp_path):
+    plan = plan_one(tmp_path, "8.0;8.6+PTX", group={"exclude-gpus": "8.6;9.0;gfx90a"})
+    calls = [f"archbuild_k_runs_on({gpu})" for gpu in ("8, 0", "8, 6", "8, 9", "9, 0", "10, 0")]
+    assert evaluate(tmp_path, plan, calls) == [True, False, True, False, True]
+    assert {"8.6", "9.0"}.isdisjoint(map(str, plan.sources["k.cu"].serves))

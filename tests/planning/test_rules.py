@@ -4,12 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.plans import codes, message, plan_one, pyproject
+from support.plans import codes, message, plan_one, project_in, pyproject
 from support.projects import write
 
 import archbuild
 from archbuild.config.settings import read_settings
-from archbuild.config.sources import load_project
 from archbuild.config.spellings import parse_list
 from archbuild.hardware.facts import Release
 from archbuild.model.machine import Machine
@@ -124,7 +123,7 @@ def test_cuda_rule(tmp_path, monkeypatch, targets, release, group, images, said)
 def plan_with(root, toolkit, targets, group=None, machine=Machine()):  # noqa: B008
     write(root, {"pyproject.toml": pyproject({"targets": targets}, group), "k.cu": ""})
     settings = read_settings(root)
-    return make_plan(load_project(root, settings, scan=True), settings.targets, toolkit, machine, strict=False)
+    return make_plan(project_in(root), settings.targets, toolkit, machine, strict=False)
 
 
 @pytest.mark.parametrize(("targets", "group", "images", "said"), AMD)
@@ -249,3 +248,18 @@ def test_stray_arch_flags(tmp_path, monkeypatch, variable, flags):
 
 def test_an_arch_flag_in_a_group_is_stray_too(tmp_path):
     assert codes(plan_one(tmp_path, "9.0", group={"flags": {"cuda": "-arch=sm_80"}}), "warning") == {"stray-arch-flag"}
+
+
+@pytest.mark.parametrize(
+    ("targets", "allowed", "images"),
+    [
+        ("compute_80;compute_90", "compute_80;compute_90", "compute_80 compute_90"),
+        ("compute_86", "compute_75;compute_80;compute_90", "compute_80"),
+        ("compute_75", "compute_80;compute_90", "compute_80"),
+        ("compute_90", "compute_80;compute_90a", "compute_80"),
+        ("compute_90a", "compute_80;compute_90a", "compute_90a"),
+        ("compute_80;9.0+PTX", "compute_80;9.0;compute_100", "sm_90 compute_80 compute_100"),
+    ],
+)
+def test_images_loses_no_ptx_only_target(tmp_path, targets, allowed, images):
+    assert plan_one(tmp_path, targets, group={"images": allowed}).sources["k.cu"].images == tuple(images.split())

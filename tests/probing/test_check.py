@@ -93,6 +93,12 @@ def test_dark_code_without_a_feature_and_a_header_path_that_nothing_calls(tmp_pa
     assert (result.returncode, "lib.h: No such file" in result.stderr, "-I and -D" in result.stderr) == (2, True, True)
 
 
+def test_allow_waives_a_finding(tmp_path):
+    project = Project(tmp_path, "8.0", {})
+    project.change({"k.cu": guarded("1", WGMMA)}, allow=["missing-need"])
+    assert "missing-need" in project.check()
+
+
 def test_the_two_notes(tmp_path):
     project = Project(tmp_path, "8.0;8.6;9.0", {"a.cu": kernel("a", "needs: tma"), "b.cu": kernel("b")})
     findings = project.check()

@@ -11,10 +11,10 @@ from pathlib import Path
 from support import toolchains
 
 
-def cuobjdump(path, *options, old=False):
+def cuobjdump(path, *options, old=False, cwd=None):
     tool = toolchains.cuobjdump(old=old)
     environ = os.environ | {"PATH": f"{tool.parent}:{os.environ['PATH']}"}
-    return subprocess.run([tool, *options, path], env=environ, capture_output=True, text=True).stdout
+    return subprocess.run([tool, *options, path], env=environ, cwd=cwd, capture_output=True, text=True).stdout
 
 
 def _sections(text):

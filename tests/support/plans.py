@@ -3,6 +3,8 @@
 import json
 
 import archbuild
+from archbuild.model.build import Build
+from archbuild.pipeline import Pipeline, Request
 from support.projects import write
 
 
@@ -21,6 +23,10 @@ def pyproject(settings, group=None):
 def plan_one(root, targets, toolkit="cuda-13.0", group=None, source="", **settings):
     write(root, {"pyproject.toml": pyproject({"targets": targets, **settings}, group), "k.cu": source})
     return archbuild.plan(root, toolkit=toolkit)
+
+
+def project_in(root):
+    return Pipeline(Build(root, scan=True), Request()).project
 
 
 def codes(plan, level):

@@ -38,6 +38,11 @@ def kernel(name, declaration=""):
     )
 
 
+def guarded_kernel(name, condition):
+    """Like `kernel`, with a body only where the condition holds."""
+    return kernel(name).replace("*out = 1;", f"\n#if {condition}\n*out = 1;\n#endif\n")
+
+
 def copy_example(name, folder):
     return Path(shutil.copytree(REPOSITORY / "examples" / name, folder, ignore=shutil.ignore_patterns("build", "*.so")))
 

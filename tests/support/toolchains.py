@@ -111,8 +111,14 @@ def ptxas(release):
 def cuobjdump(*, old=False):
     """The newest one refuses some cubins of early CUDA 12 releases."""
     if old:
-        return from_conda_forge("cuobjdump-12.4", "cuda-version=12.4", "cuda-cuobjdump") / "bin/cuobjdump"
+        return (
+            from_conda_forge("cuobjdump-12.4", "cuda-version=12.4", "cuda-cuobjdump", "cuda-nvdisasm") / "bin/cuobjdump"
+        )
     return from_pypi("binary-tools", "nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm") / "nvidia/cu13/bin/cuobjdump"
+
+
+def nvdisasm(*, old=False):
+    return cuobjdump(old=old).with_name("nvdisasm")
 
 
 def torch():
@@ -142,13 +148,26 @@ def cuda_for_clang(folder):
     return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand_headers()}
 
 
-def _wheel(name, version):
+def _wheel(name, version, platform=None):
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"{name}=={version}"]
-    return next(fetch(f"{name}-wheel", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+    if platform:
+        download += ["--platform", platform]
+    return next(fetch(f"{name}-{platform or 'wheel'}", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
 
 
 def bitsandbytes_wheel():
     return _wheel("bitsandbytes", "0.50.2")
+
+
+def bitsandbytes_wheel_for_windows():
+    return _wheel("bitsandbytes", "0.50.2", "win_amd64")
+
+
+def causal_conv1d_sdist():
+    """pip runs an sdist's setup.py even to download it, and this one imports torch."""
+    download = ["env", f"PYTHONPATH={torch()}", "CAUSAL_CONV1D_SKIP_CUDA_BUILD=TRUE", sys.executable, "-m", "pip"]
+    download += ["download", "--quiet", "--no-deps", "--no-build-isolation", "causal-conv1d==1.7.0"]
+    return next(fetch("causal-conv1d", lambda folder: [*download, "--dest", folder]).glob("*.tar.gz"))
 
 
 def torch_wheel():

@@ -1,105 +1,132 @@
-"""Checks what a build made against its plan, and notes in the manifest which source each unit came from."""
+"""Holds the binaries of a build to its plan, and records in the manifest what they prove."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archbuild import log
-from archbuild.audit.matching import Expected, difference, match_exactly
-from archbuild.binaries.files import Reader
+from archbuild.audit import hollow
+from archbuild.audit.objects import GpuObject
+from archbuild.audit.queries import wanted_picks
+from archbuild.audit.tracing import Found, trace
+from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.units import Unit
+from archbuild.compilers.paths import text_without_paths
 from archbuild.errors import CheckFailed
+from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.model.manifest import Manifest, UnitRecord
-from archbuild.wording import lines, some_files
+from archbuild.wording import agree, lines, some_files
 
 
-@dataclass
-class _Findings:
-    """What has been learnt of one binary so far."""
+@dataclass(frozen=True)
+class Checked:
+    """A binary that holds its sources' images as planned."""
 
-    faults: list[str] = field(default_factory=list)
-    whole: list[Expected] = field(default_factory=list)
-    """The units of objects that go into the binary as they are."""
-    to_device_link: dict[frozenset[str], list[str]] = field(default_factory=lambda: defaultdict(list))
-    """The sources of relocatable objects, by the images that their device link should give."""
+    records: tuple[UnitRecord, ...]
+    dropped: tuple[UnitRecord, ...]
+    """The units that the linker left out."""
 
 
 class BuildAudit:
-    """Holds each binary of one build to the plan in a manifest."""
+    """Checks one binary after another. `conclude` then gives what there is to say about all of them."""
 
-    def __init__(self, manifest: Manifest, allow: Collection[str]) -> None:
+    def __init__(self, manifest: Manifest, disassembler: Disassembler) -> None:
         self.manifest = manifest
-        # A project that accepts an architecture option of its own accepts the images that it adds.
-        self._allows_extra_images = "stray-arch-flag" in allow
+        self._disassembler = disassembler
+        self._found: list[Found] = []
+        self._unchecked: dict[str, str] = {}
+        self._diagnostics: list[Diagnostic] = []
+
+    def check(self, binary: Path, objects: Mapping[Path, str]) -> Checked:
+        """Raises CheckFailed unless the images are as planned. `objects` has each GPU object, with its source."""
+        gpu_objects = [GpuObject(path, source) for path, source in objects.items()]
+        result = trace(binary, gpu_objects, self.manifest, self._disassembler)
+        if result.faults:
+            cure = "Look for an option or a step that does not come from archbuild, as in a compiler wrapper."
+            raise CheckFailed(lines(f"{binary.name} is not built as planned.", *result.faults, cure))
+        self._found += result.found
+        self._unchecked.update(result.unchecked)
+
+        by_unit = defaultdict(list)
+        for found in result.found:
+            by_unit[id(found.unit)].append(found)
+        records = []
+        for within in by_unit.values():
+            sources = [found.source for found in within]
+            records.append(self._record(sources, within[0].unit, device_linked=within[0].device_linked))
+        log.debug("%s is as planned, with %d units of the project's own.", binary, len(records))
+        records += [self._record((), unit) for unit in result.other_units]
+        dropped = [self._record([each.source], each.named_units[0]) for each in result.dropped]
+        return Checked(tuple(records), tuple(dropped))
 
     def record(self, path_in_wheel: str, units: Sequence[UnitRecord]) -> None:
-        self.manifest = replace(self.manifest, binaries={**self.manifest.binaries, path_in_wheel: tuple(units)})
+        """Notes that the wheel's binary at this path has these units, beside any that were noted before."""
+        binaries = self.manifest.binaries
+        together = (*binaries.get(path_in_wheel, ()), *units)
+        self.manifest = replace(self.manifest, binaries={**binaries, path_in_wheel: together})
 
-    def check(self, binary: Path, objects: Mapping[Path, str]) -> list[UnitRecord]:
-        """Gives the records of the binary's units, or raises CheckFailed if they are not as planned.
+    def report_not_shipped(self, path: str, units: Sequence[UnitRecord], reason: str, cure: str) -> None:
+        """For units that the binary at `path` should have brought. `reason` completes the words "since ..."."""
+        sources = tuple(dict.fromkeys(name for unit in units for name in unit.sources))
+        if not sources:
+            return
+        self.record(path, [replace(unit, shipped=False) for unit in units if unit.sources])
+        summary = f"The code of {some_files(sources)} is not shipped, since {reason}."
+        cost = f"The plan, and any macro and `runs_on` of {agree(len(sources), 'its', 'their')} group, say that it is."
+        self.report([Diagnostic("not-shipped", "warning", summary, sources, cost=cost, cure=cure)])
 
-        `objects` has each GPU object that went into it, with its source's name in the plan.
-        """
-        findings = _Findings()
-        for path, source in objects.items():
-            self._check_object(path, source, findings)
-        units = _units_in(binary)
-        # The linker may leave out a static library's object that nothing uses, so a missing unit is no fault.
-        matching = match_exactly(findings.whole, units)
-        records = [self._record(pair.expected.sources, pair.unit) for pair in matching.pairs]
-        others = matching.unexpected
+    def report_unchecked(self, sources: Iterable[str], reason: str) -> None:
+        self._unchecked.update(dict.fromkeys(sources, reason))
 
-        # An archive has yet to be linked. After a faulty object, a faulty link would be no news.
-        if not findings.faults and not any(unit.relocatable for unit in units):
-            for planned, sources in findings.to_device_link.items():
-                records += self._check_device_link(planned, sources, others, findings)
-        if findings.faults:
-            cure = "Look for an architecture option that does not come from archbuild, as in a compiler wrapper."
-            raise CheckFailed(lines(f"{binary.name} is not built as planned.", *findings.faults, cure))
-        log.debug("%s is as planned: %d of its %d units are the project's own.", binary, len(records), len(units))
-        return records + [self._record((), unit) for unit in others]
+    def report(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self._diagnostics += diagnostics
 
-    def _check_object(self, path: Path, source: str, findings: _Findings) -> None:
-        planned = self.manifest.planned_images([source])
-        # An object with no device code may have no unit.
-        for unit in _units_in(path):
-            found = unit.image_names & planned if self._allows_extra_images else unit.image_names
-            if found != planned:
-                findings.faults.append(f"{source} {difference(planned, found)}.")
-            if unit.relocatable:
-                findings.to_device_link[self.manifest.planned_images([source], device_linked=True)].append(source)
-            else:
-                findings.whole.append(Expected((source,), unit.image_names, unit.kernels))
+    def conclude(self) -> tuple[Diagnostic, ...]:
+        """Judges the kernels, and gives all the findings. The manifest then has them too."""
+        # A source that could not be read in a static library may have been found where that was linked.
+        for found in self._found:
+            if not found.unit.relocatable:
+                self._unchecked.pop(found.source, None)
+        findings = graded([*self._diagnostics, *self._judge_kernels(), *self._explain_unchecked()], self.manifest.allow)
+        public = [Diagnostic(each.code, each.level, text_without_paths(each.message)) for each in findings]
+        self.manifest = replace(self.manifest, diagnostics=graded([*self.manifest.diagnostics, *public]))
+        return findings
 
-    def _check_device_link(
-        self, planned: frozenset[str], sources: list[str], others: list[Unit], findings: _Findings
-    ) -> list[UnitRecord]:
-        """Takes out of `others` the unit that these sources were linked into."""
-        if not planned:
-            return []  # From PTX alone, the driver does the linking.
-        fitting = [unit for unit in others if self._fits(planned, _machine_code(unit))]
-        if not fitting:
-            nearest = max(map(_machine_code, others), key=lambda found: len(found & planned), default=frozenset[str]())
-            findings.faults.append(f"The device link of {some_files(sources)} {difference(planned, nearest)}.")
-            return []
-        linked = max(fitting, key=lambda unit: len(unit.kernels))
-        others[:] = [unit for unit in others if unit is not linked]
-        return [self._record(sources, linked, device_linked=True)]
+    def _judge_kernels(self) -> Iterator[Diagnostic]:
+        sources = dict(self.manifest.sources)
+        picked = []
+        for name, unit, code, _ in self._found:
+            source = sources[name]
+            images = hollow.hollow_images(code, needs_tensor_cores=source.needs_tensor_cores)
+            sources[name] = replace(source, hollow=tuple(sorted({*source.hollow, *map(str, images)})))
+            picks = wanted_picks(source, unit)
+            if on_hollow := {image: gpus for image, gpus in picks.items() if image in images}:
+                yield hollow.report_hollow_file(name, code, on_hollow, "warning")
+            yield from hollow.note_hollow_kernels(name, code, {i: picks[i] for i in picks if i not in images})
+            # With no machine code at all, no GPU need be listed.
+            picked += [(code, image) for image in (picks if code.judged else unit.images)]
+        yield from hollow.note_not_judged(picked)
+        self.manifest = replace(self.manifest, sources=sources)
 
-    def _fits(self, planned: frozenset[str], found: frozenset[str]) -> bool:
-        return planned <= found if self._allows_extra_images else planned == found
+    def _explain_unchecked(self) -> Iterator[Diagnostic]:
+        sources = dict(self.manifest.sources)
+        names_by_reason = defaultdict(list)
+        for name, reason in self._unchecked.items():
+            sources[name] = replace(sources[name], unchecked=reason)
+            names_by_reason[reason].append(name)
+        self.manifest = replace(self.manifest, sources=sources)
+        for reason, names in names_by_reason.items():
+            yield Diagnostic(
+                "unchecked",
+                "warning",
+                f"The code of {some_files(names)} could not be checked, since {reason}.",
+                tuple(names),
+                cost="It may lack a planned image, or be missing altogether.",
+                cure="Look at the binary with `archbuild inspect`, and if it is right, add this code to `allow`.",
+            )
 
     def _record(self, sources: Iterable[str], unit: Unit, *, device_linked: bool = False) -> UnitRecord:
         names = tuple(sorted(set(sources)))
         other_images = unit.image_names - self.manifest.planned_images(names, device_linked=device_linked)
-        return UnitRecord(names, device_linked, tuple(sorted(other_images)), unit.kernels)
-
-
-def _units_in(path: Path) -> list[Unit]:
-    binaries = Reader(wants_names=lambda units: units).read_all({path.name: path})
-    return [unit for binary in binaries for unit in binary.units]
-
-
-def _machine_code(unit: Unit) -> frozenset[str]:
-    return frozenset(str(image) for image in unit.images if not image.jit)
+        return UnitRecord(names, device_linked, tuple(sorted(other_images)), unit.kernels, unit.digest)

@@ -7,9 +7,10 @@ from archbuild.binaries.units import Unit
 from archbuild.config.spellings import parse_list
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
-from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import AmdImage, Coverage, coverage
+from archbuild.hardware.gpus import Gpu, gpu_named, known_gpus
+from archbuild.hardware.images import AmdImage, Coverage, Image, coverage, pick
 from archbuild.machine.gpus import local_gpus
+from archbuild.model.manifest import SourceRecord
 from archbuild.model.target import Target
 
 _OPPOSITE_SIGN = str.maketrans("+-", "-+")
@@ -26,12 +27,19 @@ class GpuQuery:
     """The name that the user had for it, if that was a product's."""
 
     def coverage(self, unit: Unit) -> Coverage:
+        return coverage(self._loading(unit), self.gpu)
+
+    def pick(self, unit: Unit) -> Image | None:
+        """The image of the unit that it would run."""
+        return pick(self._loading(unit), self.gpu)
+
+    def _loading(self, unit: Unit) -> list[Image]:
+        images = [*unit.images, *unit.relinks]
         if not self.modes:
-            return unit.coverage(self.gpu)
+            return images
         # An image that is tied to the other setting of a mode will not load.
         opposite = {mode.translate(_OPPOSITE_SIGN) for mode in self.modes}
-        loading = [image for image in unit.images if isinstance(image, AmdImage) and opposite.isdisjoint(image.modes)]
-        return coverage(loading, self.gpu)
+        return [image for image in images if isinstance(image, AmdImage) and opposite.isdisjoint(image.modes)]
 
     @property
     def key(self) -> str:
@@ -40,6 +48,16 @@ class GpuQuery:
 
     def __str__(self) -> str:
         return f"{self.product} ({self.key})" if self.product else self.key
+
+
+def wanted_picks(source: SourceRecord, unit: Unit) -> dict[Image, list[str]]:
+    """The images of a source's unit that its wanted GPUs pick, each with the names of those GPUs."""
+    picks: dict[Image, list[str]] = {}
+    for name in source.coverage:
+        gpu = gpu_named(name)
+        if gpu and name in source.meant_for and (image := GpuQuery(gpu).pick(unit)):
+            picks.setdefault(image, []).append(name)
+    return picks
 
 
 def parse_queries(text: str, place: str, environ: Mapping[str, str]) -> list[GpuQuery]:

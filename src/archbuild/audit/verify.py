@@ -1,19 +1,21 @@
 """Judges a wheel by its manifest, and by the GPUs that it is required to run on."""
 
-import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from archbuild.audit.matching import Expected, Matching, Pair, difference, match_loosely
-from archbuild.audit.queries import GpuQuery
+from archbuild.audit import foreign, hollow
+from archbuild.audit.foreign import not_served
+from archbuild.audit.matching import Matching, Pair, difference, match_binaries
+from archbuild.audit.queries import GpuQuery, wanted_picks
 from archbuild.binaries.files import Reader, opened_wheel, start_of_member
 from archbuild.binaries.units import Binary, Unit
 from archbuild.generated.manifest import FILE_NAME, MAX_BYTES, parse_manifest
-from archbuild.hardware.images import CudaImage
-from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.manifest import Manifest, SourceRecord, UnitRecord
+from archbuild.hardware.images import Image
+from archbuild.model.diagnostic import Diagnostic, Level, graded
+from archbuild.model.manifest import Manifest, SourceRecord
 from archbuild.wording import agree, series, some_files
 
 _MANIFEST = re.compile(rf"[^/]+\.dist-info/{re.escape(FILE_NAME)}")
@@ -25,7 +27,7 @@ class Verdict:
 
     manifest: Manifest | None
     binaries: list[Binary]
-    diagnostics: list[Diagnostic]
+    diagnostics: Sequence[Diagnostic]
 
     @property
     def failures(self) -> list[Diagnostic]:
@@ -39,23 +41,24 @@ class Verdict:
 def judge(wheel: Path, required: Sequence[GpuQuery], reader: Reader) -> Verdict:
     """Holds a wheel to its manifest if it has one, and to the required GPUs in any case."""
     manifest = _manifest_in(wheel)
-    binaries = replace(reader, wants_names=lambda units: units).read(wheel)
-    diagnostics = []
-    for binary in binaries:
-        if binary.passed_over:
-            diagnostics.append(Diagnostic("passed-over", "note", f"{binary.path}: passed over {binary.passed_over}."))
-
+    reader = replace(reader, wants_names=lambda units: units, wants_digests=True, wants_code=lambda unit: True)
+    binaries = reader.read(wheel)
+    diagnostics: list[Diagnostic] = []
     if not any(binary.units for binary in binaries):
-        diagnostics.append(Diagnostic("no-gpu-code", "error", "It holds no CUDA or HIP code."))
-    elif manifest:
+        ending = " that archbuild can read" if binaries else ""
+        diagnostics.append(Diagnostic("no-gpu-code", "error", f"It holds no CUDA or HIP code{ending}."))
+    if manifest:
         diagnostics += _hold_to_manifest(manifest, binaries, required)
-    elif required:
-        for query in required:
-            diagnostics += _require_without_manifest(query, binaries)
-    else:
+    elif not required:
         summary = f"It has no {FILE_NAME} to be held to. Pass --require to check it without one."
         diagnostics.append(Diagnostic("no-manifest", "error", summary))
-    return Verdict(manifest, binaries, diagnostics)
+    else:
+        for query in required:
+            diagnostics += _require_without_manifest(query, binaries)
+    for binary in binaries:
+        diagnostics += _check_soundness(binary, required)
+    diagnostics += _note_not_judged(binaries, required)
+    return Verdict(manifest, binaries, graded(diagnostics, manifest.allow if manifest else ()))
 
 
 def _manifest_in(wheel: Path) -> Manifest | None:
@@ -67,63 +70,85 @@ def _manifest_in(wheel: Path) -> Manifest | None:
     return parse_manifest(content, wheel)
 
 
-def _hold_to_manifest(manifest: Manifest, binaries: list[Binary], required: Sequence[GpuQuery]) -> list[Diagnostic]:
-    faults: list[str] = []
-    notes: list[Diagnostic] = []
+def _check_soundness(binary: Binary, required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
+    for unit in binary.units:
+        for image, fault in unit.code.damaged.items():
+            yield Diagnostic("damaged", "error", f"{binary.path}: {image} of {unit.label} is damaged: {fault}.")
+    if not binary.skipped:
+        return
+    summary = f"{binary.path}: passed over {binary.skipped.reason}."
+    if in_doubt := [query for query in required if query.gpu.platform == binary.skipped.platform]:
+        yield Diagnostic("unchecked", "error", f"{summary} Whether it serves {series(in_doubt)} is not known.")
+    else:
+        yield Diagnostic("passed-over", "note", summary)
+
+
+def _note_not_judged(binaries: list[Binary], required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
+    """PTX beside machine code is for GPUs yet to come, and is worth a word only if a required GPU would run it."""
+    unjudged = []
+    for binary in binaries:
+        for unit in binary.counted_units:
+            images = {image for image in unit.images if not image.jit} or unit.images
+            picks = {image for query in required if (image := query.pick(unit))}
+            unjudged += [(unit.code, image) for image in (picks if required else images)]
+    return hollow.note_not_judged(unjudged)
+
+
+def _require_without_manifest(query: GpuQuery, binaries: list[Binary]) -> Iterator[Diagnostic]:
+    of_vendor = [binary for binary in binaries if query.gpu.platform in binary.platforms]
+    found = [each for binary in of_vendor for each in foreign.require(query, binary, binary.units)]
+    if not found and not any(query.pick(unit) for binary in of_vendor for unit in binary.counted_units):
+        yield not_served(f"Nothing in it runs on {query}.")
+    yield from found
+
+
+def _hold_to_manifest(manifest: Manifest, binaries: list[Binary], required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
+    by_path = {binary.path: binary for binary in binaries}
     own: list[Pair] = []
-    for path, matching in _match_binaries(manifest, binaries).items():
-        faults += [f"{path}: {fault}" for fault in _differences(matching)]
+    faults: list[Diagnostic] = []
+    of_others: list[Diagnostic] = []
+    for path, matching in match_binaries(manifest, binaries).items():
+        faults += _differences(path, matching)
         own += [pair for pair in matching.pairs if pair.expected.sources]
         known_foreign = [pair.unit for pair in matching.pairs if not pair.expected.sources]
-        if foreign := [*matching.unexpected, *known_foreign]:
-            notes.append(_note_on_foreign_code(path, foreign))
-    if not own and not faults:
-        faults.append("None of its binaries holds code of the sources that its manifest plans.")
+        if units := [unit for unit in (*matching.unexpected, *known_foreign) if not unit.from_link_step]:
+            of_others.append(_note_on_foreign_code(path, units))
+            for query in required:
+                of_others += foreign.require(query, by_path[path], units)
 
-    diagnostics = [Diagnostic("not-as-planned", "error", fault) for fault in faults]
+    # A manifest from before the hooks accounted for every source may have lost track of them all.
+    if not manifest.accounts_for_every_source and not own and not faults and binaries:
+        summary = "None of its binaries holds code of the sources that its manifest plans."
+        faults.append(Diagnostic("not-as-planned", "error", summary))
+    yield from faults
+    units = [unit for binary in binaries for unit in binary.counted_units]
     for query in required:
-        diagnostics += _require_of_plan(query, manifest, own)
-    return diagnostics + notes
+        yield from _require_of_plan(query, manifest, own, units)
+    for pair in own:
+        yield from _judge_kernels(pair, manifest, required)
+    yield from _explain_unchecked(manifest, required)
+    yield from of_others
 
 
-def _match_binaries(manifest: Manifest, binaries: list[Binary]) -> dict[str, Matching]:
-    """For each binary that the manifest or the wheel has, by its path in the wheel."""
-    unclaimed = {binary.path: binary.units for binary in binaries}
-    matchings = {}
-    for path, records in manifest.binaries.items():
-        if path not in unclaimed:
-            # A tool that repairs wheels may move a binary, or put a hash into its name.
-            strangers = [name for name in unclaimed if name not in manifest.binaries]
-            path = next((name for name in strangers if _without_hash(name) == _without_hash(path)), path)
-        expected = [_expected(manifest, record) for record in records]
-        matchings[path] = match_loosely(expected, unclaimed.pop(path, ()))
-    for path, units in unclaimed.items():
-        matchings[path] = Matching(unexpected=list(units))
-    return matchings
-
-
-def _without_hash(path: str) -> str:
-    return re.sub(r"-[0-9a-f]{8}(?=\.)", "", posixpath.basename(path))
-
-
-def _expected(manifest: Manifest, record: UnitRecord) -> Expected:
-    planned = manifest.planned_images(record.sources, device_linked=record.device_linked)
-    return Expected(record.sources, planned.union(record.other_images), record.kernels)
-
-
-def _differences(matching: Matching) -> Iterator[str]:
+def _differences(path: str, matching: Matching) -> Iterator[Diagnostic]:
     """Code from other libraries may come and go; only that of the project's own sources is held to the plan."""
     for expected in matching.missing:
         if expected.sources:
             images = series(sorted(expected.images))
-            yield f"the code of {some_files(expected.sources)} is missing; it should have {images}."
+            summary = f"{path}: the code of {some_files(expected.sources)} is missing; it should have {images}."
+            yield Diagnostic("not-shipped", "error", summary)
     for expected, unit in matching.pairs:
         if not expected.sources:
             continue
         if unit.image_names != expected.images:
-            yield f"{some_files(expected.sources)} {difference(expected.images, unit.image_names)}."
+            fault = difference(expected.images, unit.image_names)
         elif expected.kernels and not unit.kernels:
-            yield f"{some_files(expected.sources)} has lost its kernels."
+            fault = "has lost its kernels"
+        elif expected.digest and unit.digest != expected.digest:
+            fault = "is damaged or replaced: its code is not that which the build checked"
+        else:
+            continue
+        yield Diagnostic("not-as-planned", "error", f"{path}: {some_files(expected.sources)} {fault}.")
 
 
 def _note_on_foreign_code(path: str, units: list[Unit]) -> Diagnostic:
@@ -132,18 +157,14 @@ def _note_on_foreign_code(path: str, units: list[Unit]) -> Diagnostic:
     return Diagnostic("other-code", "note", f"{path}: {count} from other libraries, with {images}.")
 
 
-def _not_served(summary: str) -> Diagnostic:
-    return Diagnostic("gpu-not-served", "error", summary)
-
-
-def _require_of_plan(query: GpuQuery, manifest: Manifest, own: list[Pair]) -> Iterator[Diagnostic]:
+def _require_of_plan(query: GpuQuery, manifest: Manifest, own: list[Pair], units: list[Unit]) -> Iterator[Diagnostic]:
     """Each file that is meant for the GPU must serve it with machine code."""
     gpu = str(query.gpu)
     coverage_of = {name: query.coverage(pair.unit) for pair in own for name in pair.expected.sources}
     missing = []
     by_jit = []
     for name, source in _sources_meant_for(gpu, manifest).items():
-        # A file that was not built at all counts; one that was built for another wheel or program does not.
+        # A file that was not built at all counts. One that is built and absent is a program's, or is reported already.
         if source.images and name not in coverage_of:
             continue
         if gpu not in source.serves or coverage_of.get(name) == "none":
@@ -151,12 +172,12 @@ def _require_of_plan(query: GpuQuery, manifest: Manifest, own: list[Pair]) -> It
         elif coverage_of.get(name) == "jit":
             by_jit.append(name)
 
-    if all(found == "none" for found in coverage_of.values()):
-        yield _not_served(f"Nothing in it runs on {query}.")
+    if not any(map(query.pick, [pair.unit for pair in own] or units)):
+        yield not_served(f"Nothing in it runs on {query}.")
     elif missing:
-        yield _not_served(f"{query} is missing from {some_files(missing)}.")
+        yield not_served(f"{query} is missing from {some_files(missing)}.")
     if by_jit:
-        yield _not_served(f"{query} would JIT-compile {some_files(by_jit)}.")
+        yield not_served(f"{query} would JIT-compile {some_files(by_jit)}.")
 
 
 def _sources_meant_for(gpu: str, manifest: Manifest) -> Mapping[str, SourceRecord]:
@@ -168,31 +189,37 @@ def _sources_meant_for(gpu: str, manifest: Manifest) -> Mapping[str, SourceRecor
     return {name: replace(source, serves=(gpu,)) for name, source in manifest.sources.items() if source.images}
 
 
-def _require_without_manifest(query: GpuQuery, binaries: list[Binary]) -> Iterator[Diagnostic]:
-    of_vendor = [binary for binary in binaries if query.gpu.platform in binary.platforms]
-    if not of_vendor:
-        yield _not_served(f"Nothing in it runs on {query}.")
-    for binary in of_vendor:
-        by_jit = [unit for unit in binary.units if query.coverage(unit) == "jit"]
-        not_running = [unit for unit in binary.units if query.coverage(unit) == "none"]
-        runs_in_part = len(not_running) < len(binary.units)
-        missing = []
-        for_others = []
-        for unit in not_running:
-            if runs_in_part and _seems_meant_for_others(unit, query):
-                for_others.append(unit.label)
-            else:
-                missing.append(unit.label)
-        if by_jit:
-            yield _not_served(f"{binary.path}: {query} would JIT-compile {some_files(unit.label for unit in by_jit)}.")
-        if missing:
-            yield _not_served(f"{binary.path}: {query} is missing from {some_files(missing)}.")
-        if for_others:
-            summary = f"{binary.path}: {query} cannot run {some_files(for_others)}, which seems meant for other GPUs."
-            yield Diagnostic("gpu-not-served", "note", summary)
+def _is_held_to(query: GpuQuery, source: SourceRecord) -> bool:
+    return str(query.gpu) in source.meant_for or not query.gpu.known
 
 
-def _seems_meant_for_others(unit: Unit, query: GpuQuery) -> bool:
-    """With no plan to tell, a unit is taken as deliberate unless it has ordinary code for an older NVIDIA GPU."""
-    ordinary = [image for image in unit.images if isinstance(image, CudaImage) and not image.suffixed]
-    return not any(image.gpu < query.gpu for image in ordinary)
+def _judge_kernels(pair: Pair, manifest: Manifest, required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
+    """The build's own findings count too. It may have had a disassembler, and knew each source's part of a link."""
+    unit = pair.unit
+    for name in pair.expected.sources:
+        source = manifest.sources[name]
+        is_alone = len(pair.expected.sources) == 1
+        code = unit.code if is_alone or not manifest.accounts_for_every_source else replace(unit.code, judged={})
+        images = hollow.hollow_images(code, needs_tensor_cores=source.needs_tensor_cores)
+        images.update(image for image in unit.images if str(image) in source.hollow)
+
+        of_required: dict[Image, list[str]] = defaultdict(list)
+        for query in required:
+            image = query.pick(unit)
+            if image and _is_held_to(query, source):
+                of_required[image].append(str(query))
+        wanted = {image: gpus for image, gpus in wanted_picks(source, unit).items() if image not in of_required}
+        by_level: dict[Level, hollow.Picks] = {"error": of_required, "note": wanted}
+        for level, picks in by_level.items():
+            if on_hollow := {image: gpus for image, gpus in picks.items() if image in images}:
+                yield hollow.report_hollow_file(name, code, on_hollow, level)
+        others = {image: gpus for image, gpus in (of_required or wanted).items() if image not in images}
+        yield from hollow.note_hollow_kernels(name, code, others)
+
+
+def _explain_unchecked(manifest: Manifest, required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
+    for name, source in manifest.sources.items():
+        if source.unchecked:
+            is_required = any(_is_held_to(query, source) for query in required)
+            summary = f"The build could not check the code of {name}, since {source.unchecked}."
+            yield Diagnostic("unchecked", "error" if is_required else "note", summary)

@@ -1,10 +1,10 @@
-"""Reads static archives, the `.a` files that hold a library's objects."""
+"""Reads static archives, the `.a` and `.lib` files that hold a library's objects."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from archbuild.binaries import elf
 from archbuild.binaries.units import Contents
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 
@@ -15,15 +15,17 @@ _MEMBER_HEADER_BYTES = 60
 _MAX_MEMBER_NAME = 1024
 
 
-def read_archive(archive: Window) -> Contents:
+def read_archive(archive: Window, read_object: Callable[[Window], Contents]) -> Contents:
     """Reads the units of every object, each named by its member."""
     found = Contents()
     for name, member in _members(archive):
-        if member.read(0, len(elf.MAGIC)) != elf.MAGIC:
+        # The archive's own tables have no name.
+        if name in ("", "/"):
             continue
-        in_member = elf.read_elf(member)
+        in_member = read_object(member)
         found.units += [replace(unit, source=name) for unit in in_member.units]
-        found.passed_over = found.passed_over or in_member.passed_over
+        found.skipped = found.skipped or in_member.skipped
+        found.host = found.host or in_member.host
     return found
 
 
@@ -45,6 +47,6 @@ def _members(archive: Window) -> Iterator[tuple[str, Window]]:
         if name == b"//":
             long_names = member
         elif long_names and name.startswith(b"/") and name[1:].isdigit():
-            name = long_names.read(int(name[1:]), _MAX_MEMBER_NAME).partition(b"\n")[0]
+            name = re.split(rb"[\n\0]", long_names.read(int(name[1:]), _MAX_MEMBER_NAME))[0]
         yield os.fsdecode(name).removesuffix("/"), member
     raise Damaged(f"it has more than {MAX_PARTS:,} members")

@@ -3,11 +3,10 @@
 import io
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from archbuild.binaries import unpack
-from archbuild.binaries.units import CONTENT_BYTES, Entry, Unit
+from archbuild.binaries.units import Entry, Payload, Unit
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 from archbuild.hardware.images import SPIRV, AmdImage
 
@@ -41,6 +40,7 @@ class _Table(NamedTuple):
 
     rows: list[_Row]
     bundle_size: int
+    has_host_code: bool
 
 
 class _Bundle(NamedTuple):
@@ -48,6 +48,9 @@ class _Bundle(NamedTuple):
 
     entries: list[Entry]
     size: int
+    has_host_code: bool
+    """Only a relocatable object that is itself a bundle has any."""
+    version: int | None = None
 
 
 def amd_image(identifier: str) -> AmdImage | None:
@@ -80,7 +83,8 @@ def read_bundles(section: Window) -> Iterator[Unit]:
         if parts_read > MAX_PARTS:
             raise Damaged(f"it has more than {MAX_PARTS:,} images")
         if bundle.entries:
-            yield Unit("hip", tuple(bundle.entries))
+            extent = rest.part(0, bundle.size, "a bundle")
+            yield Unit("hip", tuple(bundle.entries), bundle.has_host_code, bundle_version=bundle.version, extent=extent)
         offset = section.after_padding(offset + bundle.size)
 
 
@@ -90,6 +94,7 @@ def _read_table(bundle: Window, room: int) -> _Table:
     if magic != MAGIC or count > _MAX_ROWS:
         raise Damaged(f"there is no offload bundle at byte {bundle.start}, where one should start")
     rows = []
+    has_host_code = False
     position = end = _HEADER_BYTES
     for _ in range(count):
         offset, size, name_size = bundle.unpack("<QQQ", position, "a bundle's entry")
@@ -102,18 +107,19 @@ def _read_table(bundle: Window, room: int) -> _Table:
         end = max(end, position, entry_end)
         if image := amd_image(name.decode("latin-1")):
             rows.append(_Row(image, offset, size))
-        elif not name.startswith(b"host"):
+        elif name.startswith(b"host"):
+            has_host_code = size > 0
+        else:
             raise Damaged(f"a bundle holds code for {name!r}, which is no AMD target")
-    return _Table(rows, end)
+    return _Table(rows, end, has_host_code)
 
 
 def _read_plain(bundle: Window) -> _Bundle:
     table = _read_table(bundle, bundle.size)
     entries = []
     for row in table.rows:
-        content = partial(bundle.read, row.offset, min(row.size, CONTENT_BYTES))
-        entries.append(Entry(str(row.image), row.image, row.size, content=content))
-    return _Bundle(entries, table.bundle_size)
+        entries.append(Entry(str(row.image), row.image, row.size, payload=Payload(bundle, row.offset, row.size)))
+    return _Bundle(entries, table.bundle_size, table.has_host_code)
 
 
 def _read_compressed(bundle: Window) -> _Bundle:
@@ -133,24 +139,18 @@ def _read_compressed(bundle: Window) -> _Bundle:
         header_size = 32
         size, unpacked_size = bundle.unpack("<QQ", 8, what)
 
-    packed = bundle.part(header_size, size - header_size, what)
-    method = _METHODS[method_number]
-    head = unpack.start_of(packed, method, _MAX_TABLE_BYTES)
+    (md5_start,) = bundle.unpack("8s", header_size - 8, what)
+    window = bundle.part(header_size, size - header_size, what)
+    packed = unpack.Packed(window, _METHODS[method_number], unpacked_size, md5_start)
+    head = unpack.start_of(packed, _MAX_TABLE_BYTES)
     table = _read_table(Window(io.BytesIO(head), 0, len(head)), unpacked_size)
 
     total = sum(row.size for row in table.rows) or 1
     entries = []
     for row in table.rows:
         share = size * row.size // total
-        entries.append(Entry(str(row.image), row.image, share, content=partial(_unpacked_content, packed, method, row)))
-    return _Bundle(entries, size)
-
-
-def _unpacked_content(packed: Window, method: unpack.Method, row: _Row) -> bytes:
-    try:
-        return unpack.start_of(packed, method, min(row.offset + row.size, CONTENT_BYTES))[row.offset :]
-    except Damaged:
-        return b""
+        entries.append(Entry(str(row.image), row.image, share, payload=Payload(packed, row.offset, row.size)))
+    return _Bundle(entries, size, table.has_host_code, version)
 
 
 def _start_of_next_bundle(bundle: Window) -> int:

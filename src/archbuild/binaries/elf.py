@@ -2,16 +2,14 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 from typing import Literal, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.structs import ELFStructs
 
-from archbuild.binaries import bundle, fatbin
-from archbuild.binaries.units import CONTENT_BYTES, Contents, Entry, Unit
+from archbuild.binaries import code_object, cubin, device_elf, sections, unpack
+from archbuild.binaries.units import Contents, Entry, Host, Payload, Skipped, Unit
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 from archbuild.hardware.images import Image
 
@@ -20,9 +18,8 @@ MAGIC = b"\x7fELF"
 _MAX_NAMES_BYTES = 64 * 2**20
 _MAX_SECTION_NAME = 300
 _INDEX_IS_ELSEWHERE = 0xFFFF
-_PER_TARGET = bundle.MAGIC.decode()
-"""A relocatable HIP object has no bundle, but a section for each target, whose name starts with this."""
-_GPU_SECTIONS = (b".nv_fatbin\0", b"__nv_relfatbin\0", b".hip_fatbin\0", b".llvm.offloading\0", bundle.MAGIC)
+_GPU_SECTIONS = tuple(name.encode() for name in sections.NAMES)
+_CPUS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le", "EM_386": "i386"}
 
 
 class Symbols(NamedTuple):
@@ -53,49 +50,28 @@ def read_symbols(content: bytes) -> Symbols:
 
 
 def read_elf(file: Window) -> Contents:
-    """Reads the units in the sections that hold GPU code."""
+    """Reads the units in the sections that hold GPU code, or the one image that the file itself is."""
     elf = _ElfHeaders(file)
-    found = _read_sections(elf)
-    if elf.header.e_machine in ("EM_CUDA", "EM_AMDGPU"):
-        found.passed_over = "a bare code object, which its program chooses and loads by itself"
-    elif not elf.header.e_shoff:
-        found.passed_over = "a file with no table of sections"
-    if elf.header.e_type != "ET_REL":
-        found.units = _as_loaded(found.units)
+    machine = elf.header.e_machine
+    if machine in ("EM_CUDA", "EM_AMDGPU"):
+        return _read_bare_image(file, is_cubin=machine == "EM_CUDA", relocatable=elf.header.e_type == "ET_REL")
+    found = sections.read_gpu_sections(elf.gpu_sections(), linked=elf.header.e_type != "ET_REL")
+    if not elf.header.e_shoff:
+        found.skipped = Skipped("a file with no table of sections")
+    found.host = Host("Linux", _CPUS.get(machine, str(machine).removeprefix("EM_").lower()))
     return found
 
 
-def _read_sections(elf: "_ElfHeaders") -> Contents:
-    found = Contents()
-    per_target: list[Entry] = []
-    for name, section in elf.gpu_sections():
-        if name in (".nv_fatbin", "__nv_relfatbin"):
-            found.units += fatbin.read_fatbins(section, relocatable=name == "__nv_relfatbin")
-        elif name == ".hip_fatbin":
-            found.units += bundle.read_bundles(section)
-        elif image := bundle.amd_image(name.removeprefix(_PER_TARGET)):
-            per_target.append(Entry(str(image), image, section.size, content=partial(section.read, 0, CONTENT_BYTES)))
-        elif name.startswith(f"{_PER_TARGET}sycl"):
-            found.passed_over = "SYCL code, which is not for CUDA or HIP"
-        elif not name.startswith(f"{_PER_TARGET}host"):
-            found.passed_over = f"the section {name}, whose format archbuild does not read"
-    if per_target:
-        found.units.append(Unit("hip", tuple(per_target), relocatable=True))
-    return found
-
-
-def _as_loaded(units: list[Unit]) -> list[Unit]:
-    """Gives the units of a linked file that the driver loads.
-
-    After a device link, the relocatable parts stay in the file only so that the driver can link their PTX again.
-    That PTX is credited to the linked unit that has the same SASS.
-    """
-    ptx_by_sass: dict[frozenset[Image], tuple[Image, ...]] = {}
-    for unit in units:
-        ptx = tuple(image for image in unit.images if image.jit)
-        if unit.relocatable and ptx:
-            ptx_by_sass[unit.images.difference(ptx)] = ptx
-    return [replace(unit, relinks=ptx_by_sass.get(unit.images, ())) for unit in units if not unit.relocatable]
+def _read_bare_image(file: Window, *, is_cubin: bool, relocatable: bool) -> Contents:
+    content = file.read(0, unpack.MAX_BYTES)
+    image: Image | None = None
+    if content.startswith(device_elf.MAGIC):
+        elf = device_elf.DeviceElf(content)
+        image = cubin.image_of(elf) if is_cubin else code_object.image_of(elf)
+    if not image:
+        return Contents(skipped=Skipped("a bare code object in a format that is too old to name its target"))
+    entry = Entry(str(image), image, file.size, payload=Payload.filling(file))
+    return Contents([Unit(image.platform, (entry,), relocatable, bare=True, extent=file)])
 
 
 class _ElfHeaders:
@@ -135,9 +111,7 @@ class _ElfHeaders:
             start = int.from_bytes(self._section_header(index)[:4], self._byte_order)
             if not names.startswith(_GPU_SECTIONS, start):
                 continue
-            section = self._body(index)
-            if not section:
-                continue
+            section = self._body(index) or self._file.part(0, 0, "a section")
             bytes_given += section.size
             if bytes_given > self._file.size:
                 raise Damaged("its sections overlap")

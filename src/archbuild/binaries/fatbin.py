@@ -1,13 +1,12 @@
-"""Reads CUDA's fat binaries: a run of containers, each a run of entries. Their headers say all that is needed."""
+"""Reads CUDA's fat binaries: a run of containers, each a run of entries."""
 
 import os
 import struct
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from archbuild.binaries import unpack
-from archbuild.binaries.units import CONTENT_BYTES, Entry, Unit
+from archbuild.binaries.units import Contents, Entry, Payload, Skipped, Unit
 from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import release_of_ptx
@@ -15,17 +14,22 @@ from archbuild.hardware.releases import release_of_ptx
 MAGIC = (0xBA55ED50).to_bytes(4, "little")
 
 _CONTAINER_LAYOUT = "<4s2xHQ"
-_ENTRY_LAYOUT = "<H2xIQI4xHHIIIQ"
+_ENTRY_LAYOUT = "<H2xIQI4xHHIIIQQQ"
+_ENTRY_BYTES = struct.calcsize(_ENTRY_LAYOUT)
+_ENTRY_VERSION = b"\1\1"
 _MAX_SOURCE_NAME = 1024
 
-# The kinds of entry: PTX, SASS in an ELF file, and input to link-time optimisation.
+# The kinds of entry: PTX, SASS in an ELF file, input to link-time optimisation, and several of those together.
 _PTX = 1
 _ELF = 2
 _LTO = 8
+_CONCATENATED = 0x100
+_KINDS_OF_IMAGE = (_PTX, _ELF, _LTO)
 
 # The bits of an entry's flags.
 _LZ4 = 1 << 13
 _ZSTD = 1 << 15
+_OTHER_COMPRESSION = 1 << 12 | 1 << 14
 _SUFFIX_A = 1 << 20
 _SUFFIX_F = 1 << 21
 
@@ -43,6 +47,8 @@ class _EntryHeader(NamedTuple):
     name_offset: int
     name_size: int
     flags: int
+    scrambling_key: int
+    unpacked_size: int
 
     @property
     def suffix(self) -> str:
@@ -61,26 +67,32 @@ class _EntryHeader(NamedTuple):
         return None
 
 
-def read_fatbins(section: Window, *, relocatable: bool) -> Iterator[Unit]:
-    """Gives a unit for each container that holds an image."""
+def read_fatbins(section: Window, found: Contents, *, relocatable: bool) -> None:
+    """Adds a unit for each container that holds an image."""
     parts_read = 0
     for container in _containers(section):
-        entries = []
+        entries: list[Entry] = []
         source = ""
         position = 0
-        while position < container.size and parts_read <= MAX_PARTS:
+        while position < container.size and parts_read + len(entries) <= MAX_PARTS:
             header = _read_header(container, position)
-            payload = container.part(position + header.header_size, header.payload_size, "an image")
-            if header.kind in (_PTX, _ELF, _LTO):
-                entries.append(_entry(header, payload))
-                source = source or _source_name(header, container, position)
+            head = container.part(position, header.header_size, "an image's header")
+            body = container.part(position + header.header_size, header.payload_size, "an image")
+            if header.kind in _KINDS_OF_IMAGE:
+                holder = _holder(header, body)
+                entries.append(_entry(header, head, body.size, Payload.filling(holder) if holder else None))
+                source = source or _source_name(header, head)
+            elif header.kind == _CONCATENATED:
+                entries += _concatenated_entries(header, head, body, found)
+            else:
+                found.skipped = _unknown_kind(header)
             position += header.header_size + header.payload_size
             parts_read += 1
         parts_read += 1
-        if parts_read > MAX_PARTS:
+        if parts_read + len(entries) > MAX_PARTS:
             raise Damaged(f"it has more than {MAX_PARTS:,} images")
         if entries:
-            yield Unit("cuda", tuple(entries), relocatable, source=source)
+            found.units.append(Unit("cuda", tuple(entries), relocatable, extent=container, source=source))
 
 
 def _containers(section: Window) -> Iterator[Window]:
@@ -96,34 +108,63 @@ def _containers(section: Window) -> Iterator[Window]:
 
 def _read_header(container: Window, position: int) -> _EntryHeader:
     header = _EntryHeader(*container.unpack(_ENTRY_LAYOUT, position, "an image's header"))
-    if header.header_size < struct.calcsize(_ENTRY_LAYOUT):
+    if header.header_size < _ENTRY_BYTES:
         raise Damaged(f"the image at byte {container.start + position} has a header of {header.header_size} bytes")
     return header
 
 
-def _entry(header: _EntryHeader, payload: Window) -> Entry:
+def _holder(header: _EntryHeader, body: Window) -> Window | unpack.Packed | None:
+    """None for code that is scrambled, or compressed by a method that archbuild lacks."""
+    if header.scrambling_key or header.flags & _OTHER_COMPRESSION:
+        return None
+    if not header.compression:
+        return body
+    return unpack.Packed(body.part(0, header.packed_size, "an image"), header.compression, header.unpacked_size)
+
+
+def _entry(header: _EntryHeader, head: Window, size: int, payload: Payload | None) -> Entry:
     if not 10 <= header.architecture < 1000:
-        start = payload.start - header.header_size
-        raise Damaged(f"the image at byte {start} is for architecture {header.architecture}")
+        raise Damaged(f"the image at byte {head.start} is for architecture {header.architecture}")
     if header.kind == _LTO:
-        return Entry(f"lto_{header.architecture}{header.suffix}", None, payload.size)
+        return Entry(f"lto_{header.architecture}{header.suffix}", None, size)
     image = CudaImage(header.architecture, header.suffix, ptx=header.kind == _PTX)
     release = release_of_ptx(header.ptx_major, header.ptx_minor) if image.ptx else None
-    return Entry(str(image), image, payload.size, release, content=partial(_content, header, payload))
+    return Entry(str(image), image, size, release, payload)
 
 
-def _source_name(header: _EntryHeader, container: Window, position: int) -> str:
+def _unknown_kind(header: _EntryHeader) -> Skipped:
+    return Skipped(f"a fat binary's entry of kind {header.kind:#x}, which archbuild does not read")
+
+
+def _concatenated_entries(outer: _EntryHeader, head: Window, body: Window, found: Contents) -> Iterator[Entry]:
+    """`nvcc --concat` compresses several images as one. Their own headers follow that of the whole.
+
+    Each of those has its offset in the unpacked data where its length would be, and its length is stated nowhere.
+    So the next header is known by the offset that it must have.
+    """
+    what = "the header of concatenated images"
+    (count,) = head.unpack("<I", _ENTRY_BYTES, what)
+    holder = _holder(outer, body)
+    total = Payload.filling(holder).size if holder else outer.unpacked_size
+    position = _ENTRY_BYTES + 8
+    offset = 0
+    for _ in range(count):
+        while head.unpack("<2x2sI", position, what) != (_ENTRY_VERSION, offset):
+            position += 8
+        header = _EntryHeader(*head.unpack(_ENTRY_LAYOUT, position, what))
+        if offset + header.payload_size > total:
+            raise Damaged(f"the image at byte {head.start + position} runs past the end of what holds it")
+        if header.kind in _KINDS_OF_IMAGE:
+            share = body.size * header.payload_size // (total or 1)
+            yield _entry(header, head, share, Payload(holder, offset, header.payload_size) if holder else None)
+        else:
+            found.skipped = _unknown_kind(header)
+        position += _ENTRY_BYTES
+        offset += header.payload_size
+
+
+def _source_name(header: _EntryHeader, head: Window) -> str:
     """Some headers end in the name of the file that the image was compiled from."""
-    if not header.name_size or header.name_offset + header.name_size > header.header_size:
+    if not header.name_size or header.name_offset + header.name_size > head.size:
         return ""
-    name = container.read(position + header.name_offset, min(header.name_size, _MAX_SOURCE_NAME))
-    return os.fsdecode(name).strip("\0 ")
-
-
-def _content(header: _EntryHeader, payload: Window) -> bytes:
-    if not header.compression:
-        return payload.read(0, CONTENT_BYTES)
-    try:
-        return unpack.start_of(payload.part(0, header.packed_size, "an image"), header.compression, CONTENT_BYTES)
-    except Damaged:
-        return b""
+    return os.fsdecode(head.read(header.name_offset, min(header.name_size, _MAX_SOURCE_NAME))).strip("\0 ")

@@ -7,13 +7,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from archbuild.binaries import archive, bundle, elf, fatbin
+from archbuild.binaries import archive, bundle, elf, fatbin, lto, sections, survey, windows
+from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.names import sass_release, with_names
-from archbuild.binaries.units import Binary, Contents, Unit
+from archbuild.binaries.units import Binary, Contents, Skipped, Unit
 from archbuild.binaries.window import Damaged, Window
 from archbuild.errors import ArchbuildError
 
@@ -22,8 +23,13 @@ MAX_EXPANSION = 50
 ALWAYS_ALLOWED_BYTES = 2**30
 """They may unpack to this much, however small the wheel."""
 
-_MAGICS = (elf.MAGIC, archive.MAGIC, archive.THIN_MAGIC, fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)
-_LONGEST_MAGIC = max(map(len, _MAGICS))
+_KPACK_MAGIC = b"KPAK"
+_BUNDLE_MAGICS = (bundle.MAGIC, bundle.COMPRESSED_MAGIC)
+_ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
+_MAGICS = (elf.MAGIC, fatbin.MAGIC, survey.BITCODE_MAGIC, _KPACK_MAGIC, *_BUNDLE_MAGICS, *_ARCHIVE_MAGICS)
+_START_BYTES = max(windows.START_BYTES, *map(len, _MAGICS))
+_TEXT_IMAGES = {".ptx": "PTX as text", ".spv": "SPIR-V"}
+"""Files that are known by their suffix alone, and that a program hands to the driver by itself."""
 _ZIP_MAGIC = b"PK"
 _TEXT_SUFFIXES = (".py", ".pyi", ".h", ".hpp", ".cuh")
 """A wheel may have thousands of these, which are not worth opening."""
@@ -37,17 +43,24 @@ class Reader:
     wants_names: Callable[[list[Unit]], Iterable[Unit]] = lambda units: ()
     """Chooses those of a file's units whose kernels are worth unpacking an image for."""
     progress: Callable[[str, float], None] = lambda name, fraction: None
+    wants_digests: bool = False
+    wants_code: Callable[[Unit], bool] = lambda unit: False
+    """Chooses the units whose every image is unpacked, and whose kernels are judged."""
+    disassembler: Disassembler = lambda content, image: None
 
     def read(self, path: Path) -> list[Binary]:
         """Reads a folder, a wheel or a single binary."""
         if os.path.isdir(path):
             return self.read_all(_files_under(path))
         with _opened(path) as file:
-            start = file.read(_LONGEST_MAGIC)
+            start = file.read(_START_BYTES)
         if start.startswith(_ZIP_MAGIC):
             return list(self._in_wheel(path))
-        if not start.startswith(_MAGICS):
-            raise ArchbuildError(f"{path} is no wheel, ELF file or static archive.\nGive one of those, or a folder.")
+        if not _may_hold_code(path.name, start):
+            raise ArchbuildError(
+                f"{path} is no wheel, ELF file or static archive, and no binary for Windows or for a GPU.\n"
+                "Give one of those, or a folder."
+            )
         return self.read_all({str(path): path})
 
     def read_all(self, files: dict[str, Path]) -> list[Binary]:
@@ -69,19 +82,30 @@ class Reader:
 
     def _in_file(self, file: IO[bytes], name: str, place: str) -> Iterator[Binary]:
         try:
-            contents = _read_contents(Window(file, 0, file.seek(0, os.SEEK_END)))
+            contents = _read_contents(name, Window(file, 0, file.seek(0, os.SEEK_END)))
         except Damaged as fault:
             raise ArchbuildError(f"{place} is damaged: {fault}.\nFetch or build it again.") from None
-        if not contents.units and not contents.passed_over:
+        if not contents.units and not contents.skipped:
             return
+        contents.units = _marking_empty_units(contents.units)
         # Units are told apart by identity, since two may well be equal.
         chosen = set(map(id, self.wants_names(contents.units)))
-        units = tuple(with_names(unit) if id(unit) in chosen else unit for unit in contents.units)
-        yield Binary(name, units, contents.passed_over, sass_release(units))
+        units = []
+        for unit in contents.units:
+            units.append(self._with_details(with_names(unit) if id(unit) in chosen else unit))
+        counted = [unit for unit in units if not unit.from_link_step]
+        yield Binary(name, tuple(units), contents.skipped, contents.host, sass_release(counted))
+
+    def _with_details(self, unit: Unit) -> Unit:
+        if self.wants_digests and unit.extent:
+            unit = replace(unit, digest=unit.extent.digest())
+        if self.wants_code(unit):
+            unit = replace(unit, code=survey.read_code(unit, self.disassembler))
+        return unit
 
     def _in_wheel(self, path: Path) -> Iterator[Binary]:
         with opened_wheel(path) as wheel:
-            members = [member for member in wheel.infolist() if _is_binary(wheel, member)]
+            members = [member for member in wheel.infolist() if _is_binary_member(wheel, member)]
             total = sum(member.file_size for member in members)
             if total > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size):
                 raise ArchbuildError(
@@ -96,6 +120,30 @@ class Reader:
                 with tempfile.TemporaryFile() as copy, wheel.open(member) as packed:
                     shutil.copyfileobj(packed, copy, 2**20)
                     yield from self._in_file(copy, member.filename, f"{member.filename} in {path}")
+
+
+def is_binary(path: Path) -> bool:
+    """Whether the file is in a format that archbuild reads, so that finding no GPU code in it means something."""
+    with _opened(path) as file:
+        return _may_hold_code("", file.read(_START_BYTES))
+
+
+def _marking_empty_units(units: list[Unit]) -> list[Unit]:
+    """When nvcc links, it adds an empty unit, by default for its oldest GPU. It is known by its odd images."""
+    empty = set()
+    images_of_code = set()
+    for unit in units:
+        if unit.images not in images_of_code:
+            if survey.is_empty_sass(unit):
+                empty.add(id(unit))
+            else:
+                images_of_code.add(unit.images)
+    marked = []
+    for unit in units:
+        if id(unit) in empty:
+            unit = replace(unit, empty=True, from_link_step=bool(images_of_code) and unit.images not in images_of_code)
+        marked.append(unit)
+    return marked
 
 
 def _files_under(top: Path) -> dict[str, Path]:
@@ -136,23 +184,42 @@ def start_of_member(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) 
         return packed.read(most)
 
 
-def _is_binary(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+def _is_binary_member(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
     if member.filename.endswith(_TEXT_SUFFIXES):
         return False
-    return start_of_member(wheel, member, _LONGEST_MAGIC).startswith(_MAGICS)
+    return _may_hold_code(member.filename, start_of_member(wheel, member, _START_BYTES))
 
 
-def _read_contents(file: Window) -> Contents:
+def _may_hold_code(name: str, start: bytes) -> bool:
+    return start.startswith(_MAGICS) or windows.may_be_windows_binary(start) or name.endswith(tuple(_TEXT_IMAGES))
+
+
+def _read_contents(name: str, file: Window) -> Contents:
     """Hands a file to the reader that its first bytes call for."""
-    start = file.read(0, _LONGEST_MAGIC)
-    if start.startswith(elf.MAGIC):
-        return elf.read_elf(file)
-    if start.startswith(fatbin.MAGIC):
-        return Contents(list(fatbin.read_fatbins(file, relocatable=False)))
-    if start.startswith((bundle.MAGIC, bundle.COMPRESSED_MAGIC)):
-        return Contents(list(bundle.read_bundles(file)))
+    start = file.read(0, _START_BYTES)
     if start.startswith(archive.MAGIC):
-        return archive.read_archive(file)
+        return archive.read_archive(file, _read_object)
     if start.startswith(archive.THIN_MAGIC):
-        return Contents(passed_over="a thin archive, whose objects are elsewhere")
-    return Contents()
+        return Contents(skipped=Skipped("a thin archive, whose objects are elsewhere"))
+    if start.startswith(_KPACK_MAGIC):
+        return Contents(skipped=sections.KPACK)
+    if kind := _TEXT_IMAGES.get(os.path.splitext(name)[1]):
+        return Contents(skipped=Skipped(f"{kind}, which its program hands to the driver by itself"))
+    return _read_object(file)
+
+
+def _read_object(file: Window) -> Contents:
+    """Reads any file that an archive could hold."""
+    start = file.read(0, _START_BYTES)
+    found = Contents()
+    if start.startswith(elf.MAGIC):
+        found = elf.read_elf(file)
+    elif start.startswith(fatbin.MAGIC):
+        fatbin.read_fatbins(file, found, relocatable=False)
+    elif start.startswith(_BUNDLE_MAGICS):
+        found.units += bundle.read_bundles(file)
+    elif start.startswith(survey.BITCODE_MAGIC):
+        found.skipped = lto.hidden_code(file)
+    elif windows.may_be_windows_binary(start):
+        found = windows.read_windows_binary(file)
+    return found

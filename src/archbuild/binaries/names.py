@@ -3,34 +3,46 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 
 from archbuild.binaries.units import Entry, Unit
 from archbuild.hardware.facts import Release
 
 _MOST_KERNELS = 8
-_KERNEL_SYMBOL = re.compile(
-    rb"\0\.nv\.info\.([\w$]{1,4000})(?=\0)"  # a section that SASS has for each kernel
-    rb"|\.entry ([\w$]{1,4000})"  # a kernel in PTX
-    rb"|\0([\w$]{1,4000})\.kd(?=\0)"  # an AMD kernel's descriptor
-)
-_SOURCE_STEM = re.compile(rb"(?:_INTERNAL|_GLOBAL__N_)_[0-9a-f]{8}_\d+_(\w{1,200}?)_cu_")
+_KERNEL_IN_SASS = re.compile(rb"\0\.nv\.info\.([\w$]{1,4000})(?=\0)")  # Each kernel has such a section.
+_KERNEL_IN_PTX = re.compile(rb"\.entry ([\w$]{1,4000})")
+_KERNEL_FOR_AMD = re.compile(rb"\0([\w$]{1,4000})\.kd(?=\0)")  # This is a kernel's descriptor.
+_SOURCE_STEMS = [
+    re.compile(prefix + rb"_[0-9a-f]{8}_\d+_(\w{1,200}?)_cu_") for prefix in (b"_INTERNAL", b"_GLOBAL__N_")
+]
 """nvcc puts a file's name into the symbols that are private to it."""
-_MANGLED_START = re.compile(r"_ZN?L?")
+_MANGLED_START = re.compile(r"_Z(?:T[VIS])?(?:N[rVKRO]*)?L?")
+_FIRST_ARGUMENT = re.compile(r"I(?:N(?:S[0-9A-Z]*_)?)?")
+_PRIVATE_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")
+"""In relocatable code, nvcc puts this before a static kernel's symbol, and then a name for the file of that length."""
 _NAME_LENGTH = re.compile(r"L?([1-9]\d{0,3})")
 
 
 def with_names(unit: Unit) -> Unit:
     """The unit with the names of some kernels and of its source, as far as one of its images shows them."""
     entry = _entry_to_read(unit)
-    content = entry.content() if entry else b""
-    kernels = set()
-    for match in _KERNEL_SYMBOL.finditer(content):
-        symbol = match[1] or match[2] or match[3]
-        kernels.add(plain_name(symbol.decode()))
+    if not entry:
+        return unit
+    content = entry.start()
+    kernels = {plain_name(symbol.decode()) for symbol in _kernel_pattern(unit, entry).findall(content)}
     source = unit.source
-    if not source and (stem := _SOURCE_STEM.search(content)):
-        source = f"{stem[1].decode()}.cu"
+    stems = [stem for pattern in _SOURCE_STEMS if not source and (stem := pattern.search(content))]
+    if stems:
+        source = f"{min(stems, key=re.Match.start)[1].decode()}.cu"
     return replace(unit, kernels=tuple(sorted(kernels)[:_MOST_KERNELS]), source=source)
+
+
+def _kernel_pattern(unit: Unit, entry: Entry) -> re.Pattern[bytes]:
+    match unit.platform:
+        case "cuda":
+            return _KERNEL_IN_PTX if entry.image and entry.image.jit else _KERNEL_IN_SASS
+        case "hip":
+            return _KERNEL_FOR_AMD
 
 
 def _entry_to_read(unit: Unit) -> Entry | None:
@@ -46,22 +58,46 @@ def _entry_to_read(unit: Unit) -> Entry | None:
             return entries[0]
 
 
+@cache
 def plain_name(symbol: str) -> str:
     """The qualified name in a C++ symbol, without its template arguments or parameters."""
     start = _MANGLED_START.match(symbol)
     if not start:
         return symbol
-    # Each part is its length and then its text, as in _ZN2ns6kernelE. Only a symbol with N has more than one.
+    parts, _ = _name_parts(symbol, start.end(), nested="N" in start[0])
+    return "::".join(parts) or symbol
+
+
+def last_name(symbol: str) -> str:
+    """The name by which a source would define the symbol: that of the function, or of the template it belongs to."""
+    return plain_name(symbol).rpartition("::")[2].removeprefix("__device_stub__")
+
+
+@cache
+def kernel_label(symbol: str) -> str:
+    """The plain name, with the first template argument if that is a class. All of CUTLASS's kernels have one name."""
+    if prefix := _PRIVATE_PREFIX.match(symbol):
+        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :] or symbol
+    start = _MANGLED_START.match(symbol)
+    if not start:
+        return symbol
+    _, position = _name_parts(symbol, start.end(), nested="N" in start[0])
+    argument = _FIRST_ARGUMENT.match(symbol, position)
+    parts = _name_parts(symbol, argument.end(), nested="N" in argument[0])[0] if argument else []
+    return f"{plain_name(symbol)}<{parts[-1]}>" if parts else plain_name(symbol)
+
+
+def _name_parts(symbol: str, position: int, *, nested: bool) -> tuple[list[str], int]:
+    """Gives the parts of a name, and the position after them. Each is its length and its text, as in 2ns6kernel."""
     parts = []
-    position = start.end()
     while length := _NAME_LENGTH.match(symbol, position):
         position = length.end() + int(length[1])
         part = symbol[length.end() : position]
         if not part.startswith(("_GLOBAL__N", "_INTERNAL")):
             parts.append(part)
-        if not symbol.startswith("_ZN"):
+        if not nested:
             break
-    return "::".join(parts) or symbol
+    return parts, position
 
 
 def sass_release(units: Iterable[Unit]) -> Release | None:
@@ -72,7 +108,7 @@ def sass_release(units: Iterable[Unit]) -> Release | None:
             is_sass = entry.image and entry.image.platform == "cuda" and not entry.image.jit
             if is_sass and entry.size <= smallest.get(entry.name, entry).size:
                 smallest[entry.name] = entry
-    releases = [_written_by(entry.content()) for entry in smallest.values()]
+    releases = [_written_by(entry.start()) for entry in smallest.values()]
     return max(filter(None, releases), default=None)
 
 

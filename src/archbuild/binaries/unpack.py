@@ -1,80 +1,99 @@
-"""Unpacks the beginning of compressed data, within a bound on memory."""
+"""Unpacks compressed data, within a bound on memory."""
 
 import sys
 import zlib
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from archbuild.binaries.window import Damaged, Window
 
 Method = Literal["lz4", "zlib", "zstd"]
 
+MAX_BYTES = 2**31 - 1
+"""The most that one image, or the images that are compressed together, may unpack to."""
+
 _MAX_WINDOW_LOG = 27
 """zstd's own default: a frame may ask for 128 MiB."""
-_LZ4_SHORTEST_MATCH = 4
+_LZ4_BEST_RATIO = 256
+_CHUNK = 2**20
 
 
-def start_of(packed: Window, method: Method, most: int) -> bytes:
+@dataclass(frozen=True)
+class Packed:
+    """Compressed data, with what its header says of it."""
+
+    window: Window
+    method: Method
+    unpacked_size: int
+    md5_start: bytes = b""
+    """The first bytes of the MD5 sum of the unpacked data, in a format that has them."""
+
+
+def start_of(packed: Packed, most: int) -> bytes:
     """Gives the first `most` bytes of the unpacked data, or all of it if it is shorter."""
-    match method:
+    match packed.method:
         case "lz4":
-            # Data that does not compress grows by less than one byte in 128.
-            return _lz4(packed.read(0, most + most // 128), most)
+            return _lz4(packed)[:most]
         case "zlib":
-            return _from_stream(zlib.decompressobj(), zlib.error, packed, most)
+            return _from_stream(zlib.decompressobj(), zlib.error, packed.window, most)
         case "zstd":
-            if sys.version_info >= (3, 14):
-                from compression import zstd
-            else:
-                from backports import zstd
+            zstd = zstd_module()
             stream = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: _MAX_WINDOW_LOG})
-            return _from_stream(stream, zstd.ZstdError, packed, most)
+            return _from_stream(stream, zstd.ZstdError, packed.window, most)
 
 
-def _from_stream(stream: Any, its_error: type[Exception], packed: Window, most: int) -> bytes:
-    output = b""
+@lru_cache(maxsize=1)
+def whole(packed: Packed) -> bytes:
+    """Unpacks all of it, and holds it to its header. The last result is kept, since several images may share it."""
+    place = f"the data at byte {packed.window.start}"
+    if packed.unpacked_size > MAX_BYTES:
+        raise Damaged(f"{place} claims to unpack to {packed.unpacked_size:,} bytes")
+    content = start_of(packed, packed.unpacked_size + 1)
+    if len(content) != packed.unpacked_size:
+        raise Damaged(f"{place} does not unpack to the {packed.unpacked_size:,} bytes that its header states")
+    if packed.md5_start:
+        from hashlib import md5
+
+        if not md5(content, usedforsecurity=False).digest().startswith(packed.md5_start):
+            raise Damaged(f"{place} does not have the checksum that its header states")
+    return content
+
+
+def zstd_module() -> Any:
+    """It is loaded only when needed."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
+def _from_stream(stream: Any, its_error: type[Exception], window: Window, most: int) -> bytes:
+    pieces = []
+    room = most
     offset = 0
     try:
-        while len(output) < most and not stream.eof:
-            chunk = packed.read(offset)
+        while room and not stream.eof:
+            chunk = window.read(offset, min(_CHUNK, max(most, 2**12)))
             if not chunk:
                 break
-            output += stream.decompress(chunk, most - len(output))
+            pieces.append(stream.decompress(chunk, room))
+            room -= len(pieces[-1])
             offset += len(chunk)
     except (its_error, EOFError, MemoryError) as error:
-        raise Damaged(f"the data at byte {packed.start} cannot be unpacked ({error})") from None
-    return output
+        raise Damaged(f"the data at byte {window.start} cannot be unpacked ({error})") from None
+    return b"".join(pieces)
 
 
-def _lz4(block: bytes, most: int) -> bytes:
-    """Unpacks a bare LZ4 block, as CUDA 12 and earlier write them.
+def _lz4(packed: Packed) -> bytes:
+    """Unpacks a bare LZ4 block, as CUDA 12 and earlier write them."""
+    from lz4 import block
 
-    A block is a run of sequences. Each has some literal bytes, and then a match: a copy of earlier output.
-    """
-    output = bytearray()
-    position = 0
-    while position < len(block) and len(output) < most:
-        token = block[position]
-        literals, position = _lz4_length(token >> 4, block, position + 1)
-        output += block[position : position + literals]
-        position += literals
-
-        distance = int.from_bytes(block[position : position + 2], "little")
-        if not 0 < distance <= len(output):
-            break  # The last sequence has no match.
-        length, position = _lz4_length(token & 15, block, position + 2)
-        length = min(length + _LZ4_SHORTEST_MATCH, most)
-        # A match may be longer than its distance, and then repeats itself.
-        start = len(output) - distance
-        repeats = length // distance + 1
-        output += (output[start : start + length] * repeats)[:length]
-    return bytes(output[:most])
-
-
-def _lz4_length(length: int, block: bytes, position: int) -> tuple[int, int]:
-    """Gives a length and the position after it. One of 15 goes on in the next bytes, for as long as they are 255."""
-    goes_on = length == 15
-    while goes_on and position < len(block):
-        length += block[position]
-        goes_on = block[position] == 255
-        position += 1
-    return length, position
+    window = packed.window
+    # The library takes memory for the stated size before it looks at the data.
+    size = min(packed.unpacked_size, _LZ4_BEST_RATIO * window.size, MAX_BYTES)
+    try:
+        return bytes(block.decompress(window.read(0, window.size), uncompressed_size=size))
+    except (block.LZ4BlockError, MemoryError, OverflowError):
+        raise Damaged(f"the data at byte {window.start} cannot be unpacked") from None

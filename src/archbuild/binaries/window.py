@@ -42,6 +42,15 @@ class Window:
             raise Damaged(f"{what} at byte {self.start + offset} is cut short")
         return struct.unpack(layout, data)
 
+    def digest(self) -> str:
+        """A hash of its bytes, long enough to show any damage."""
+        from hashlib import sha256
+
+        total = sha256()
+        for offset in range(0, self.size, _CHUNK):
+            total.update(self.read(offset))
+        return total.hexdigest()[:16]
+
     def after_padding(self, offset: int) -> int:
         """The offset of the first byte from `offset` on that is not zero, or the window's size."""
         # Padding is usually a few bytes, so the first read is small.

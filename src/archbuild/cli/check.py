@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
         for of_file in pool.map(lambda probe: FileCheck(probe, base).findings(), probes, counted=True):
             found += of_file
         found += check_links(probes)
-    findings = graded(found)
+    findings = graded(found, plan.allow)
     errors = [finding for finding in findings if finding.level == "error"]
     checked = [probe.source.name for probe in probes if probe.planned.built]
 

@@ -12,13 +12,15 @@ from archbuild.binaries.units import Binary, Unit
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.errors import ArchbuildError, suggestion
-from archbuild.reporting import coverage, github
+from archbuild.machine.disassembler import AmdDisassembler
+from archbuild.reporting import conditions, coverage, github, kernels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "a wheel, library, object, static archive, folder, or the name of an installed package"
     parser.add_argument("path", metavar="PATH", help=text)
     parser.add_argument("--gpu", action="append", metavar="GPU", help="answer for this GPU or product, or for 'native'")
+    parser.add_argument("--kernels", action="store_true", help="read the kernels, and show where they are hollow")
     shared.add_format_options(parser)
 
 
@@ -26,25 +28,39 @@ def run(options: argparse.Namespace) -> None:
     queries: list[GpuQuery] = []
     for text in options.gpu or ():
         queries += parse_queries(text, "--gpu", os.environ)
-    # To find a unit's name takes unpacking it, and the JSON has no names.
-    wants_names = partial(_units_to_name, [] if options.json else queries)
     with output.progress() as progress:
-        binaries = _read(options.path, Reader(wants_names, progress))
+        if options.kernels:
+            disassembler = AmdDisassembler(os.environ)
+            reader = Reader(lambda units: units, progress, wants_code=lambda unit: True, disassembler=disassembler)
+        else:
+            # To find a unit's name takes unpacking it, and the JSON has no names.
+            reader = Reader(partial(_units_to_name, [] if options.json else queries), progress)
+        binaries = _read(options.path, reader)
 
     if options.json:
-        files = [_as_json(binary, queries) for binary in binaries if binary.units]
-        skipped = [{"path": binary.path, "reason": binary.passed_over} for binary in binaries if binary.passed_over]
+        files = [_as_json(binary, queries, with_kernels=options.kernels) for binary in binaries if binary.units]
+        skipped = [{"path": binary.path, "reason": binary.skipped.reason} for binary in binaries if binary.skipped]
         output.show_json({"files": files, "skipped": skipped})
-        return
-    blocks = coverage.describe(binaries, queries) or [f"{options.path} holds no CUDA or HIP code."]
-    output.show(blocks, options.format)
-    github.add_to_step_summary(blocks)
+    else:
+        blocks = coverage.describe(binaries, queries, with_kernels=options.kernels)
+        blocks = blocks or [f"{options.path} holds no CUDA or HIP code."]
+        output.show(blocks, options.format)
+        github.add_to_step_summary(blocks)
+    _refuse_damage(binaries)
+
+
+def _refuse_damage(binaries: list[Binary]) -> None:
+    for binary in binaries:
+        for unit in binary.units:
+            for image, fault in unit.code.damaged.items():
+                summary = f"{binary.path} is damaged, in {image} of {unit.label}: {fault}."
+                raise ArchbuildError(f"{summary}\nFetch or build it again.")
 
 
 def _units_to_name(queries: Sequence[GpuQuery], units: list[Unit]) -> list[Unit]:
     named: list[Unit] = []
     for query in queries:
-        for odd_ones in coverage.odd_ones_out(units, query).values():
+        for odd_ones in coverage.odd_ones_out([unit for unit in units if not unit.from_link_step], query).values():
             named += odd_ones[: coverage.MOST_NAMED]
     return named
 
@@ -84,13 +100,27 @@ def _installed_files(name: str) -> dict[str, Path]:
     return files
 
 
-def _as_json(binary: Binary, queries: Sequence[GpuQuery]) -> dict[str, object]:
-    units = []
-    for unit in binary.units:
-        units.append({"images": [{"image": entry.name, "bytes": entry.size} for entry in unit.entries]})
+def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool) -> dict[str, object]:
+    gpus = {}
+    for query in queries or coverage.all_gpus(binary):
+        gpus[query.key] = {str(value): count for value, count in coverage.counts(binary, query).items()}
+        if with_kernels:
+            gpus[query.key]["hollow"] = len(kernels.hollow_units(binary, query))
+    of_answers = [sentence for query in queries for sentence in conditions.of_answer(binary, query)]
     return {
         "path": binary.path,
-        "units": units,
-        "gpus": {query.key: coverage.counts(binary, query) for query in queries or coverage.all_gpus(binary)},
-        "driver": coverage.oldest_drivers(binary)._asdict(),
+        "units": [_unit_as_json(unit, with_kernels=with_kernels) for unit in binary.units],
+        "gpus": gpus,
+        "driver": conditions.oldest_drivers(binary)._asdict(),
+        "host": binary.host._asdict() if binary.host else None,
+        "conditions": [*conditions.of_binary(binary), *of_answers],
     }
+
+
+def _unit_as_json(unit: Unit, *, with_kernels: bool) -> dict[str, object]:
+    images: list[dict[str, object]] = [{"image": entry.name, "bytes": entry.size} for entry in unit.entries]
+    if not with_kernels:
+        return {"images": images}
+    for described, entry in zip(images, unit.entries, strict=True):
+        described.update(kernels.image_as_json(unit.code, entry.image))
+    return {"source": unit.source or None, "images": images, "kernels": kernels.kernels_as_json(unit.code)}

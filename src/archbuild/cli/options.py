@@ -6,8 +6,9 @@ from pathlib import Path
 
 from archbuild.api import whole_project
 from archbuild.compilers.discovery import Candidate
+from archbuild.config.build_system import describes_a_package
 from archbuild.config.globs import walk
-from archbuild.config.settings import FILE_NAME
+from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError, suggestion
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.model.build import Build, Purpose
@@ -51,10 +52,15 @@ def root_of(options: argparse.Namespace) -> Path:
     if given := options.project:
         return project_root(given.parent if given.name == FILE_NAME else given)
     here = Path.cwd()
-    for folder in (here, *here.parents):
-        if any((folder / name).exists() for name in _MARKS_OF_A_PROJECT):
-            return project_root(folder)
-    return project_root(here)
+    marked = [each for each in (here, *here.parents) if any((each / name).exists() for name in _MARKS_OF_A_PROJECT)]
+    # In a monorepo, a folder's pyproject.toml may hold only the settings of a linter.
+    return project_root(next(filter(_is_a_project, marked), marked[0] if marked else here))
+
+
+def _is_a_project(folder: Path) -> bool:
+    if any((folder / name).exists() for name in _MARKS_OF_A_PROJECT if name != FILE_NAME):
+        return True
+    return has_table(folder) or describes_a_package(folder)
 
 
 def build_of(options: argparse.Namespace, names: list[str], purpose: Purpose = Purpose.PLAN) -> Build:

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from archbuild.cli import tables
 from archbuild.model.diagnostic import Diagnostic
@@ -12,7 +13,11 @@ from archbuild.reporting.document import Block, Grid, Heading, markdown, printab
 
 
 def show_json(fields: Mapping[str, object]) -> None:
-    print(json.dumps({"schema": SCHEMA, **fields}, indent=2))
+    # It is written in pieces, since the kernels of a large library come to tens of megabytes.
+    pieces = json.JSONEncoder(indent=2).iterencode({"schema": SCHEMA, **fields})
+    while batch := "".join(islice(pieces, 10_000)):
+        sys.stdout.write(batch)
+    print()
 
 
 def show(blocks: Sequence[Block], form: str) -> None:

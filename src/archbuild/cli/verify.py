@@ -10,6 +10,8 @@ from archbuild.binaries.files import Reader
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.errors import CheckFailed
+from archbuild.machine.disassembler import AmdDisassembler
+from archbuild.model.diagnostic import PUBLIC_CODES, Diagnostic
 from archbuild.reporting import coverage, github
 from archbuild.reporting.document import Block, Heading
 from archbuild.wording import some_files
@@ -26,7 +28,8 @@ def run(options: argparse.Namespace) -> None:
     for text in options.require or ():
         required += parse_queries(text, "--require", os.environ)
     with output.progress() as progress:
-        verdicts = {wheel: judge(wheel, required, Reader(progress=progress)) for wheel in options.wheels}
+        reader = Reader(progress=progress, disassembler=AmdDisassembler(os.environ))
+        verdicts = {wheel: judge(wheel, required, reader) for wheel in options.wheels}
 
     blocks: list[Block] = []
     for wheel, verdict in verdicts.items():
@@ -46,18 +49,25 @@ def _as_json(wheel: Path, verdict: Verdict) -> dict[str, object]:
     return {
         "path": str(wheel),
         "ok": not verdict.failures,
-        "failures": [failure.message for failure in verdict.failures],
-        "notes": [note.message for note in verdict.notes],
+        "failures": list(map(_in_one_line, verdict.failures)),
+        "notes": list(map(_in_one_line, verdict.notes)),
     }
+
+
+def _in_one_line(found: Diagnostic) -> str:
+    """With its code at the end, if that is one which `allow` takes."""
+    text = " ".join(found.message.split("\n"))
+    return f"{text} [{found.code}]" if found.code in PUBLIC_CODES else text
 
 
 def _describe(wheel: Path, verdict: Verdict, required: list[GpuQuery]) -> list[Block]:
     blocks: list[Block] = [Heading(f"{wheel.name}: {'FAILED' if verdict.failures else 'ok'}")]
-    blocks += [f"failure: {failure.message}" for failure in verdict.failures]
-    blocks += [f"note: {note.message}" for note in verdict.notes]
+    blocks += [f"failure: {_in_one_line(failure)}" for failure in verdict.failures]
+    blocks += [f"note: {_in_one_line(note)}" for note in verdict.notes]
     for binary in verdict.binaries:
         if binary.units:
-            blocks += [Heading(binary.path), coverage.coverage_grid(binary, required or coverage.all_gpus(binary))]
+            grid = coverage.coverage_grid(binary, required or coverage.all_gpus(binary), with_kernels=True)
+            blocks += [Heading(binary.path), grid]
     return blocks
 
 

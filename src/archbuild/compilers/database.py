@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +31,8 @@ _MEANING_OF_SOURCE = (
     Role.RELOCATABLE,
     Role.TEMPLATE_STUBS,
 )
+_OUTPUT = re.compile(r'.* -o ("(?:\\.|[^"])*"|\S+)')
+"""The last such option in a command as CMake writes it. To split thousands of long commands would take seconds."""
 _FROM_AN_EARLIER_PLAN = ("archbuild_guard.h", "ARCHBUILD_HAVE_", "ARCHBUILD_PLANNED")
 
 
@@ -93,6 +97,21 @@ class Database:
     @property
     def _any_gpu_entry(self) -> _Entry | None:
         return next((entry for path, entry in self.entries.items() if path.suffix in GPU_SUFFIXES), None)
+
+
+def sources_by_object(path: Path, objects: Collection[Path]) -> dict[Path, Path]:
+    """The location of the source of each of these objects that a database has. Nothing if there is no database."""
+    sources = {}
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        for entry in json.loads(os.fsdecode(path.read_bytes())):
+            folder = Path(entry["directory"])
+            output = Path(os.path.normpath(folder / entry.get("output", "")))
+            # Some releases of CMake leave "output" out, or give it from another folder.
+            if output not in objects and (option := _OUTPUT.match(entry.get("command", ""))):
+                output = Path(os.path.normpath(folder / split_as_shell(option[1])[0]))
+            if output in objects:
+                sources[output] = location(folder / entry["file"])
+    return sources
 
 
 def _from_anywhere(option: Option, folder: Path) -> Option:

@@ -98,6 +98,10 @@ class Hip(ClangCompiler):
             obstacle=_obstacle(program, found, sdk),
         )
 
+    @property
+    def tool_folders(self) -> list[Path]:
+        return [self._clang.resolve().parent, self._clang.parent]
+
     def default_architectures(self) -> frozenset[str]:
         """CMake takes this machine's GPUs, as ROCm's own tool lists them, or else the compiler's default."""
         names = {hip_toolkit.default_processor(self.query) or ""}
@@ -154,7 +158,8 @@ class Hip(ClangCompiler):
         words = self.image_options(images, source_options)
         if relocatable:
             # Machine code is made only now, so the version of its format is settled here too.
-            words += [*_RELOCATABLE_LINK, *self.in_effect(source_options).only(Role.CODE_OBJECT_VERSION).words]
+            as_in_sources = self.in_effect(source_options).only(Role.CODE_OBJECT_VERSION, Role.OFFLOAD_DRIVER)
+            words += [*_RELOCATABLE_LINK, *as_in_sources.words]
         return words
 
     def device_link_command(self, job: DeviceLinkJob) -> DeviceLinkCommand:

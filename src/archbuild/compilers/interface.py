@@ -142,6 +142,11 @@ class Compiler(ABC):
         return self.program
 
     @property
+    def tool_folders(self) -> list[Path]:
+        """Where the programs that came with it are, such as its disassembler."""
+        return [self.program.parent]
+
+    @property
     @abstractmethod
     def common_options(self) -> list[OptionList]:
         """The options that the user's settings add to every compile."""

@@ -37,6 +37,8 @@ class Role(Enum):
     LANGUAGE_EXTENSION = auto()
     LINK_TIME_OPTIMISATION = auto()
     NO_RUNTIME_HEADERS = auto()
+    OFFLOAD_DRIVER = auto()
+    """Chooses between clang's two ways of keeping GPU code in an object, of which a link reads only one."""
     OPTIMISATION = auto()
     OPTIONS_FILE = auto()
     OUTPUT = auto()

@@ -97,6 +97,7 @@ CLANG = Syntax(
     Rule(Role.INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-I"),
     Rule(Role.LANGUAGE, Form.JOINED_OR_SEPARATE, "-x"),
     Rule(Role.NO_RUNTIME_HEADERS, Form.SWITCH, "-nogpuinc -nocudainc --no-offload-inc"),
+    Rule(Role.OFFLOAD_DRIVER, Form.SWITCH, "--offload-new-driver --no-offload-new-driver"),
     Rule(Role.OPTIMISATION, Form.JOINED, "-O"),
     Rule(Role.OPTIONS_FILE, Form.JOINED, "@"),
     Rule(Role.OUTPUT, Form.SEPARATE, "--output -o"),

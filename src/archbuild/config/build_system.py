@@ -8,6 +8,12 @@ from archbuild.files import read_text
 from archbuild.model.build import BuildSystem
 
 _SCIKIT_BUILD = re.compile(r"build-backend\s*=.*scikit_build")
+_PACKAGE_TABLE = re.compile(r"(?m)^\s*\[\s*(?:project|build-system|tool\.(?:poetry|scikit-build|setuptools))\b")
+
+
+def describes_a_package(root: Path) -> bool:
+    """Whether the folder's pyproject.toml holds more than the settings of tools such as linters."""
+    return os.path.isfile(root / "pyproject.toml") and bool(_PACKAGE_TABLE.search(read_text(root / "pyproject.toml")))
 
 
 def build_system_of(root: Path) -> BuildSystem:

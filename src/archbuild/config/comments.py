@@ -78,9 +78,19 @@ def read_declarations(text: str, name: str, features: Mapping[str, Feature]) -> 
         needs=tuple(dict.fromkeys(declared["needs"])),
         wants=tuple(dict.fromkeys(declared["wants"])),
         # The first test is quick. The second makes sure that the macro is not just in a comment.
-        tests_arch_macro=_ARCH_MACRO in text and _ARCH_MACRO in _TOKEN.sub(" ", text),
+        tests_arch_macro=_ARCH_MACRO in text and _ARCH_MACRO in without_comments_and_strings(text),
         diagnostics=tuple(diagnostics),
     )
+
+
+def without_comments(text: str) -> str:
+    """The lines stay where they are."""
+    return _TOKEN.sub(lambda token: " " + "\n" * token[0].count("\n") if token["comment"] else token[0], text)
+
+
+def without_comments_and_strings(text: str) -> str:
+    """Numbers and characters go too."""
+    return _TOKEN.sub(" ", text)
 
 
 def _comment_lines(text: str) -> Iterator[_CommentLine]:

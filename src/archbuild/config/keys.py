@@ -132,7 +132,7 @@ class ProjectKeys(Section):
 
     targets = Key("targets", _TARGETS, "The GPUs to build for.")
     strict = Key("strict", _SWITCH, "Every warning fails the build.")
-    allow = Key("allow", _WORDS, "Diagnostic codes whose warnings become notes.")
+    allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes.")
     cover = GroupKeys.cover
     compress = Key("compress", _COMPRESSION, "How fat binaries are compressed.")
     fetch_toolkit = Key("fetch-toolkit", _VERSION, "The release of NVIDIA's wheels to take when there is no compiler.")

@@ -14,7 +14,7 @@ from archbuild.errors import closest, suggestion
 from archbuild.files import read_text
 from archbuild.hardware.facts import PLATFORMS, Platform, Release
 from archbuild.hardware.features import Feature
-from archbuild.model.diagnostic import PLAN_CODES
+from archbuild.model.diagnostic import PUBLIC_CODES
 from archbuild.model.project import Cover, Group, Recipe, Settings
 from archbuild.model.target import Target, TargetList
 
@@ -79,8 +79,8 @@ def _allowed_codes(table: Table) -> frozenset[str]:
     codes = set()
     for word in key.read(table):
         code = word.casefold().replace("_", "-")
-        if code not in PLAN_CODES:
-            hint = suggestion(code, PLAN_CODES, "A code is the word in brackets, as in warning[jit-fallback].")
+        if code not in PUBLIC_CODES:
+            hint = suggestion(code, PUBLIC_CODES, "A code is the word in brackets, as in warning[jit-fallback].")
             table.fail(key.name, f"unknown diagnostic code '{code}'.\n{hint}")
         codes.add(code)
     return frozenset(codes)

@@ -2,20 +2,29 @@
 
 import os
 import posixpath
+import re
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from archbuild.config.comments import Declarations, read_declarations
+from archbuild.compilers.flags import include_folders_in
+from archbuild.config.comments import Declarations, read_declarations, without_comments_and_strings
+from archbuild.config.copies import check_copies
 from archbuild.config.globs import Glob, walk
+from archbuild.config.includes import IncludeFinder, text_or_nothing
 from archbuild.config.names import SourceNames
 from archbuild.errors import ArchbuildError, closest
 from archbuild.files import read_text
+from archbuild.model.build import Build
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import (
     GPU_SUFFIXES,
     BuildFile,
     Group,
+    Included,
     Membership,
     Project,
     Recipe,
@@ -24,32 +33,63 @@ from archbuild.model.project import (
     identifier,
 )
 
+_INSTALLED = (
+    "/usr/include",
+    "/usr/lib",
+    "/usr/local",
+    "/opt/rocm",
+    sys.prefix + "/include",
+    sys.base_prefix + "/include",
+)
+_HAS_GPU_CODE = re.compile(r"(?:__global__|__device__|_DEVICE\b)[^;{]*\{|\btemplate\b[^;{]*\{|<<<|\basm\b")
+"""The body of a GPU function or of a template, a launch, or inline assembly."""
 
-def load_project(
-    root: Path, settings: Settings, files: Iterable[BuildFile] = (), *, scan: bool, build_dir: Path | None = None
-) -> Project:
-    """Takes `files`, whatever the groups match and, with `scan`, every GPU source under `root`."""
-    loader = _Loader(root, settings, files, build_dir)
+
+def load_project(settings: Settings, build: Build, finder: IncludeFinder) -> Project:
+    """Reads the files to plan, and learns of the others that are declared for."""
+    loader = _Loader(settings, build, finder)
     loader.add_files_of_groups()
-    if scan:
-        loader.add_all_gpu_files()
+    loader.add_all_gpu_files()
     return loader.read()
 
 
-class _Loader:
-    """Collects the files to plan, each by its location, and then reads them."""
+def include_finder(settings: Settings, build: Build) -> IncludeFinder:
+    """For the project's own headers, under the flags of any platform and release."""
+    folders = list(build.include_folders)
+    for group in settings.groups:
+        for entry in group.flags:
+            folders += include_folders_in(entry.flags)
+    paths = dict.fromkeys(Path(os.path.normpath(build.root / folder)) for folder in folders)
+    own = [str(path) for path in paths if _may_be_own(path, build.root)]
+    return IncludeFinder(own, search_under=build.root if build.scan else None)
 
-    def __init__(self, root: Path, settings: Settings, files: Iterable[BuildFile], build_dir: Path | None) -> None:
-        self._root = root
+
+def _may_be_own(folder: Path, root: Path) -> bool:
+    """Installed headers declare nothing, and are many. In a monorepo, the project's own may lie beside its folder."""
+    if folder.is_relative_to(root):
+        return "site-packages" not in folder.relative_to(root).parts
+    is_installed = "site-packages" in folder.parts or any(map(folder.is_relative_to, _INSTALLED))
+    return not is_installed
+
+
+class _Loader:
+    """Collects the project's files, each by its location, and then reads them."""
+
+    def __init__(self, settings: Settings, build: Build, finder: IncludeFinder) -> None:
+        self._root = build.root
         self._settings = settings
-        self._names = SourceNames(root, build_dir)
-        self._given = {self._names.location(file.path): file for file in files}
+        self._scan = build.scan
+        self._finder = finder
+        self._names = SourceNames(build.root, build.build_dir)
+        self._given = {self._names.location(file.path): file for file in build.files}
         self._given_names = {location: self._names.of(file.path) for location, file in self._given.items()}
         self._groups_of: dict[str, list[Group]] = {
             location: [] for location, file in self._given.items() if file.on_gpu
         }
         self._own_groups: dict[str, Group] = {}
         self._diagnostics: list[Diagnostic] = []
+        self._declared_for = cache(self._read_included)
+        self._may_reach_declarations = cache(self._reaches_declarations)
 
     def add_files_of_groups(self) -> None:
         for group in self._settings.groups:
@@ -69,15 +109,31 @@ class _Loader:
 
     def read(self) -> Project:
         sources: dict[str, Source] = {}
-        for location in sorted(self._groups_of):
+        locations = sorted(self._groups_of)
+        for location in filter(self._is_planned, locations):
             file = self._given.get(location) or BuildFile(Path(location))
             # A generated file may have the same path from the build folder as another has from the project.
-            known_as = self._given_names.get(location) or self._names.of(file.path)
-            name = next((name for name in known_as if name not in sources), location)
+            name = next((name for name in self._known_as(location) if name not in sources), location)
             sources[name] = self._read_source(name, location, file)
-        groups = (*self._settings.groups, *self._own_groups.values())
-        _check_names_differ(groups)
-        return Project(self._root, self._settings, groups, tuple(sources.values()), tuple(self._diagnostics))
+        _check_names_differ((*self._settings.groups, *self._own_groups.values()))
+
+        planned = tuple(sources.values())
+        others = [self._read_unplanned(location) for location in locations if not self._is_planned(location)]
+        unplanned = tuple(source for source in others if source.groups)
+        generated = {Path(location) for location, file in self._given.items() if file.generated}
+        self._diagnostics += check_copies(planned, unplanned, generated)
+        # A file outside the build gives way where its group's macro is another's.
+        by_macro: dict[str, Group] = {}
+        for group in (*self._settings.groups, *self._own_groups.values()):
+            by_macro.setdefault(group.own_macro, group)
+        groups = tuple(by_macro.values())
+        return Project(self._root, self._settings, groups, planned, tuple(self._diagnostics), unplanned)
+
+    def _is_planned(self, location: str) -> bool:
+        return self._scan or (location in self._given and self._given[location].compiled)
+
+    def _known_as(self, location: str) -> list[str]:
+        return self._given_names.get(location) or self._names.of(Path(location))
 
     def _matching(self, glob: Glob) -> list[str]:
         """A build's files are matched by name too, since they may not exist yet, or lie in a build folder."""
@@ -88,18 +144,58 @@ class _Loader:
         return locations
 
     def _read_source(self, name: str, location: str, file: BuildFile) -> Source:
-        declared = Declarations()
-        if not file.generated:
-            declared = read_declarations(read_text(file.path), name, self._settings.features)
+        text = "" if file.generated else read_text(file.path)
+        declared = read_declarations(text, name, self._settings.features)
         self._diagnostics += declared.diagnostics
+        included = self._included_by(location, text) if file.on_gpu else ()
+        memberships = self._memberships(name, location, declared)
+        return Source(name, Path(location), memberships, declared.tests_arch_macro, included)
 
+    def _read_unplanned(self, location: str) -> Source:
+        """Its group is not built, but the header must still say so. A fault in it is not this build's to report."""
+        name = self._known_as(location)[0]
+        declared = Declarations()
+        with suppress(ArchbuildError):
+            declared = read_declarations(text_or_nothing(location), name, self._settings.features)
+        return Source(name, Path(location), self._memberships(name, location, declared))
+
+    def _memberships(self, name: str, location: str, declared: Declarations) -> tuple[Membership, ...]:
         groups = self._groups_of[location]
         if not groups and (declared.needs or declared.wants):
             groups = [self._own_group(name)]
-        memberships = [Membership(group, _with_declarations(group.recipe, declared)) for group in groups]
-        if not memberships:
-            memberships = [Membership(None, Recipe(cover=self._settings.cover))]
-        return Source(name, Path(location), tuple(memberships), declared.tests_arch_macro)
+        if not groups:
+            return (Membership(None, Recipe(cover=self._settings.cover)),)
+        return tuple(Membership(group, _with_declarations(group.recipe, declared)) for group in groups)
+
+    def _included_by(self, location: str, text: str) -> tuple[Included, ...]:
+        # To look at the conditions around each #include is slow, and seldom needed.
+        if not any(map(self._may_reach_declarations, self._finder.includes_of(location, text))):
+            return ()
+        macros = [macro for group in self._settings.groups for macro in group.defines]
+        headers = [path for path in self._finder.unguarded_closure(location, macros) if path != location]
+        return tuple(included for path in sorted(headers) for included in self._declared_for(path))
+
+    def _reaches_declarations(self, header: str) -> bool:
+        return any(map(self._declared_for, self._finder.closure(header)))
+
+    def _read_included(self, path: str) -> tuple[Included, ...]:
+        location = self._names.location(Path(path))
+        name = self._known_as(location)[0]
+        text = text_or_nothing(path)
+        try:
+            declared = read_declarations(text, name, self._settings.features)
+        except ArchbuildError as error:
+            # No line in a header could have chosen any image, so a faulty one need not stop the build.
+            summary, _, cure = str(error).partition("\n")
+            self._diagnostics.append(Diagnostic("unknown-declaration", "warning", summary, cure=cure))
+            declared = Declarations()
+        recipes = [group.recipe for group in self._groups_of.get(location, ())]
+        # A pattern such as "fp8/*" also takes the header through which other files call that code.
+        if recipes and not _HAS_GPU_CODE.search(without_comments_and_strings(text)):
+            recipes = []
+        if not recipes and (declared.needs or declared.wants):
+            recipes = [Recipe()]
+        return tuple(Included(name, _with_declarations(recipe, declared)) for recipe in recipes)
 
     def _own_group(self, name: str) -> Group:
         """The group that a declaring file forms. Its twin with the other suffix, .cu or .hip, shares it."""

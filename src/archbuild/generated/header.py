@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import Platform
-from archbuild.hardware.gpus import FORMER_NUMBERS, known_gpus
+from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu, known_gpus
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.plan import Choice, GroupPlan, Plan
 from archbuild.model.project import identifier
@@ -79,6 +79,7 @@ def _function(group: GroupPlan, signature: _Signature) -> str:
     """A group serves a GPU when each of its files does."""
     if group.built:
         statements = list(signature.first_statements)
+        statements += [f"if ({_is(gpu)}) return 0; /* excluded */" for gpu in group.excluded]
         for choices in group.choices:
             statements += _refuse_unless_served(choices)
         statements.append("return 1;")
@@ -94,6 +95,15 @@ def _refuse_unless_served(choices: tuple[Choice, ...]) -> Iterator[str]:
     for choice in sorted(choices, key=lambda choice: choice.image.rank, reverse=True):
         yield f"    /* {choice.image} */ ({_runs(choice.image)}) ? {int(choice.serves)} :"
     yield "    0)) return 0;"
+
+
+def _is(gpu: Gpu) -> str:
+    """A C expression for whether this is the GPU."""
+    match gpu.platform:
+        case "cuda":
+            return f"gpu == {gpu.number}"
+        case "hip":
+            return _has_part(str(gpu))
 
 
 def _runs(image: Image) -> str:

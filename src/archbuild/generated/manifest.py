@@ -31,10 +31,12 @@ def start_manifest(plan: Plan) -> Manifest:
             serves=tuple(map(str, source.serves)),
             flags=public_flags[source.flags],
             coverage=source.coverage,
+            needs_tensor_cores=source.needs_tensor_cores,
         )
     diagnostics = [Diagnostic(found.code, found.level, text_without_paths(found.message)) for found in plan.diagnostics]
     described = replace(plan, sources={}).to_json()
-    return Manifest(sources, tuple(diagnostics), {}, described["toolkit"], described["targets"], plan.defines)
+    toolkit, targets = described["toolkit"], described["targets"]
+    return Manifest(sources, tuple(diagnostics), {}, toolkit, targets, plan.defines, plan.allow)
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
@@ -46,6 +48,9 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
             "coverage": source.coverage,
             "meant-for": source.meant_for,
             "serves": source.serves,
+            "needs-tensor-cores": source.needs_tensor_cores,
+            "hollow": source.hollow,
+            "unchecked": source.unchecked,
         }
         for name, source in manifest.sources.items()
     }
@@ -55,6 +60,7 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
         "targets": manifest.targets,
         "sources": sources,
         "defines": manifest.defines,
+        "allow": sorted(manifest.allow),
         "diagnostics": [diagnostic.to_json() for diagnostic in manifest.diagnostics],
         "binaries": {path: list(map(_unit_json, units)) for path, units in manifest.binaries.items()},
     }
@@ -67,6 +73,8 @@ def _unit_json(unit: UnitRecord) -> dict[str, object]:
         "device-linked": unit.device_linked,
         "other-images": unit.other_images,
         "kernels": unit.kernels,
+        "digest": unit.digest,
+        "shipped": unit.shipped,
     }
 
 
@@ -130,7 +138,7 @@ class _Fields:
 
 
 def _read_manifest(top: _Fields) -> Manifest:
-    """Only the fields that a check reads are required."""
+    """Only the fields that every release has written, and that a check reads, are required."""
     sources = top.one("sources")
     binaries = top.one("binaries")
     return Manifest(
@@ -140,6 +148,8 @@ def _read_manifest(top: _Fields) -> Manifest:
         toolkit=top.get("toolkit", dict, optional=True),
         targets=top.get("targets", dict, optional=True),
         defines=top.strings("defines", optional=True),
+        allow=frozenset(top.strings("allow", optional=True)),
+        accounts_for_every_source="allow" in top.values,
     )
 
 
@@ -150,6 +160,9 @@ def _read_source(fields: _Fields) -> SourceRecord:
         serves=fields.strings("serves"),
         flags=fields.strings("flags", optional=True),
         coverage=fields.get("coverage", dict, optional=True),
+        needs_tensor_cores=fields.get("needs-tensor-cores", bool, optional=True),
+        hollow=fields.strings("hollow", optional=True),
+        unchecked=fields.get("unchecked", str, optional=True),
     )
 
 
@@ -159,6 +172,8 @@ def _read_unit(fields: _Fields) -> UnitRecord:
         device_linked=fields.get("device-linked", bool),
         other_images=fields.strings("other-images"),
         kernels=fields.strings("kernels"),
+        digest=fields.get("digest", str, optional=True),
+        shipped="shipped" not in fields.values or fields.get("shipped", bool),
     )
 
 

@@ -27,6 +27,11 @@ class Feature(ABC):
         """Whether PTX or AMD assembly has its instructions; None if it has none to be known by."""
         return None
 
+    @property
+    def uses_tensor_cores(self) -> bool:
+        """Whether code that uses it must have a matrix instruction."""
+        return False
+
 
 @dataclass(frozen=True)
 class CudaRule:
@@ -73,6 +78,10 @@ class BuiltinFeature(Feature):
     is_format: bool
     """A number format shares its instructions with other features, so code alone seldom shows that it is meant."""
 
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return bool(FEATURES[self.name].get("tensor-core"))
+
     def used_in(self, instructions: str, platform: Platform) -> bool | None:
         match platform:
             case "cuda":
@@ -97,6 +106,11 @@ class CombinedFeature(Feature):
 
     parts: tuple[Feature, ...]
     needs_all: bool
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        answers = [part.uses_tensor_cores for part in self.parts]
+        return any(answers) if self.needs_all else all(answers)
 
     def used_in(self, instructions: str, platform: Platform) -> bool | None:
         answers = [part.used_in(instructions, platform) for part in self.parts]

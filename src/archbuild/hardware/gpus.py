@@ -1,5 +1,6 @@
 """GPUs: NVIDIA compute capabilities and AMD processors."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -103,6 +104,13 @@ def nvidia_gpu(number: int) -> Gpu:
 def amd_gpu(processor: str) -> Gpu:
     """The GPU with a name such as "gfx942". One that the data lacks follows the general rules."""
     return _AMD.get(processor) or Gpu("hip", _processor_number(processor))
+
+
+def gpu_named(name: str) -> Gpu | None:
+    """The GPU that `str` gives this name for, as a manifest holds it. None for any other text."""
+    if re.fullmatch(r"[0-9]{1,3}\.[0-9]", name):
+        return nvidia_gpu(_capability_number(name))
+    return amd_gpu(name) if re.fullmatch(r"gfx[0-9a-f]{3,4}", name) else None
 
 
 def known_gpus(platform: Platform) -> list[Gpu]:

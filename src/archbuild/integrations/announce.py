@@ -10,12 +10,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from archbuild.errors import CheckFailed
 from archbuild.integrations.frontend import Shown, what_is_shown
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
-from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.plan import Plan
-from archbuild.reporting.github import report_plan
+from archbuild.reporting.github import annotate, report_plan
 from archbuild.wording import series
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
@@ -26,24 +27,39 @@ def announce(plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_bac
     """`in_backend` says that this is the PEP 517 backend's own process, whose Python warnings pip may show."""
     for line in _summary(plan, compiled):
         show(f"{prefix}archbuild: {line}\n")
-    for diagnostic in plan.diagnostics:
-        print(diagnostic, file=sys.stderr, flush=True)
+    _show(plan.diagnostics, goes_on=plan.ok, in_backend=in_backend)
     report_plan(plan)
-    texts = [str(diagnostic) for diagnostic in plan.diagnostics if diagnostic.level == "warning"]
+
+
+def announce_findings(findings: Sequence[Diagnostic], *, strict: bool, in_backend: bool = False) -> None:
+    """Shows what the audit has found in the binaries, and raises CheckFailed if the build must stop for it."""
+    reason = why_fatal(findings, strict=strict)
+    _show(findings, goes_on=not reason, in_backend=in_backend)
+    for finding in findings:
+        annotate(finding)
+    if reason:
+        raise CheckFailed(reason)
+
+
+def _show(diagnostics: Sequence[Diagnostic], *, goes_on: bool, in_backend: bool) -> None:
+    for diagnostic in diagnostics:
+        print(diagnostic, file=sys.stderr, flush=True)
+    texts = [str(diagnostic) for diagnostic in diagnostics if diagnostic.level == "warning"]
     # Front ends show all of a failed build's output.
-    if texts and plan.ok:
+    if texts and goes_on:
         _get_past_front_end(texts, in_backend=in_backend)
 
 
 @contextmanager
 def relaying_warnings() -> Iterator[None]:
-    """Raises, when the block ends, the warnings of a plan that another process made within it."""
+    """Raises, when the block ends, the warnings that other processes have had within it."""
     with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
         relay = Path(folder, "warnings.json")
         with changed_environment({_RELAY_VARIABLE: str(relay)}):
             yield
         if relay.exists():
-            _raise_warnings(json.loads(relay.read_text(encoding="utf-8")))
+            # A CMake that configures again repeats its warnings.
+            _raise_warnings(list(dict.fromkeys(map(json.loads, relay.read_text(encoding="utf-8").splitlines()))))
 
 
 def explain_failure(output: str = "", sources: Iterable[str] = (), doubts: Iterable[Diagnostic] = ()) -> None:
@@ -86,8 +102,8 @@ def _raise_warnings(texts: Sequence[str]) -> None:
 def _relay(texts: Sequence[str]) -> bool:
     """Hands the warnings to a wrapper backend, and says whether there is one to take them."""
     if path := os.environ.get(_RELAY_VARIABLE):
-        with suppress(OSError):
-            Path(path).write_text(json.dumps(texts), encoding="utf-8")
+        with suppress(OSError), open(path, "a", encoding="utf-8") as relay:
+            relay.writelines(json.dumps(text) + "\n" for text in texts)
             return True
     return False
 

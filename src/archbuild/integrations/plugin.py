@@ -1,19 +1,38 @@
 """The entry point that setuptools calls for every project in the environment. It imports nothing it may not need."""
 
 import sys
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 
 
 def finalize(distribution: object) -> None:
-    try:
-        with open("pyproject.toml", "rb") as file:
-            if b"archbuild" not in file.read():
-                return
-    except OSError:
+    uses_torch_hook = "archbuild.hooks.torch" in sys.modules
+    if not uses_torch_hook and not _names_archbuild():
         return
-    from archbuild.integrations.setuptools.patches import wrap_build_ext_class
+    from archbuild.integrations.setuptools.patches import around_commands, wrap_build_ext_class
 
     wrap_build_ext_class(distribution, _with_archbuild)
+    around_commands(distribution, partial(_taking_turns, uses_torch_hook=uses_torch_hook))
+
+
+def _names_archbuild() -> bool:
+    try:
+        with open("pyproject.toml", "rb") as file:
+            return b"archbuild" in file.read()
+    except OSError:
+        return False
+
+
+def _taking_turns(*, uses_torch_hook: bool) -> AbstractContextManager[None]:
+    from pathlib import Path
+
+    from archbuild.config.settings import has_table
+    from archbuild.errors import exiting_on_error
+    from archbuild.integrations.turns import taking_turns
+
+    with exiting_on_error():
+        is_ours = uses_torch_hook or has_table(Path.cwd())
+    return taking_turns(Path.cwd()) if is_ours else nullcontext()
 
 
 @cache

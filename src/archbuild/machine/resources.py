@@ -22,6 +22,10 @@ def this_cpu() -> str:
     return cpu_name(platform.machine())
 
 
+def this_system() -> str:
+    return platform.system()
+
+
 def usable_cores(root: Path = proc.ROOT) -> int:
     limits = [os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):

@@ -68,7 +68,10 @@ class Build:
     purpose: Purpose = Purpose.PLAN
     files: tuple[BuildFile, ...] = ()
     scan: bool = False
-    """Whether every GPU source under `root` is planned too."""
+    """Whether every GPU source under `root`, and all that the groups match, is planned too. A build plans no more
+    than it compiles."""
+    include_folders: tuple[str, ...] = ()
+    """Those in which the project keeps its own headers."""
     build_dir: Path | None = None
     """Files under it go by their paths from there."""
     lasting_folder: Path | None = None

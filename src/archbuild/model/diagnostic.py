@@ -1,16 +1,17 @@
 """What archbuild has to say, be it about a plan, a source's code, a machine or a wheel."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, get_args
 
-from archbuild.wording import lines
+from archbuild.wording import lines, series
 
 Level = Literal["error", "warning", "note"]
 """The gravest comes first."""
 
 PlanCode = Literal[
     "compression",
+    "declaration-not-applied",
     "driver-too-old",
     "family-hides-code",
     "generic-target",
@@ -32,12 +33,21 @@ PlanCode = Literal[
     "unknown-gpu",
     "unmatched-sources",
 ]
+AuditCode = Literal[
+    "dropped-but-called", "hollow-kernel", "kernels-not-judged", "not-shipped", "unchecked", "unmanaged-target"
+]
 CheckCode = Literal["missing-need", "hollow-kernel", "dark-code", "shared-stub", "unused-need", "redundant-image"]
-# The reports of `doctor` and `verify` give messages without codes, so these names are not public.
+# The reports of `doctor` and `verify` give these messages without their codes, so the names are not public.
 DoctorCode = Literal["unusable-compiler", "cannot-plan", "gpu-out-of-reach"]
-VerifyCode = Literal["no-gpu-code", "no-manifest", "not-as-planned", "gpu-not-served", "other-code", "passed-over"]
+VerifyCode = Literal[
+    "damaged", "no-gpu-code", "no-manifest", "not-as-planned", "gpu-not-served", "other-code", "passed-over"
+]
 
 PLAN_CODES: tuple[str, ...] = get_args(PlanCode)
+AUDIT_CODES: tuple[str, ...] = get_args(AuditCode)
+FINDING_CODES = tuple(dict.fromkeys((*AUDIT_CODES, *get_args(CheckCode))))
+"""What is found in compiled code. `allow` waives these even as errors, since a project may know better."""
+PUBLIC_CODES = (*PLAN_CODES, *FINDING_CODES)
 """The codes that a project can name in `allow`."""
 
 
@@ -45,7 +55,7 @@ PLAN_CODES: tuple[str, ...] = get_args(PlanCode)
 class Diagnostic:
     """One thing that a user should know: what happened, what it costs and what to do."""
 
-    code: PlanCode | CheckCode | DoctorCode | VerifyCode
+    code: PlanCode | AuditCode | CheckCode | DoctorCode | VerifyCode
     level: Level
     summary: str
     sources: tuple[str, ...] = ()
@@ -71,11 +81,23 @@ class Diagnostic:
 
 
 def graded(diagnostics: Iterable[Diagnostic], allow: Container[str] = ()) -> tuple[Diagnostic, ...]:
-    """Lowers the allowed warnings to notes, drops repeats, and puts the gravest first."""
+    """Lowers the allowed warnings and findings to notes, drops repeats, and puts the gravest first."""
     unique: dict[Diagnostic, None] = {}
     for diagnostic in diagnostics:
-        if diagnostic.level == "warning" and diagnostic.code in allow:
+        can_be_waived = diagnostic.level == "warning" or diagnostic.code in FINDING_CODES
+        if can_be_waived and diagnostic.code in allow:
             diagnostic = replace(diagnostic, level="note")
         unique[diagnostic] = None
     levels = get_args(Level)
     return tuple(sorted(unique, key=lambda diagnostic: levels.index(diagnostic.level)))
+
+
+def why_fatal(diagnostics: Sequence[Diagnostic], *, strict: bool) -> str:
+    """The message with which a build must stop for these diagnostics. Empty if it may go on."""
+    if errors := dict.fromkeys(found.code for found in diagnostics if found.level == "error"):
+        return f"Stopping because of {series(errors)}."
+    warnings = dict.fromkeys(found.code for found in diagnostics if found.level == "warning")
+    if strict and warnings:
+        cure = "Cure them, or accept one by adding its code to `allow` in [tool.archbuild]."
+        return lines(f"Strict mode makes warnings fatal: {series(warnings)}.", cure)
+    return ""

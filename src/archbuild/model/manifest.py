@@ -18,6 +18,12 @@ class SourceRecord:
     serves: tuple[str, ...]
     flags: tuple[str, ...] = ()
     coverage: Mapping[str, str] = field(default_factory=dict)
+    """By wanted GPU."""
+    needs_tensor_cores: bool = False
+    hollow: tuple[str, ...] = ()
+    """The images in which the build found it hollow."""
+    unchecked: str = ""
+    """Why the build could not check its code, if it could not."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,14 @@ class UnitRecord:
     """What it held beyond its sources' images."""
     kernels: tuple[str, ...]
     """Some of its kernels, by which it is known again."""
+    digest: str = ""
+    shipped: bool = True
+    """False for a unit that should have been in the binary, and that the build knew was not."""
+
+    @classmethod
+    def unseen(cls, source: str) -> "UnitRecord":
+        """For a source whose code was never made."""
+        return cls((source,), device_linked=False, other_images=(), kernels=())
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,9 @@ class Manifest:
     targets: Mapping[str, Any] = field(default_factory=dict)
     """This and `toolkit` are as in the plan's JSON. They are there for people, and no check reads them."""
     defines: tuple[str, ...] = ()
+    allow: frozenset[str] = frozenset()
+    accounts_for_every_source: bool = True
+    """False for the manifest of an earlier release, which recorded only what it happened to find."""
 
     def planned_images(self, sources: Iterable[str], *, device_linked: bool = False) -> frozenset[str]:
         """The images of a unit that is made from these sources. A device link gives machine code alone."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Coverage, Image
-from archbuild.model.diagnostic import Diagnostic, graded
+from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
 from archbuild.model.target import ListKind, Target
 from archbuild.model.toolkit import Toolkit
 
@@ -31,7 +31,8 @@ class SourcePlan:
     meant_for: tuple[Gpu, ...]
     """The GPUs, wanted or not, that have what it needs and that its groups do not rule out."""
     serves: tuple[Gpu, ...]
-    """The GPUs, wanted or not, whose pick of its images provides what it needs."""
+    """The GPUs, wanted or not, whose pick of its images provides what it needs, and that are not excluded."""
+    needs_tensor_cores: bool = False
     flags: tuple[str, ...] = ()
     """All of its options. The planner leaves them to the pipeline, which has the compiler spell them."""
 
@@ -62,6 +63,8 @@ class GroupPlan:
     """The images that the group gives to any of its files."""
     choices: tuple[tuple[Choice, ...], ...]
     """The images of its files. Files that are alike have one entry."""
+    excluded: tuple[Gpu, ...] = ()
+    """The GPUs that it does not serve, even where one of its images runs."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,7 @@ class Plan:
     @property
     def ok(self) -> bool:
         """False when a build must stop: there is an error, or a warning in strict mode."""
-        fatal = ("error", "warning") if self.strict else ("error",)
-        return not any(diagnostic.level in fatal for diagnostic in self.diagnostics)
+        return not why_fatal(self.diagnostics, strict=self.strict)
 
     @property
     def target_names(self) -> list[str]:

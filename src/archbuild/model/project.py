@@ -108,6 +108,8 @@ class BuildFile:
     """False for host code, which is planned only if a group takes it."""
     generated: bool = False
     """Whether the build makes it, so that it cannot be read while planning."""
+    compiled: bool = True
+    """False for a file that the build has, and compiles without archbuild. It is not planned."""
 
 
 class Membership(NamedTuple):
@@ -117,6 +119,13 @@ class Membership(NamedTuple):
     """None for a file that is in no group."""
     recipe: Recipe
     """The group's recipe, with the file's own declarations added."""
+
+
+class Included(NamedTuple):
+    """A file that a source includes, and what is declared for it."""
+
+    name: str
+    recipe: Recipe
 
 
 @dataclass(frozen=True)
@@ -129,6 +138,8 @@ class Source:
     """At least one, even for a file that declares nothing."""
     tests_arch_macro: bool = False
     """Whether it mentions `__CUDA_ARCH_FEAT_SM1…`, which an `f` image leaves undefined."""
+    included: tuple[Included, ...] = ()
+    """Those of the files that it includes which are declared for."""
 
     @property
     def groups(self) -> tuple[Group, ...]:
@@ -149,3 +160,5 @@ class Project:
     """The groups of the settings, then those that declaring files form."""
     sources: tuple[Source, ...]
     diagnostics: tuple[Diagnostic, ...] = ()
+    unplanned: tuple[Source, ...] = ()
+    """The files that are declared for, and that this build does not plan."""

@@ -15,11 +15,11 @@ from archbuild.model.plan import Choice, GroupPlan, Plan, SourcePlan
 from archbuild.model.project import Group, Membership, Project, Recipe, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit
-from archbuild.planning import environment_checks, shortfalls, substitutions
+from archbuild.planning import environment_checks, inclusions, shortfalls, substitutions
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import resolve_base
 from archbuild.planning.expansion import all_gpus, check_exists, expand
-from archbuild.planning.selection import is_meant_for, without_conflicts
+from archbuild.planning.selection import excluded_gpus, is_meant_for, without_conflicts
 from archbuild.planning.shortfalls import Batch
 from archbuild.planning.substitutions import Asker
 from archbuild.wording import lines, series
@@ -118,7 +118,8 @@ class _Planner:
         for gpu in sorted(self._base.wanted.union(all_gpus(toolkit))):
             if any(is_meant_for(gpu, recipe, toolkit) for recipe in recipes):
                 meant_for.append(gpu)
-            if any(provides(pick(images, gpu), recipe.needs, toolkit.version) for recipe in recipes):
+            allowing = [recipe for recipe in recipes if gpu not in excluded_gpus(recipe)]
+            if any(provides(pick(images, gpu), recipe.needs, toolkit.version) for recipe in allowing):
                 serves.append(gpu)
         return SourcePlan(
             path=Path(),
@@ -130,6 +131,8 @@ class _Planner:
             wants=_names(recipe.wants for recipe in recipes),
             meant_for=tuple(meant_for),
             serves=tuple(serves),
+            # With one group that needs none, the file has images that may do without.
+            needs_tensor_cores=all(any(need.uses_tensor_cores for need in recipe.needs) for recipe in recipes),
         )
 
     def _plan_group(self, group: Group, images_by_file: substitutions.ImagesByFile) -> GroupPlan:
@@ -148,6 +151,9 @@ class _Planner:
             built=bool(files_by_recipe) and all(given),
             images=in_order(without_conflicts(image for images in given for image in images)),
             choices=tuple(choices.values()),
+            excluded=tuple(
+                gpu for gpu in sorted(excluded_gpus(group.recipe)) if gpu.platform == self._toolkit.platform
+            ),
         )
 
     def _diagnose(self, images_by_file: substitutions.ImagesByFile) -> Iterator[Diagnostic]:
@@ -162,14 +168,22 @@ class _Planner:
         yield from shortfalls.explain_jit(batches, base, adviser)
         for batch in batches:
             yield from shortfalls.explain_unserved(batch, base, adviser)
-        for group in project.groups:
-            for recipe, names in (self._files[group] or {group.recipe: []}).items():
-                if not self._images(recipe):
-                    yield shortfalls.explain_not_built(group, recipe, tuple(names), base)
+        yield from self._explain_unbuilt_groups()
         for source in project.sources:
+            yield from inclusions.check_included(source, images_by_file[source.name], base)
             if source.tests_arch_macro:
                 yield from _check_family_guard(source.name, images_by_file[source.name])
         yield from environment_checks.check_local_gpus(batches, base, self._machine)
+
+    def _explain_unbuilt_groups(self) -> Iterator[Diagnostic]:
+        unplanned_groups = {group for source in self._project.unplanned for group in source.groups}
+        for group in self._project.groups:
+            # A group whose files the build has switched off is not asked for, whatever images they would get.
+            if not self._files[group] and group in unplanned_groups:
+                continue
+            for recipe, names in (self._files[group] or {group.recipe: []}).items():
+                if not self._images(recipe):
+                    yield shortfalls.explain_not_built(group, recipe, tuple(names), self._base)
 
 
 def _names(feature_lists: Iterable[tuple[Feature, ...]]) -> tuple[str, ...]:

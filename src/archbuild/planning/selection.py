@@ -1,6 +1,6 @@
 """Chooses the images for one recipe: what `exclude-gpus`, `needs`, `wants`, `images` and `cover` make of the base."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -56,6 +56,21 @@ def select(recipe: Recipe, base: Base) -> frozenset[Image]:
 
 def _is_sass(image: Image, *, suffix: str) -> TypeGuard[CudaImage]:
     return isinstance(image, CudaImage) and image.suffix == suffix and not image.ptx
+
+
+def _nearest_ptx(asked: Image, candidates: list[Image]) -> Image:
+    """The newest that runs wherever `asked` would; else the oldest above it, which loses the fewest GPUs."""
+    if not isinstance(asked, CudaImage):
+        return candidates[0]  # AMD has only one image of this kind.
+    covering = []
+    for image in candidates:
+        is_as_wide = isinstance(image, CudaImage) and image.suffix in ("", asked.suffix, asked.suffix and "f")
+        if is_as_wide and image.runs_on(asked.gpu):
+            covering.append(image)
+    if covering:
+        return max(covering, key=lambda image: image.rank)
+    above = [image for image in candidates if image.gpu and image.gpu >= asked.gpu]
+    return min(above, key=lambda image: image.rank) if above else max(candidates, key=lambda image: image.rank)
 
 
 class _Selection:
@@ -205,10 +220,24 @@ class _Selection:
         for gpu in without_sass:
             if nearest := pick(ptx, gpu):
                 images.add(nearest)
-        # PTX in the list is meant for GPUs yet to come, which the newest PTX serves best.
-        if ptx and any(image.jit for image in self._base_images):
-            images.add(max(ptx, key=lambda image: image.rank))
+        if ptx:
+            images.update(self._for_ptx_in_list(ptx))
         return images
+
+    def _for_ptx_in_list(self, candidates: list[Image]) -> Iterator[Image]:
+        """The candidates that stand for the base's PTX."""
+        changes = {change.asked: change.given for change in self._base.changes}
+        accounted_for = set()
+        for target in self._base.targets:
+            # A target that has no machine code is the only thing that serves its GPUs.
+            asked = target.images[0]
+            if asked.jit and (given := changes.get(asked) or self._toolkit.spelling(asked)):
+                accounted_for.add(given)
+                yield _nearest_ptx(given, candidates)
+        # PTX beside SASS is meant for GPUs yet to come, which the newest PTX serves best.
+        beside_sass = any(target.sass and target.ptx for target in self._base.targets)
+        if beside_sass or any(image.jit for image in self._base_images - accounted_for):
+            yield max(candidates, key=lambda image: image.rank)
 
     def _narrowed_if_need_be(self, image: Image) -> Image:
         """An `f` entry counts as `a` with a toolkit that has no `f` yet."""

@@ -2,14 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from archbuild.audit.queries import GpuQuery
 from archbuild.binaries.units import Binary, Unit
-from archbuild.hardware.facts import Release
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import Coverage, in_order
-from archbuild.hardware.releases import driver_needed
+from archbuild.reporting import conditions, kernels
 from archbuild.reporting.document import Block, Grid, Heading
 from archbuild.wording import counted, series
 
@@ -22,13 +21,6 @@ _OUTCOMES: dict[Coverage, str] = {
     "jit": "only code that the driver must JIT-compile",
     "none": "nothing that runs",
 }
-
-
-class OldestDrivers(NamedTuple):
-    """The oldest NVIDIA driver for each kind of a binary's code, by branch or else by CUDA version."""
-
-    sass: str | None
-    jit: str | None
 
 
 def all_gpus(binary: Binary) -> list[GpuQuery]:
@@ -57,51 +49,48 @@ def odd_ones_out(units: Sequence[Unit], query: GpuQuery) -> dict[Coverage, list[
     return {value: group for value, group in groups.items() if group and value != usual}
 
 
-def oldest_drivers(binary: Binary) -> OldestDrivers:
-    newest_ptx = max((entry.release for entry in binary.entries if entry.release), default=None)
-    return OldestDrivers(_driver_name(binary.sass_release, jit=False), _driver_name(newest_ptx, jit=True))
-
-
-def _driver_name(release: Release | None, *, jit: bool) -> str | None:
-    if not release:
-        return None
-    need = driver_needed(release, jit=jit)
-    return need.branch or f"CUDA {need.release}"
-
-
-def describe(binaries: Sequence[Binary], queries: Sequence[GpuQuery]) -> list[Block]:
+def describe(binaries: Sequence[Binary], queries: Sequence[GpuQuery], *, with_kernels: bool = False) -> list[Block]:
     """An answer for each GPU that was asked about, or else tables for all."""
     blocks: list[Block] = []
     for binary in binaries:
         if not binary.units:
             continue
-        blocks.append(Heading(f"{binary.path}: {counted(len(binary.units), 'unit')}"))
+        blocks.append(Heading(f"{binary.path}: {counted(len(binary.counted_units), 'unit')}"))
         for query in queries:
             blocks += _answer(binary, query)
         if not queries:
-            blocks += [coverage_grid(binary, all_gpus(binary)), _sizes(binary)]
-        drivers = oldest_drivers(binary)
+            blocks += [coverage_grid(binary, all_gpus(binary), with_kernels=with_kernels), _sizes(binary)]
+        drivers = conditions.oldest_drivers(binary)
         uses = (("its SASS", drivers.sass), ("JIT", drivers.jit))
         if needed := [f"{driver} for {use}" for use, driver in uses if driver]:
             blocks.append(f"Oldest driver: {series(needed)}.")
-    blocks += [f"{binary.path}: passed over {binary.passed_over}." for binary in binaries if binary.passed_over]
+        blocks += conditions.of_binary(binary)
+        if with_kernels:
+            blocks += kernels.describe_kernels(binary, queries)
+    blocks += kernels.notes_on(binaries, queries)
+    blocks += [f"{binary.path}: passed over {binary.skipped.reason}." for binary in binaries if binary.skipped]
     return blocks
 
 
-def coverage_grid(binary: Binary, queries: Sequence[GpuQuery]) -> Grid:
+def coverage_grid(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool = False) -> Grid:
     """A row of counts for each GPU. Those on which nothing runs share the last."""
+    titles = ["GPU", "Exact", "Compatible", "JIT", "None"]
+    total = len(binary.counted_units)
     rows = []
     left_out = []
     for query in dict.fromkeys(queries):
         found = counts(binary, query)
-        if found["none"] == len(binary.units):
+        if found["none"] == total:
             left_out.append(query.key)
         else:
-            rows.append([query.gpu.described, *(str(count or "") for count in found.values())])
+            numbers = [*found.values(), len(kernels.hollow_units(binary, query))]
+            rows.append([query.gpu.described, *(str(number or "") for number in numbers)])
     if left_out:
         label = series(left_out) if len(left_out) < 4 else "any other"
-        rows.append([label, "", "", "", str(len(binary.units))])
-    return Grid(["GPU", "Exact", "Compatible", "JIT", "None"], rows)
+        rows.append([label, "", "", "", str(total), ""])
+    if with_kernels:
+        titles.append("Hollow")
+    return Grid(titles, [row[: len(titles)] for row in rows])
 
 
 def _sizes(binary: Binary) -> Grid:
@@ -121,21 +110,38 @@ def _sizes(binary: Binary) -> Grid:
 
 
 def _answer(binary: Binary, query: GpuQuery) -> Iterator[str]:
+    if all(unit.empty for unit in binary.units):
+        yield f"Nothing to run: its fat binaries are empty, and ask nothing of {query}. It may load other code."
+        return
     found = {value: count for value, count in counts(binary, query).items() if count}
+    hollow = kernels.hollow_units(binary, query)
     clauses = [f"{_OUTCOMES[value]} in {counted(count, 'unit')}" for value, count in found.items()]
-    yield f"{_in_a_word(set(found))}: {query} has {series(clauses)}."
-    for value, units in odd_ones_out(binary.units, query).items():
-        for unit in units[:MOST_NAMED]:
-            yield f"  {value}: {unit.label} ({' '.join(map(str, in_order(unit.images)))})"
-        if len(units) > MOST_NAMED:
-            yield f"  {value}: {len(units) - MOST_NAMED} more"
-
-
-def _in_a_word(found: set[Coverage]) -> str:
-    if found == {"none"}:
-        return "No"
+    but = f", but its kernels are hollow in {counted(len(hollow), 'unit')}" if hollow else ""
+    yield f"{_in_a_word(binary, query, found, len(hollow))}: {query} has {series(clauses)}{but}."
+    yield from _named("hollow", hollow)
+    for value, units in odd_ones_out(binary.counted_units, query).items():
+        yield from _named(value, units)
+    yield from conditions.of_answer(binary, query)
     if "none" in found:
+        yield conditions.cure_for(binary, query)
+    if hollow:
+        yield f"A hollow kernel launches and does no work. Build those units for {query.key}, if their code allows."
+
+
+def _named(kind: str, units: list[Unit]) -> Iterator[str]:
+    for unit in units[:MOST_NAMED]:
+        yield f"  {kind}: {unit.label} ({' '.join(map(str, in_order(unit.images)))})"
+    if len(units) > MOST_NAMED:
+        yield f"  {kind}: {len(units) - MOST_NAMED} more"
+
+
+def _in_a_word(binary: Binary, query: GpuQuery, found: dict[Coverage, int], hollow: int) -> str:
+    failing = found.get("none", 0) + hollow
+    if conditions.is_for_another_cpu(binary, query):
+        return "No"
+    if failing == len(binary.counted_units):
+        # The code that was passed over may be this GPU's.
+        return "Not known" if binary.skipped and binary.skipped.platform == query.gpu.platform else "No"
+    if failing:
         return "In part"
-    if "jit" in found:
-        return "By JIT"
-    return "Yes"
+    return "By JIT" if "jit" in found else "Yes"

@@ -1,126 +1,186 @@
 """Checks the targets against the plan when they are installed, and puts the manifest into scikit-build-core's wheel."""
 
-import json
 import os
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
-from archbuild.files import write_if_changed
-from archbuild.generated.manifest import FILE_NAME, parse_manifest, start_manifest, write_manifest
-from archbuild.integrations.cmake import graph
-from archbuild.integrations.cmake.description import CMakeTarget, Description
-from archbuild.integrations.cmake.script import as_list, command
-from archbuild.model.plan import Plan
+from archbuild.audit.build import BuildAudit, Checked
+from archbuild.audit.calls import check_calls
+from archbuild.compilers import database
+from archbuild.generated.manifest import FILE_NAME, parse_manifest, write_manifest
+from archbuild.integrations.announce import announce_findings
+from archbuild.integrations.cmake import staging
+from archbuild.integrations.cmake.audit_notes import Notes
+from archbuild.integrations.cmake.objects import name_objects
+from archbuild.integrations.cmake.unmanaged import check_unmanaged
+from archbuild.machine.disassembler import AmdDisassembler
+from archbuild.model.manifest import UnitRecord
 
-_NOTES_NAME = "audit.json"
+_LOADABLE = ("SHARED_LIBRARY", "MODULE_LIBRARY")
 
 
 @dataclass(frozen=True)
-class _Notes:
-    """What the configure step leaves for the install step, beside the plan's manifest."""
+class _Product:
+    """A file that a target has made, and that holds the code of managed targets."""
 
-    allow: list[str]
-    sources: dict[str, dict[str, str]]
-    """For each managed target, the name of the source behind each possible ending of an object's path."""
-    parts: dict[str, list[str]]
-    """For each library or program, the managed targets whose code it holds."""
-    staging_folder: str
-    """Where scikit-build-core puts the wheel's files together. Like the next, it is empty under plain CMake."""
-    metadata_folder: str
+    target: str
+    path: Path
+    checked: Checked
 
 
-def arrange(cmake: Description, plan: Plan) -> Iterator[str]:
-    """Has the install step call `run`."""
-    parts = {}
-    for target in cmake.targets.values():
-        managed_parts = [part.name for part in graph.parts_of(cmake, target) if part.managed]
-        if managed_parts and (target.is_binary or target.type == "STATIC_LIBRARY"):
-            parts[target.name] = managed_parts
-    notes = _Notes(
-        allow=sorted(plan.allow),
-        sources={target.name: _object_endings(cmake, target, plan) for target in cmake.managed},
-        parts=parts,
-        staging_folder=cmake.value("SKBUILD_PLATLIB_DIR") or cmake.value("SKBUILD_PURELIB_DIR"),
-        metadata_folder=cmake.value("SKBUILD_METADATA_DIR"),
-    )
-    write_manifest(start_manifest(plan), cmake.scratch)
-    write_if_changed(cmake.scratch / _NOTES_NAME, json.dumps(asdict(notes)))
-    yield command("_archbuild_audit_on_install", as_list(notes.sources), as_list(parts), cmake.scratch.as_posix())
-
-
-def _object_endings(cmake: Description, target: CMakeTarget, plan: Plan) -> dict[str, str]:
-    """CMake names an object by its source's path from the target's folders, or by some last part of that path."""
-    names = {}
-    for source in graph.gpu_sources_of(cmake, target):
-        planned = plan.source_at(source.path)
-        if planned and planned.built:
-            names[Path(source.spelt)] = plan.names[source.path]
-    endings = {}
-    for path, name in names.items():
-        endings.update(dict.fromkeys(_endings_of(path), name))
-    # Where two sources end alike, the ending stands for the one that CMake would name so.
-    for folder in (target.source_dir, target.binary_dir):
-        for path, name in names.items():
-            if path.is_relative_to(folder):
-                endings[_endings_of(path.relative_to(folder))[0]] = name
-    return endings
-
-
-def _endings_of(path: Path) -> list[str]:
-    """The path and each last part of it, the longest first, with the characters changed that CMake changes."""
-    parts = re.sub("[ :]", "_", path.as_posix()).split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
-
-
-def run(listing: Path) -> None:
+def run(listing: Path, prefix: str, component: str) -> None:
     """`listing` holds the files of each target, as CMake's generator has named them."""
-    from archbuild.audit.build import BuildAudit
-
-    scratch = listing.parent
-    notes = _Notes(**json.loads((scratch / _NOTES_NAME).read_text(encoding="utf-8")))
-    audit = BuildAudit(parse_manifest((scratch / FILE_NAME).read_bytes(), scratch), notes.allow)
-    files = _read_listing(listing)
-    for target, parts in notes.parts.items():
-        objects = {}
-        for part in parts:
-            objects.update(_with_sources(files["objects", part], notes.sources[part]))
-        (binary,) = files["file", target]
-        # A target that is left out of the default build may not exist.
-        if objects and binary.exists():
-            units = audit.check(binary, objects)
-            for path_in_wheel in _installed_copies(binary, notes.staging_folder):
-                audit.record(path_in_wheel, units)
-    # An editable install that rebuilds on import has no wheel any more.
-    if os.path.isdir(notes.metadata_folder):
-        write_manifest(audit.manifest, Path(notes.metadata_folder))
+    _InstallAudit(listing, whole_install=not component).run(prefix)
 
 
-def _read_listing(listing: Path) -> dict[tuple[str, str], list[Path]]:
-    """The paths, by their kind ("objects" or "file") and their target."""
+class _InstallAudit:
+    """The audit of one `cmake --install`."""
+
+    def __init__(self, listing: Path, *, whole_install: bool) -> None:
+        scratch = listing.parent
+        self._build_dir = scratch.parent
+        self._notes = notes = Notes.read(scratch)
+        self._targets = notes.targets
+        self._objects, self._files = _read_listing(listing)
+        manifest = parse_manifest((scratch / FILE_NAME).read_bytes(), scratch)
+        self._audit = BuildAudit(manifest, AmdDisassembler(os.environ, notes.tool_folders))
+        # An editable install that rebuilds on import has no wheel any more.
+        self._makes_wheel = os.path.isdir(notes.metadata_folder)
+        self._whole_install = whole_install
+        self._shipped: set[str] = set()
+
+    def run(self, prefix: str) -> None:
+        staging.check_prefix(prefix, self._notes.wheel_folders)
+        named = self._name_objects()
+        products = self._check_products(named)
+        self._record_shipped(products)
+        for name, target in self._targets.items():
+            if target.sources and self._is_meant_to_ship(name):
+                if target.managed:
+                    self._account_for(name, set(named[name].values()), products)
+                else:
+                    self._check_unmanaged(name)
+            if target.type in _LOADABLE:
+                own_files = [file for part in target.parts for file in self._targets[part].left_out]
+                folders = list(dict.fromkeys(str(path.parent) for path in self._files.values()))
+                self._audit.report(check_calls(self._files[name], self._notes.left_out, folders, own_files))
+        announce_findings(self._audit.conclude(), strict=self._notes.strict)
+        if self._makes_wheel:
+            write_manifest(self._audit.manifest, Path(self._notes.metadata_folder))
+
+    def _name_objects(self) -> dict[str, dict[Path, str]]:
+        """For each target, its GPU objects with their sources. An unmanaged one has none."""
+        managed = {name: target for name, target in self._targets.items() if target.managed and target.sources}
+        objects = {path for name in managed for path in self._objects[name]}
+        recorded = database.sources_by_object(self._build_dir / database.NAME, objects)
+        named: dict[str, dict[Path, str]] = defaultdict(dict)
+        for name, target in managed.items():
+            named[name] = name_objects(self._objects[name], target, recorded)
+        return named
+
+    def _holders(self, name: str) -> list[str]:
+        """The libraries, modules and programs that a target's code is linked into."""
+        linked = [other for other, target in self._targets.items() if target.type in (*_LOADABLE, "EXECUTABLE")]
+        return [other for other in linked if name in self._targets[other].parts]
+
+    def _is_meant_to_ship(self, name: str) -> bool:
+        """Code that goes only into programs is taken for that of tests and tools."""
+        holders = self._holders(name)
+        return not holders or any(self._targets[holder].type in _LOADABLE for holder in holders)
+
+    def _check_products(self, named: dict[str, dict[Path, str]]) -> list[_Product]:
+        """Gives those that are linked first. A target that is left out of the default build may not exist."""
+        products = []
+        for name in sorted(self._files, key=lambda name: self._targets[name].type == "STATIC_LIBRARY"):
+            target = self._targets[name]
+            objects = {path: source for part in target.parts for path, source in named[part].items()}
+            if target.type == "STATIC_LIBRARY":
+                # An archive does not take in the archives that it depends on.
+                own = [part for part in target.parts if part == name or self._targets[part].type == "OBJECT_LIBRARY"]
+                objects = {path: source for part in own for path, source in named[part].items()}
+            if objects and self._files[name].exists():
+                products.append(_Product(name, self._files[name], self._audit.check(self._files[name], objects)))
+        # An object that no target takes may yet be linked or installed by a command of the project's own.
+        for name, target in self._targets.items():
+            if target.type == "OBJECT_LIBRARY" and not any(name in self._targets[each].parts for each in self._files):
+                for path in filter(Path.exists, named[name]):
+                    products.append(_Product(name, path, self._audit.check(path, {path: named[name][path]})))
+        return products
+
+    def _record_shipped(self, products: list[_Product]) -> None:
+        """Notes the sources that ship. Under plain CMake, that is all which reach a file that is an end in itself."""
+        copies: dict[Path, list[str]] = defaultdict(list)
+        if self._makes_wheel:
+            binaries = {product.path: product.checked.records for product in products}
+            copies.update(staging.find_copies(binaries, self._notes.wheel_folders))
+        for product in products:
+            is_an_end = self._targets[product.target].type in _LOADABLE or not self._holders(product.target)
+            if not copies[product.path] and is_an_end and self._may_ship_unseen(product):
+                copies[product.path] = [product.path.name]
+            for path_in_wheel in copies[product.path]:
+                self._audit.record(path_in_wheel, product.checked.records)
+                self._shipped.update(name for unit in product.checked.records for name in unit.sources)
+
+    def _may_ship_unseen(self, product: _Product) -> bool:
+        """A later component may install it; or it lies in a package's own folder, which is copied after the install."""
+        if not self._makes_wheel:
+            return True
+        if self._shipped.issuperset(name for unit in product.checked.records for name in unit.sources):
+            return False
+        return not self._whole_install or not product.path.is_relative_to(self._build_dir)
+
+    def _account_for(self, name: str, compiled: set[str], products: list[_Product]) -> None:
+        """Says what became of each source of a managed target whose code does not ship."""
+        target = self._targets[name]
+        holders = [holder for holder in self._holders(name) if self._targets[holder].type in _LOADABLE] or [name]
+        made = [product for product in products if product.target in holders]
+        file_name = self._files[holders[0]].name if holders[0] in self._files else name
+        rest = [source for source in dict.fromkeys(target.sources.values()) if source not in self._shipped]
+
+        switched_off = [source for source in rest if source not in compiled and source in target.conditional]
+        self._report(
+            file_name,
+            [UnitRecord.unseen(source) for source in switched_off if source in self._notes.in_groups],
+            "a generator expression that archbuild could not evaluate has left it out",
+            "Add the source within an if(), so that the plan knows.",
+        )
+        not_found = [source for source in rest if source not in compiled and source not in switched_off]
+        self._audit.report_unchecked(not_found, f"no object of the target '{name}' is known to come from it")
+
+        rest = [source for source in rest if source in compiled]
+        if not made and self._makes_wheel:
+            cure = "Build and install it, or create it only when it is wanted."
+            self._report(
+                file_name, list(map(UnitRecord.unseen, rest)), f"the target '{holders[0]}' was not built", cure
+            )
+        for product in made:
+            present = [unit for unit in product.checked.records if not set(unit.sources).isdisjoint(rest)]
+            cure = f"Add install(TARGETS {product.target} ...), or create it only when it is wanted."
+            self._report(product.path.name, present, f"the target '{product.target}' is not installed", cure)
+            dropped = [unit for unit in product.checked.dropped if not set(unit.sources).isdisjoint(rest)]
+            cure = "A linker takes from a static library only what is referred to. Use an OBJECT library, or remove it."
+            self._report(product.path.name, dropped, f"the linker left it out of {product.path.name}", cure)
+
+    def _report(self, file_name: str, units: list[UnitRecord], reason: str, cure: str) -> None:
+        """Each source is reported once, though several targets may have it."""
+        units = [unit for unit in units if not self._shipped.issuperset(unit.sources)]
+        self._audit.report_not_shipped(file_name, units, reason, cure)
+        self._shipped.update(name for unit in units for name in unit.sources)
+
+    def _check_unmanaged(self, name: str) -> None:
+        holders = [self._files[holder] for holder in self._holders(name) if self._files[holder].exists()]
+        self._audit.report(check_unmanaged(name, self._objects[name], next(iter(holders), None), self._notes.listed))
+
+
+def _read_listing(listing: Path) -> tuple[dict[str, list[Path]], dict[str, Path]]:
+    """Gives each target's objects, and its library or program."""
+    objects = {}
     files = {}
     for line in os.fsdecode(listing.read_bytes()).splitlines():
         kind, target, paths = line.split("\t", 2)
-        files[kind, target] = [Path(path) for path in paths.split(";") if path]
-    return files
-
-
-def _with_sources(objects: list[Path], endings: Mapping[str, str]) -> dict[Path, str]:
-    """The objects of GPU sources, each with the source that has the longest ending in common with it."""
-    sources = {}
-    for path in objects:
-        known = [ending for ending in _endings_of(path.with_suffix("")) if ending in endings]
-        if known:
-            sources[path] = endings[known[0]]
-    return sources
-
-
-def _installed_copies(binary: Path, staging_folder: str) -> list[str]:
-    if not staging_folder:
-        return []
-    copies = []
-    for folder, _, names in os.walk(staging_folder):
-        if binary.name in names:
-            copies.append(Path(folder, binary.name).relative_to(staging_folder).as_posix())
-    return sorted(copies)
+        if kind == "objects":
+            objects[target] = [Path(os.path.normpath(path)) for path in paths.split(";") if path]
+        else:
+            files[target] = Path(paths)
+    return objects, files

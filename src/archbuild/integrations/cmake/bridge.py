@@ -2,20 +2,22 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from archbuild import log
 from archbuild.config.settings import FILE_NAME, read_settings
-from archbuild.errors import ArchbuildError, report, suggestion
+from archbuild.errors import ArchbuildError, CheckFailed, report, suggestion
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.announce import announce
-from archbuild.integrations.cmake import audit, generated_sources, graph, memory, settings
+from archbuild.integrations.cmake import audit_notes, generated_sources, graph, memory, settings
 from archbuild.integrations.cmake.checks import check_targets
 from archbuild.integrations.cmake.compiles import Compiles, with_targets
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description, read_description
+from archbuild.integrations.cmake.project_folder import find_project
 from archbuild.integrations.cmake.reply import Reply
 from archbuild.integrations.cmake.script import as_list, command
 from archbuild.model.build import Build, Purpose
@@ -26,7 +28,7 @@ from archbuild.pipeline import Pipeline, Request
 _Answer = Callable[[Description, Build, Request], Iterator[str]]
 
 
-def main(step: str, request_file: str) -> int:
+def main(step: str, request_file: str, *details: str) -> int:
     """Takes one step, and gives the status to exit with."""
     answers: dict[str, _Answer] = {"find-compiler": _find_compiler, "query": _query, "apply": _apply}
     path = Path(request_file)
@@ -35,7 +37,12 @@ def main(step: str, request_file: str) -> int:
         if step == "check-generated":
             generated_sources.check(path)
         elif step == "audit":
-            audit.run(path)
+            # The readers of binaries would slow every configure down.
+            from archbuild.integrations.cmake import audit
+
+            audit.run(path, *(detail.partition("=")[2] for detail in details))
+        elif step == "watch-unmanaged":
+            write_if_changed(path.with_suffix(".cmake"), _watch_unmanaged(read_description(path)))
         else:
             write_if_changed(path.with_suffix(".cmake"), _ask(answers[step], read_description(path)))
     except ArchbuildError as error:
@@ -49,9 +56,24 @@ def _ask(answer: _Answer, cmake: Description) -> str:
             "Neither CUDA nor HIP is enabled.\nCall archbuild_enable_language() before archbuild's other functions."
         )
     environ = memory.environment(cmake)
-    root = settings.find_project(cmake, environ)
+    root = find_project(cmake, environ)
     build = Build(root, Purpose.LINK, build_dir=cmake.binary_dir, lasting_folder=cmake.scratch)
     return "".join(answer(cmake, build, settings.make_request(cmake, environ, read_settings(root))))
+
+
+def _watch_unmanaged(cmake: Description) -> str:
+    """For a project that has found the package and then never called it. Its libraries are still held to the list."""
+    libraries = [target for target in cmake.targets.values() if target.type.endswith("_LIBRARY")]
+    if not any(graph.gpu_sources_of(cmake, target) for target in libraries):
+        return ""
+    try:
+        return _ask(_apply, cmake)
+    except CheckFailed:
+        raise
+    except ArchbuildError as error:
+        # The project may have meant to do without archbuild, as with a compiler that it does not know.
+        print(f"archbuild: no target calls archbuild_apply(), and none will be checked. {error}", file=sys.stderr)
+        return ""
 
 
 def _find_compiler(cmake: Description, build: Build, request: Request) -> Iterator[str]:
@@ -98,7 +120,7 @@ def _apply(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     """Plans the managed targets, and gives them their options."""
     assert request.build_platform  # A language is enabled.
     compiles = Compiles(cmake, request.build_platform)
-    pipeline = Pipeline(with_targets(build, compiles), request)
+    pipeline = Pipeline(with_targets(build, compiles, _ruled_out_by_queries(cmake, build, request)), request)
     plan = _plan(cmake, pipeline)
     plan = plan.with_diagnostics(check_targets(compiles, pipeline, plan))
     announce(plan, {each.path for each in pipeline.build.compiles}, prefix="-- ")
@@ -108,7 +130,16 @@ def _apply(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     yield _watch(pipeline, generated={source.path for source in sources if source.generated})
     yield from Reply(compiles, pipeline, plan).commands()
     yield from generated_sources.arrange_check(cmake, plan, pipeline.build.root)
-    yield from audit.arrange(cmake, plan)
+    yield from audit_notes.arrange(cmake, pipeline, plan)
+
+
+def _ruled_out_by_queries(cmake: Description, build: Build, request: Request) -> list[Path]:
+    """A file with no image is in no target once a query has said so. It stays in the plan, which must tell why."""
+    if not cmake.queries:
+        return []
+    asked = set(map(identifier, cmake.queries))
+    sources = _plan(cmake, Pipeline(replace(build, scan=True), request)).sources.values()
+    return [source.path for source in sources if not source.built and asked & set(map(identifier, source.groups))]
 
 
 def _plan(cmake: Description, pipeline: Pipeline) -> Plan:
@@ -117,6 +148,9 @@ def _plan(cmake: Description, pipeline: Pipeline) -> Plan:
 
 def _watch(pipeline: Pipeline, generated: Container[Path] = ()) -> str:
     """Any source could gain a declaration, so a change to any of them plans again."""
-    paths = [source.path for source in pipeline.project.sources if source.path not in generated]
+    sources = [source for source in pipeline.project.sources if source.path not in generated]
+    paths = [source.path for source in sources]
+    # A header is watched only while it declares, or else each edit of one would configure again.
+    paths += dict.fromkeys(pipeline.build.root / each.name for source in sources for each in source.included)
     existing = [path.as_posix() for path in (pipeline.build.root / FILE_NAME, *paths) if path.exists()]
     return command("_archbuild_watch", as_list(existing))

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake import graph
 from archbuild.integrations.cmake.compiles import Compiles
-from archbuild.integrations.cmake.description import CMakeTarget, Description, is_true
+from archbuild.integrations.cmake.conditions import is_true
+from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan
+from archbuild.model.project import Project
 from archbuild.pipeline import Pipeline
 from archbuild.wording import series
 
@@ -23,7 +25,7 @@ def check_targets(compiles: Compiles, pipeline: Pipeline, plan: Plan) -> Iterato
                 if any(pipeline.is_relocatable(each, plan) for each in compiles.of([part])):
                     inputs.append(part)
             yield from _check_link_is_managed(cmake, target, inputs)
-    yield from _check_declarations_are_applied(compiles, plan)
+    yield from _check_declarations_are_applied(compiles, pipeline.project)
 
 
 def _check_own_architectures(cmake: Description, target: CMakeTarget, language: str) -> Iterator[Diagnostic]:
@@ -57,12 +59,11 @@ def _check_link_is_managed(cmake: Description, target: CMakeTarget, inputs: list
     yield Diagnostic("mixed-device-link", "error", summary, cost=cost, cure=cure)
 
 
-def _check_declarations_are_applied(compiles: Compiles, plan: Plan) -> Iterator[Diagnostic]:
+def _check_declarations_are_applied(compiles: Compiles, project: Project) -> Iterator[Diagnostic]:
     """A file that declares its needs, and that only unmanaged targets compile, is built as if it declared nothing."""
-    applied = {each.path for each in compiles.of(compiles.cmake.managed)}
+    unplanned = {source.path: source.name for source in project.unplanned}
     for target in compiles.cmake.targets.values():
-        others = plan.sources_at(each.path for each in compiles.of([target]) if each.path not in applied)
-        if missed := [name for name, source in others.items() if source.groups]:
+        if missed := [unplanned[each.path] for each in compiles.of([target]) if each.path in unplanned]:
             yield Diagnostic(
                 "unmatched-sources",
                 "warning",

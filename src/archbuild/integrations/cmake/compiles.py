@@ -1,20 +1,17 @@
 """Describes a CMake project's compiles and links to the pipeline."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from archbuild.config.settings import read_settings
-from archbuild.config.sources import load_project
-from archbuild.errors import ArchbuildError
+from archbuild.compilers.flags import include_folders_in
 from archbuild.hardware.facts import Platform, language_of
 from archbuild.integrations.cmake import graph
 from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.expressions import options_in_list, options_in_string
 from archbuild.model.build import Build, GpuCompile, Link, OptionList
-from archbuild.model.project import BuildFile, identifier
+from archbuild.model.project import BuildFile
 
 _CURE_IF_EMPTY = "Add a target GPU that they serve, or create it only if archbuild_query(<group> BUILT ...) says so."
 
@@ -67,8 +64,8 @@ class Compiles:
                 return False  # CMake has no such property for HIP.
 
 
-def with_targets(build: Build, compiles: Compiles) -> Build:
-    """The build with the files, compiles and links of the managed targets."""
+def with_targets(build: Build, compiles: Compiles, ruled_out: Iterable[Path]) -> Build:
+    """The build with the files, compiles and links of the managed targets, and the files that a query ruled out."""
     cmake = compiles.cmake
     parts = {target: [part for part in graph.parts_of(cmake, target) if part.managed] for target in cmake.managed}
     # A library that is linked into another managed target is judged as a part of that one.
@@ -81,9 +78,12 @@ def with_targets(build: Build, compiles: Compiles) -> Build:
             binaries.append(Link(name, compiles.of(parts[target]), _CURE_IF_EMPTY))
         if graph.links_device_code(target):
             device_links.append(Link(name, compiles.of(graph.unlinked_parts(cmake, target))))
+    lists = dict.fromkeys(options for each in compiles.of(cmake.managed) for options in each.options)
+    options = [word for each in lists for word in each.words]
     return replace(
         build,
-        files=(*_declaring_files_of_other_targets(build, cmake), *_queried_files(build, cmake), *_managed_files(cmake)),
+        files=(*_files_of_other_targets(cmake), *map(BuildFile, ruled_out), *_managed_files(cmake)),
+        include_folders=(*_include_folders(cmake, language_of(compiles.platform)), *include_folders_in(options)),
         compiles=compiles.of(cmake.managed),
         binaries=tuple(binaries),
         device_links=tuple(device_links),
@@ -97,30 +97,17 @@ def _managed_files(cmake: Description) -> list[BuildFile]:
     return [BuildFile(Path(source.spelt), source.on_gpu, source.generated) for source in sources]
 
 
-def _declaring_files_of_other_targets(build: Build, cmake: Description) -> list[BuildFile]:
-    """These are planned so that archbuild can warn that their declarations have no effect."""
-    files = []
-    for target in cmake.targets.values():
-        if not target.managed:
-            files += [BuildFile(each.path, generated=each.generated) for each in graph.gpu_sources_of(cmake, target)]
-    if not files:
-        return []
-    # A fault in a file that archbuild does not build is not archbuild's to report.
-    with suppress(ArchbuildError):
-        project = load_project(build.root, read_settings(build.root), files, scan=False, build_dir=build.build_dir)
-        declaring = {source.path for source in project.sources if source.groups}
-        return [file for file in files if file.path in declaring]
-    return []
+def _files_of_other_targets(cmake: Description) -> list[BuildFile]:
+    """These are read so that archbuild can warn that their declarations have no effect."""
+    others = [target for target in cmake.targets.values() if not target.managed]
+    sources = [source for target in others for source in graph.gpu_sources_of(cmake, target)]
+    return [BuildFile(source.path, generated=source.generated, compiled=False) for source in sources]
 
 
-def _queried_files(build: Build, cmake: Description) -> list[BuildFile]:
-    """A file that forms its own group is in no target once a query has ruled it out, but the header must know it."""
-    settings = read_settings(build.root)
-    asked = set(map(identifier, cmake.queries)) - {identifier(group.name) for group in settings.groups}
-    if not asked:
-        return []
-    files = []
-    for source in load_project(build.root, settings, [], scan=True, build_dir=build.build_dir).sources:
-        if any(identifier(group.name) in asked for group in source.groups):
-            files.append(BuildFile(source.path))
-    return files
+def _include_folders(cmake: Description, language: str) -> tuple[str, ...]:
+    lists = []
+    for target in cmake.managed:
+        lists.append(target.settings["INCLUDE_DIRECTORIES"])
+        lists += [other.settings["INTERFACE_INCLUDE_DIRECTORIES"] for other in graph.dependencies(cmake, target)]
+    folders = [folder for text in lists for each in options_in_list("", text, language) for folder in each.words]
+    return tuple(dict.fromkeys(folders))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from archbuild.files import location
 from archbuild.hardware.facts import PLATFORMS, language_of
+from archbuild.integrations.cmake.conditions import Facts, is_true, parse, possible_items
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 
 GPU_LANGUAGES = tuple(map(language_of, PLATFORMS))
@@ -18,12 +19,6 @@ _HELP_OF_MADE_UP_LISTS = (
     "AMD GPU targets to compile for",
     "GPU targets to compile for",
 )
-
-
-def is_true(text: str) -> bool:
-    """As CMake reads a constant."""
-    word = text.upper()
-    return word not in ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE") and not word.endswith("NOTFOUND")
 
 
 class Variable(NamedTuple):
@@ -47,7 +42,9 @@ class CMakeSource:
     """The absolute path by which CMake knows it."""
     path: Path
     entry: str
-    """The item of the target's list that names it, which may be a generator expression."""
+    """The item of the target's list that names it, which may be a generator expression. Empty in a file set."""
+    in_expression: bool
+    """Whether a generator expression names it, which may yet leave it out."""
     language: str
     generated: bool
     compile_options: str
@@ -62,11 +59,6 @@ class CMakeSource:
     @property
     def compiled(self) -> bool:
         return self.on_gpu or bool(self.language) or self.path.suffix in HOST_SUFFIXES
-
-    @property
-    def in_expression(self) -> bool:
-        """Whether a generator expression names it, which may yet leave it out."""
-        return "<" in self.entry or ">" in self.entry
 
 
 @dataclass(eq=False)
@@ -123,7 +115,7 @@ def read_description(path: Path) -> Description:
     _, source_dir, calling_dir, binary_dir, languages, policy, generator = next(records)
     folders = Path(source_dir), Path(calling_dir), Path(binary_dir)
     cmake = Description(*folders, languages.split(";"), device_link_takes_options=policy == "NEW", generator=generator)
-    # The last three kinds of record belong to the target before them.
+    # The last four kinds of record belong to the target before them, and a source to the list before it.
     for record in records:
         match record:
             case ["variable", name, value, help_text]:
@@ -136,11 +128,10 @@ def read_description(path: Path) -> Description:
                 target.links, target.interface_links = own.split(";"), passed_on.split(";")
             case ["setting", name, value]:
                 target.settings[name] = value
-            case ["source", held_in, *fields]:
-                source = _source(*fields)
-                if source.compiled:
-                    sources = target.sources if held_in == "SOURCES" else target.interface_sources
-                    sources.append(source)
+            case ["list", held_in, text]:
+                sources = _SourceList(target, held_in, text, _facts(cmake, target))
+            case ["source", *fields]:
+                sources.add(*fields)
             case _:
                 raise ValueError(f"{path} has an unknown record: {record}")
     return cmake
@@ -161,7 +152,37 @@ def _target(
     return CMakeTarget(name, kind, is_true(managed), *folders, is_true(separable), resolves_device_symbols)
 
 
-def _source(spelt: str, entry: str, language: str, generated: str, options: str, flags: str) -> CMakeSource:
-    # A file that is missing can only be one that the build will make.
-    unreadable = is_true(generated) or not os.path.exists(spelt)
-    return CMakeSource(spelt, location(Path(spelt)), entry, language, unreadable, options, flags)
+def _facts(cmake: Description, target: CMakeTarget) -> Facts:
+    """What generator expressions know of the build, under their names for it."""
+    facts = {"PLATFORM_ID": target.settings["CMAKE_SYSTEM_NAME"]}
+    for name, value in target.settings.items():
+        if value and name.endswith(("_COMPILER_ID", "_COMPILER_VERSION")):
+            facts[name.removeprefix("CMAKE_")] = value
+    if cmake.generator == "Ninja" or cmake.generator.endswith("Makefiles"):
+        facts["CONFIG"] = target.settings["CMAKE_BUILD_TYPE"]
+    return facts
+
+
+class _SourceList:
+    """A target's property that lists sources, or one of its file sets."""
+
+    def __init__(self, target: CMakeTarget, held_in: str, text: str, facts: Facts) -> None:
+        self._sources = target.interface_sources if held_in.startswith("INTERFACE") else target.sources
+        self._is_file_set = held_in.endswith("SETS")
+        self._has_expressions = "$<" in text
+        self._possible = possible_items(text, facts)
+        self._plain = set("".join(part if isinstance(part, str) else ";" for part in parse(text)).split(";"))
+
+    def add(
+        self, written: str, spelt: str, entry: str, language: str, generated: str, options: str, flags: str
+    ) -> None:
+        """`written` is the path as the list has it."""
+        if self._has_expressions and written not in self._possible:
+            return
+        # A file that is missing can only be one that the build will make.
+        unreadable = is_true(generated) or not os.path.exists(spelt)
+        in_expression = self._has_expressions and written not in self._plain
+        entry = "" if self._is_file_set else entry
+        source = CMakeSource(spelt, location(Path(spelt)), entry, in_expression, language, unreadable, options, flags)
+        if source.compiled:
+            self._sources.append(source)

@@ -8,24 +8,12 @@ import re
 from dataclasses import dataclass, field
 
 from archbuild.compilers.words import split_as_shell
+from archbuild.integrations.cmake.conditions import Expression, Row, parse
 from archbuild.model.build import OptionList
 
-_TOKEN = re.compile(r"\$<|[>:]|(?:[^$>:]|\$(?!<))+")
 _CHARACTERS = {"ANGLE-R": ">", "COMMA": ",", "QUOTE": '"', "SEMICOLON": ";"}
 _ALWAYS = ("1", "BUILD_INTERFACE", "BUILD_LOCAL_INTERFACE")
 _NEVER = ("0", "INSTALL_INTERFACE")
-
-
-@dataclass
-class _Expression:
-    """`$<head:body>`. Each part is a row of plain texts and other expressions."""
-
-    head: "list[str | _Expression]" = field(default_factory=list)
-    body: "list[str | _Expression] | None" = None
-
-    @property
-    def open_part(self) -> "list[str | _Expression]":
-        return self.head if self.body is None else self.body
 
 
 @dataclass
@@ -38,10 +26,10 @@ class _Evaluation:
     has_unknown_value: bool = False
     """Whether it met a value that it cannot know, such as a file's path. That may belong to the option before it."""
 
-    def text_of(self, parts: list[str | _Expression]) -> str:
+    def text_of(self, parts: Row) -> str:
         return "".join(part if isinstance(part, str) else self._value_of(part) for part in parts)
 
-    def _value_of(self, expression: _Expression) -> str:
+    def _value_of(self, expression: Expression) -> str:
         body = expression.body or []
         match expression.head:
             case [str(name)] if name in _CHARACTERS:
@@ -50,9 +38,9 @@ class _Evaluation:
                 return self.text_of(body)
             case [str(name)] if name in _NEVER:
                 return ""
-            case [_Expression(["COMPILE_LANGUAGE"], [str(languages)])]:
+            case [Expression(["COMPILE_LANGUAGE"], [str(languages)])]:
                 return self.text_of(body) if self.language in languages.split(",") else ""
-            case [_Expression()]:
+            case [Expression()]:
                 self.conditional.append(self.text_of(body))
             case _:
                 self.has_unknown_value = True
@@ -74,7 +62,7 @@ def options_in_string(place: str, text: str, language: str) -> list[OptionList]:
 def _options(place: str, text: str, language: str, *, is_list: bool) -> list[OptionList]:
     split = _words_of_list if is_list else split_as_shell
     evaluation = _Evaluation(language)
-    plain = split(evaluation.text_of(_parse(text)))
+    plain = split(evaluation.text_of(parse(text)))
     conditional = tuple(word for each in evaluation.conditional for word in split(each))
     lists = [OptionList(place, plain, certain=not evaluation.has_unknown_value), OptionList(place, conditional, False)]
     return [options for options in lists if options.words]
@@ -86,20 +74,3 @@ def _words_of_list(text: str) -> tuple[str, ...]:
         item = item.replace("\\;", ";")
         words += split_as_shell(item.removeprefix("SHELL:")) if item.startswith("SHELL:") else [item]
     return tuple(words)
-
-
-def _parse(text: str) -> list[str | _Expression]:
-    whole = _Expression(body=[])
-    unclosed = [whole]
-    for token in _TOKEN.findall(text):
-        innermost = unclosed[-1]
-        if token == "$<":
-            unclosed.append(_Expression())
-            innermost.open_part.append(unclosed[-1])
-        elif token == ">" and innermost is not whole:
-            unclosed.pop()
-        elif token == ":" and innermost.body is None:
-            innermost.body = []
-        else:
-            innermost.open_part.append(token)
-    return whole.open_part

@@ -11,6 +11,7 @@ from archbuild.compilers.interface import Compiler
 from archbuild.config.lists import LIST_VARIABLES
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
+from archbuild.integrations.cmake import caller
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description
 from archbuild.integrations.config_settings import TARGETS_VARIABLE
 
@@ -22,14 +23,15 @@ _NOT_FROM_ENVIRONMENT = [f"CMAKE_{language}_ARCHITECTURES" for language in GPU_L
 def environment(cmake: Description) -> dict[str, str]:
     """The environment, with the settings of the last configure for the variables that it lacks.
 
-    Ninja configures again by itself, from any shell, and that must not change the targets. scikit-build-core rewrites
-    CMakeInit.txt for each build that it starts, and such a build remembers nothing.
+    Ninja and make configure again by themselves, from any shell, and that must not change the targets. Whoever else
+    runs CMake gets the environment as it is. Where the caller cannot be seen, scikit-build-core is still known by
+    rewriting CMakeInit.txt for each build that it starts.
     """
     path = cmake.binary_dir / "CMakeFiles" / "archbuild-environment.json"
     initial_cache = cmake.binary_dir / "CMakeInit.txt"
     stamp = str(initial_cache.stat().st_mtime_ns) if initial_cache.exists() else ""
     remembered = _read(path)
-    if remembered.pop("stamp", None) != stamp:
+    if remembered.pop("stamp", None) != stamp or caller.is_build_tool() is False:
         remembered = {}
     for name in remembered.keys() - os.environ.keys():
         log.debug("%s is '%s', as it was when this folder was last configured.", name, remembered[name])

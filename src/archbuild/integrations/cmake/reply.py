@@ -119,7 +119,7 @@ class Reply:
             return
         entries = []
         for source in unbuilt:
-            if source in target.sources and not source.in_expression:
+            if source in target.sources and source.entry and not source.in_expression:
                 entries.append(source.entry)
             else:
                 yield command("_archbuild_skip_source", target.name, as_list([source.spelt]))

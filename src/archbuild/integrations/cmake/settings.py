@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from archbuild.compilers.discovery import Candidate
 from archbuild.compilers.flags import options_that_choose_tools
@@ -10,7 +9,6 @@ from archbuild.compilers.host import HostChoices, HostCompiler
 from archbuild.compilers.request import Setup
 from archbuild.compilers.words import split_as_shell
 from archbuild.config.lists import LIST_VARIABLES, OWN_VARIABLE
-from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS, Platform, language_of
 from archbuild.integrations.cmake.description import Description
@@ -18,31 +16,7 @@ from archbuild.integrations.config_settings import TARGETS_OPTION, TARGETS_VARIA
 from archbuild.model.build import BuildSystem, OptionList
 from archbuild.model.project import Settings
 from archbuild.model.toolkit import ChosenBy, Origin
-from archbuild.pipeline import Request, choose_platform, project_root
-
-
-def find_project(cmake: Description, environ: Mapping[str, str]) -> Path:
-    """The folder whose pyproject.toml the build follows."""
-    if named := cmake.value("ARCHBUILD_PROJECT_DIR") or environ.get("ARCHBUILD_PROJECT_DIR"):
-        return project_root(cmake.source_dir / named)
-    roots: list[Path] = []
-    for start in dict.fromkeys([cmake.calling_dir, *(target.source_dir for target in cmake.managed)]):
-        nearest = next(filter(has_table, (start, *start.parents)), None)
-        if nearest and nearest not in roots:
-            roots.append(nearest)
-    cure = "Set the CMake variable ARCHBUILD_PROJECT_DIR to the folder whose pyproject.toml this build follows."
-    if len(roots) > 1:
-        raise ArchbuildError(f"Both {roots[0]} and {roots[1]} have [tool.archbuild], and a build has one plan.\n{cure}")
-    if roots:
-        return project_root(roots[0])
-
-    # A project needs no table if its sources declare for themselves.
-    for folder in (cmake.source_dir, *cmake.source_dir.parents):
-        if (folder / FILE_NAME).exists():
-            return project_root(folder)
-    if cmake.value("SKBUILD"):
-        raise ArchbuildError(f"There is no pyproject.toml at or above {cmake.source_dir}.\n{cure}")
-    return project_root(cmake.source_dir)
+from archbuild.pipeline import Request, choose_platform
 
 
 def make_request(cmake: Description, environ: Mapping[str, str], settings: Settings) -> Request:

@@ -3,16 +3,20 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers import discovery, nvcc_wheels
 from archbuild.compilers.request import Setup
+from archbuild.config.includes import text_or_nothing
+from archbuild.config.settings import FILE_NAME
 from archbuild.errors import ArchbuildError
 from archbuild.integrations.config_settings import ConfigSettings
 from archbuild.integrations.frontend import SHOWN_VARIABLE, what_is_shown
 from archbuild.integrations.pep517.listening import explaining_failures
 from archbuild.integrations.pep517.wrapping import possible_platforms, toolkit_requirements, wrapped
+from archbuild.integrations.turns import taking_turns
 from archbuild.machine.environment import changed_environment
 from archbuild.model.build import BuildSystem, Purpose
 
@@ -22,8 +26,15 @@ def building(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
     with wrapped(config_settings) as others:
         # The guess goes by where the output leads, so it is made before the listening starts.
         variables = {SHOWN_VARIABLE: what_is_shown(os.environ).value, **_compiler_for_cmake(others)}
-        with changed_environment(variables), explaining_failures():
+        with _taking_turns(config_settings), changed_environment(variables), explaining_failures():
             yield others
+
+
+def _taking_turns(config_settings: ConfigSettings) -> AbstractContextManager[None]:
+    """Without `build-dir`, each build has a temporary folder of its own, and two can run at once."""
+    settings = f"{text_or_nothing(FILE_NAME)} {config_settings}"
+    shares_a_folder = "build-dir" in settings or "SKBUILD_BUILD_DIR" in os.environ
+    return taking_turns(Path.cwd()) if shares_a_folder else nullcontext()
 
 
 def requirements(theirs: Callable[[ConfigSettings], list[str]], config_settings: ConfigSettings) -> list[str]:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from archbuild import log
 from archbuild.errors import exiting_on_error
-from archbuild.integrations.setuptools import patches
+from archbuild.integrations.setuptools import patches, sdist, stale
 from archbuild.integrations.setuptools.dialect import Dialect
-from archbuild.integrations.setuptools.includes import headers_in_project
 from archbuild.integrations.setuptools.jobs import Job, has_gpu_sources
 from archbuild.integrations.setuptools.session import Session
 
@@ -30,6 +29,12 @@ class PlannedBuild(_Base):
     def _archbuild_dialect(self) -> Dialect:
         return Dialect()
 
+    def run(self) -> None:
+        with stale.without_earlier_modules(self):
+            super().run()
+        if self._archbuild_session:
+            self._archbuild_session.conclude()
+
     def build_extensions(self) -> None:
         if self.parallel and has_gpu_sources(self.extensions):
             self._archbuild_job_limit = patches.take_job_limit(self)
@@ -40,22 +45,25 @@ class PlannedBuild(_Base):
             if not self._archbuild_session:
                 log.enable_if_asked(os.environ)
                 self._archbuild_session = Session(self, self._archbuild_dialect(), self._archbuild_job_limit)
+            stale.note_module(self, ext)
             self._archbuild_session.build(ext, super().build_extension)
 
     def copy_extensions_to_source(self) -> None:
-        super().copy_extensions_to_source()
         session = self._archbuild_session
+        if session:
+            session.conclude()
+        super().copy_extensions_to_source()
         if not session:
             return
         if getattr(self, "editable_mode", False):
             for folder in patches.editable_metadata_folders(self.distribution):
                 session.write_manifest(folder)
-        for name in session.left_out:
+        for name in session.not_built:
             Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
 
     def get_source_files(self) -> list[str]:
-        """An sdist must hold the headers too, which `sources` does not name."""
+        """An sdist must hold more than `sources` names."""
         jobs = [Job.of(ext) for ext in self.extensions]
         with exiting_on_error():
-            headers = headers_in_project(jobs, self.include_dirs or ())
-        return list(dict.fromkeys([*super().get_source_files(), *headers]))
+            more = list(sdist.more_files(jobs, self.include_dirs or (), self._archbuild_dialect()))
+        return list(dict.fromkeys([*super().get_source_files(), *more]))

@@ -11,7 +11,7 @@ from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
 from archbuild.model.project import BuildFile
 
 
-def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path) -> Build:
+def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, common_folders: Sequence[str]) -> Build:
     files: list[BuildFile] = []
     links: list[Link] = []
     required: list[Link] = []
@@ -28,11 +28,13 @@ def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path) -> Bu
             required.append(link)
         link_options.append(OptionList(_place(job), tuple(dialect.device_link_options(job) or ())))
 
+    folders = [*(folder for job in jobs for folder in job.all_include_folders), *common_folders]
     return Build(
         Path.cwd(),
         Purpose.LINK,
         tuple(files),
         build_dir=build_dir,
+        include_folders=tuple(map(os.fspath, folders)),
         compiles=tuple(each for link in links for each in link.compiles),
         binaries=tuple(required),
         device_links=tuple(links),

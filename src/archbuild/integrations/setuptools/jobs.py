@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from archbuild.compilers import cxx
+from archbuild.compilers.flags import include_folders_in
 from archbuild.errors import ArchbuildError
 from archbuild.integrations.setuptools import patches
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
@@ -68,6 +69,12 @@ class Job:
     @property
     def has_arguments_by_compiler(self) -> bool:
         return isinstance(self.extra_postargs, Mapping)
+
+    @property
+    def all_include_folders(self) -> list[str]:
+        """With those among its arguments."""
+        arguments = [*self.arguments_for("cxx"), *self.arguments_for("nvcc")]
+        return [*map(os.fspath, self.include_dirs or ()), *include_folders_in(arguments)]
 
     def arguments_for(self, key: Literal["cxx", "nvcc"]) -> list[str]:
         """One list of the table, where "nvcc" stands for any GPU compiler; or else the list that both share."""

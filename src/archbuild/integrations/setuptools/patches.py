@@ -7,7 +7,7 @@ release of it could break. This module loads in every build of a project that na
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,20 @@ def wrap_build_ext_class(distribution: Any, wrap: Callable[[type], type]) -> Non
         return wrap(look_up(name)) if name == "build_ext" else look_up(name)
 
     distribution.get_command_class = get_command_class
+
+
+def around_commands(distribution: Any, context: Callable[[], AbstractContextManager[None]]) -> None:
+    """Has the distribution run its commands within `context`.
+
+    A wheel is made by several commands in turn, which share build/lib, and no hook spans them all.
+    """
+    theirs = distribution.run_commands
+
+    def run_commands() -> None:
+        with context():
+            theirs()
+
+    distribution.run_commands = run_commands
 
 
 @contextmanager

@@ -10,12 +10,11 @@ from typing import Any
 
 from setuptools.errors import CompileError, LinkError
 
-from archbuild.audit.build import BuildAudit
 from archbuild.compilers import database
 from archbuild.errors import ArchbuildError, exiting_on_error
 from archbuild.files import from_here, location
 from archbuild.generated.header import render_header, write_header
-from archbuild.generated.manifest import start_manifest, write_manifest
+from archbuild.generated.manifest import write_manifest
 from archbuild.integrations.announce import announce, explain_failure
 from archbuild.integrations.config_settings import is_ours
 from archbuild.integrations.setuptools import ninja, patches
@@ -23,6 +22,7 @@ from archbuild.integrations.setuptools.description import describe_build, descri
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, Recorder, has_gpu_sources
 from archbuild.integrations.setuptools.ninja import Step
+from archbuild.integrations.setuptools.proof import Proof
 from archbuild.integrations.setuptools.steps import Compilation, StepMaker
 from archbuild.model.plan import Plan
 from archbuild.pipeline import Pipeline
@@ -40,7 +40,8 @@ class Session:
     """Plans when the first GPU source is to be compiled, and then builds each extension as setuptools asks for it."""
 
     def __init__(self, command: Any, dialect: Dialect, job_limit: int | None) -> None:
-        self.left_out: list[str] = []
+        self.not_built: list[str] = []
+        """The optional extensions that were left out, or that failed."""
         self._command = command
         self._dialect = dialect
         self._job_limit = job_limit
@@ -54,14 +55,22 @@ class Session:
         self._compilations: dict[str, Compilation] = {}
         self._done: set[Step] = set()
         self._maker: StepMaker | None = None
-        self._audit: BuildAudit | None = None
+        self._proof: Proof | None = None
+        self._finished: dict[str, bool] = {}
         patches.when_metadata_is_written(command.distribution, self.write_manifest)
 
     def write_manifest(self, folder: Path) -> None:
         """A build with no GPU source has none."""
-        if self._audit:
+        self.conclude()
+        if self._proof:
             with exiting_on_error():
-                write_manifest(self._audit.manifest, folder)
+                write_manifest(self._proof.manifest, folder)
+
+    def conclude(self) -> None:
+        """Says what the audit has found, once every extension has had its turn. That may end the build."""
+        if self._proof:
+            with exiting_on_error():
+                self._proof.conclude(self._finished)
 
     def build(self, ext: Any, build_extension: Callable[[Any], None]) -> None:
         """Runs the project's own `build_extension`, with archbuild's compile and link within it."""
@@ -75,12 +84,13 @@ class Session:
             return list(their_compile(sources, *arguments, **named))
 
         def link_objects(objects: list[str], output: str, **named: Any) -> None:
-            compilation = self._compilations.get(ext.name)
-            if compilation and compilation.gpu_objects:
+            compilation = self._compilations.get(ext.name) or Compilation([], [], {})
+            if compilation.gpu_objects:
                 self._link(lambda changed: their_link(objects, output, **changed), named, compilation)
-                self._check(Path(output), compilation)
             else:
                 their_link(objects, output, **named)
+            if self._proof:
+                self._proof.check(ext.name, Path(output), compilation.gpu_objects)
 
         try:
             with ExitStack() as stack:
@@ -88,11 +98,14 @@ class Session:
                 if has_gpu_sources(self._command.extensions):
                     stack.enter_context(patches.always_out_of_date(self._command))
                 build_extension(ext)
+            if ext.name in self._finished:
+                self._finished[ext.name] = True
         except _LeftOut:
             print(f"archbuild: leaving out the optional extension {ext.name}, which has no kernel for these targets")
-            self.left_out.append(ext.name)
+            self.not_built.append(ext.name)
             Path(self._command.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
         except (CompileError, LinkError):
+            self.not_built.append(ext.name)
             # If the extension is optional, an earlier build's binary would be shipped in its place.
             Path(self._command.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
             raise
@@ -103,6 +116,7 @@ class Session:
         return [current, *(Job.of(ext, debug=bool(self._command.debug)) for ext in others)]
 
     def _compile(self, job: Job) -> list[str]:
+        self._finished[job.name] = False
         for source in job.sources:
             if not os.path.isfile(source):
                 raise CompileError(f"{source}, a source of {job.name}, does not exist")
@@ -135,7 +149,8 @@ class Session:
         """Plans all extensions. That happens again for a source that a project generates between two of them."""
         self._refuse_unfit_build()
         earlier = self._maker.plan if self._maker else None
-        pipeline = Pipeline(describe_build(jobs, self._dialect, self._base), self._dialect.request())
+        build = describe_build(jobs, self._dialect, self._base, self._command.include_dirs or ())
+        pipeline = Pipeline(build, self._dialect.request())
         plan = pipeline.plan()
         announce(_news_in(plan, earlier), {location(file.path) for file in pipeline.build.files}, in_backend=True)
         pipeline.enforce(plan)
@@ -147,8 +162,10 @@ class Session:
 
         self._maker = StepMaker(pipeline, plan, self._dialect, self._recorder, self._folder)
         write_header(plan, self._maker.header_folder)
-        checked_already = self._audit.manifest.binaries if self._audit else {}
-        self._audit = BuildAudit(replace(start_manifest(plan), binaries=checked_already), plan.allow)
+        if self._proof:
+            self._proof.follow(pipeline, plan, jobs)
+        else:
+            self._proof = Proof(self._command, self._dialect, pipeline, plan, jobs)
         if not earlier and not self._ninja and self._dialect.use_ninja:
             cure = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
             print(f"archbuild: found no ninja, so every file is compiled, one at a time. {cure}", file=sys.stderr)
@@ -191,17 +208,6 @@ class Session:
         except LinkError:
             explain_failure(doubts=compiler.doubts())
             raise
-
-    def _check(self, binary: Path, compilation: Compilation) -> None:
-        """A binary that is not as planned is removed, so that no later step can ship it."""
-        assert self._audit
-        try:
-            units = self._audit.check(binary, compilation.gpu_objects)
-        except ArchbuildError:
-            binary.unlink()
-            raise
-        in_wheel = Path(os.path.relpath(binary, self._command.build_lib))
-        self._audit.record(in_wheel.as_posix(), units)
 
 
 def _news_in(plan: Plan, earlier: Plan | None) -> Plan:

@@ -5,16 +5,17 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from archbuild.compilers import cxx
 from archbuild.compilers.interface import CompileJob, DeviceLinkJob
 from archbuild.compilers.launcher import Launched, launcher_for
+from archbuild.config.includes import IncludeFinder
 from archbuild.files import from_here, location, write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.setuptools.description import describe_source
 from archbuild.integrations.setuptools.dialect import Dialect
-from archbuild.integrations.setuptools.includes import IncludeGraph
 from archbuild.integrations.setuptools.jobs import Job, Recorder, is_gpu_source
 from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.stable_paths import StablePaths
@@ -53,7 +54,8 @@ class StepMaker:
         self._recorder = recorder
         self._folder = folder
         self._paths = StablePaths(folder / "packages")
-        self._graphs: dict[tuple[str, ...], IncludeGraph] = {}
+        self._finders: dict[tuple[str, ...], IncludeFinder] = {}
+        self._size_of = cache(os.path.getsize)
         self._for_every_source = [cxx.include_option(self.header_folder), *cxx.options_for_macros(plan.defines)]
 
     def planned(self, source: str) -> SourcePlan | None:
@@ -140,9 +142,9 @@ class StepMaker:
 
     def _cost(self, source: str, folders: Sequence[str]) -> int:
         """An estimate of one pass over a source, from the bytes that it reads."""
-        graph = self._graphs.setdefault(tuple(folders), IncludeGraph(folders))
-        sizes = graph.closure(source)
-        return _IMPLICIT_HEADER_BYTES + sum(sizes.values()) + _OWN_CODE_WEIGHT * sizes[source]
+        finder = self._finders.setdefault(tuple(folders), IncludeFinder(folders))
+        bytes_read = sum(map(self._size_of, finder.closure(source)))
+        return _IMPLICIT_HEADER_BYTES + bytes_read + _OWN_CODE_WEIGHT * self._size_of(source)
 
     def _device_linked_among(self, job: Job, sources: list[str]) -> list[str]:
         """The relocatable ones; or all, if none is and the project asks for a device link anyway."""

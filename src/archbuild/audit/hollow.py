@@ -1,0 +1,89 @@
+"""Says which sources are hollow on which GPUs, in the same words for a build and for `verify`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from archbuild.binaries.kernels import UnitCode
+from archbuild.binaries.names import kernel_label, plain_name
+from archbuild.hardware.images import Image, in_order
+from archbuild.model.diagnostic import Diagnostic, Level
+from archbuild.wording import agree, series
+
+Picks = Mapping[Image, list[str]]
+"""Images, each with the names of the GPUs that pick it."""
+
+_MOST_KERNELS = 5
+
+
+def hollow_images(code: UnitCode, *, needs_tensor_cores: bool) -> set[Image]:
+    """The images in which a file as a whole does not do its work."""
+    hollow = set()
+    for image in code.judged:
+        if code.is_hollow(image) or (needs_tensor_cores and code.traps_for_want_of_tensor_cores(image)):
+            hollow.add(image)
+    return hollow
+
+
+def report_hollow_file(name: str, code: UnitCode, picks: Picks, level: Level) -> Diagnostic:
+    """`picks` has only images that the file is hollow in."""
+    if all(code.is_hollow(image) for image in picks):
+        symbols = frozenset[str]().union(*map(code.hollow_kernels, picks))
+        cost = f"Its kernels do nothing there, or only trap: {_labels(symbols)}."
+    elif picks.keys() <= code.judged.keys():
+        cost = "It needs tensor cores, but has traps there and no tensor-core instruction."
+    else:
+        cost = "Its kernels do nothing there, or only trap, as its build found."
+    real = [image for image in in_order(code.judged) if image not in picks and not code.is_hollow(image)]
+    if real:
+        cost += f" It has working code in {series(real, limit=6)}."
+    cure = "Declare what the file needs, or give those GPUs code of their own. `archbuild check` finds the declaration."
+    return Diagnostic("hollow-kernel", level, f"{name} is hollow in {_where(picks)}.", (name,), cost=cost, cure=cure)
+
+
+def note_hollow_kernels(name: str, code: UnitCode, picks: Picks) -> Iterator[Diagnostic]:
+    """For a file that is hollow in part. Kernels that take turns by architecture are common, and no fault."""
+    picks_by_kernels: dict[str, dict[Image, list[str]]] = defaultdict(dict)
+    for image, gpus in picks.items():
+        if hollow := code.hollow_kernels(image):
+            whole = _hollow_in_every_instantiation(code, hollow)
+            if whole:
+                subject = f"{_labels(whole)} {agree(len(set(map(kernel_label, whole))), 'is', 'are')}"
+            else:
+                subject = "some instantiations of its templates are"
+            picks_by_kernels[subject][image] = gpus
+    clauses = [f"{subject} hollow in {_where(where)}" for subject, where in picks_by_kernels.items()]
+    if clauses:
+        cure = "That is no fault if the host code launches other kernels there."
+        yield Diagnostic("hollow-kernel", "note", f"In {name}, {'; '.join(clauses)}.", (name,), cure=cure)
+
+    # With no image in which they work, nothing shows that they were meant to. CUB's is meant to be empty.
+    own = [symbol for symbol in code.symbols if "EmptyKernel" not in symbol]
+    if own and picks and code.idle_kernels.issuperset(own):
+        summary = f"In {name}, every kernel is empty in all of its machine code: {_labels(own)}."
+        cure = "If they have code for other GPUs than these, declare what the file needs."
+        yield Diagnostic("hollow-kernel", "note", summary, (name,), cure=cure)
+
+
+def note_not_judged(unjudged: Iterable[tuple[UnitCode, Image]]) -> Iterator[Diagnostic]:
+    """One note for all the images whose kernels could not be judged."""
+    images_by_reason = defaultdict(set)
+    for code, image in unjudged:
+        if image in code.not_judged and code.symbols:
+            images_by_reason[code.not_judged[image]].add(image)
+    if images_by_reason:
+        clauses = [f"in {series(in_order(images))}, since {reason}" for reason, images in images_by_reason.items()]
+        summary = f"It is not known whether kernels are hollow {'; nor '.join(clauses)}."
+        yield Diagnostic("kernels-not-judged", "note", summary)
+
+
+def _hollow_in_every_instantiation(code: UnitCode, hollow: frozenset[str]) -> list[str]:
+    working = {plain_name(symbol) for symbol in code.symbols - hollow - code.idle_kernels}
+    return [symbol for symbol in hollow if plain_name(symbol) not in working]
+
+
+def _labels(symbols: Iterable[str]) -> str:
+    return series(sorted(set(map(kernel_label, symbols))), limit=_MOST_KERNELS)
+
+
+def _where(picks: Picks) -> str:
+    return series(f"{image} (for {series(picks[image])})" for image in in_order(picks))

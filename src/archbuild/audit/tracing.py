@@ -1,0 +1,183 @@
+"""Follows the code of each object into the binary that it was linked into, and holds it to the planned images."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from archbuild.audit.matching import difference
+from archbuild.audit.objects import GpuObject
+from archbuild.binaries.code_object import Disassembler
+from archbuild.binaries.files import Reader
+from archbuild.binaries.kernels import UnitCode
+from archbuild.binaries.units import Unit
+from archbuild.model.manifest import Manifest
+from archbuild.wording import some_files
+
+
+class Found(NamedTuple):
+    """The code of one source in a binary."""
+
+    source: str
+    unit: Unit
+    code: UnitCode
+    """The source's part of the unit."""
+    device_linked: bool = False
+
+
+@dataclass
+class Trace:
+    """What became of each object of one binary. One that has no GPU code is in none of the lists."""
+
+    found: list[Found] = field(default_factory=list)
+    dropped: list[GpuObject] = field(default_factory=list)
+    """Those whose kernels are not in the binary, as when nothing refers to a member of a static library."""
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """Sources, each with the words that complete "since ..."."""
+    other_units: list[Unit] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """A sentence for each way in which the code is not as planned."""
+
+
+def trace(binary: Path, objects: Sequence[GpuObject], manifest: Manifest, disassembler: Disassembler) -> Trace:
+    return _Tracer(binary, manifest, disassembler).follow(objects)
+
+
+class _Tracer:
+    """Takes the binary's units away one by one, as it finds whose they are."""
+
+    def __init__(self, binary: Path, manifest: Manifest, disassembler: Disassembler) -> None:
+        self._binary = binary
+        self._manifest = manifest
+        self._disassembler = disassembler
+        # A project that accepts an architecture option of its own accepts the images that it adds.
+        self._allows_extra_images = "stray-arch-flag" in manifest.allow
+        self._trace = Trace()
+        self._why_unreadable = ""
+
+    def follow(self, objects: Sequence[GpuObject]) -> Trace:
+        result = self._trace
+        with_code = []
+        for each in objects:
+            if each.why_unreadable:
+                result.unchecked[each.source] = each.why_unreadable
+            elif each.units or each.hides_its_code:
+                with_code.append(each)
+                for unit in each.units:
+                    self._hold_to_plan(each.source, unit)
+        # After a faulty object, a faulty link would be no news.
+        if result.faults:
+            return result
+
+        self._read_binary(with_code)
+        self._take_changed([each for each in with_code if not self._take_unchanged(each)])
+        return result
+
+    def _read_binary(self, objects: list[GpuObject]) -> None:
+        """Other libraries' code can be large, so it is unpacked only if an object must be looked for in it."""
+        digests = {unit.digest for each in objects for unit in each.units}
+        must_search = any(each.relocatable or each.hides_its_code for each in objects)
+        reader = Reader(
+            wants_names=lambda units: units,
+            wants_digests=True,
+            wants_code=lambda unit: must_search or unit.digest in digests,
+            disassembler=self._disassembler,
+        )
+        for binary in reader.read_all({self._binary.name: self._binary}):
+            self._trace.other_units += binary.units
+            if binary.skipped:
+                self._why_unreadable = f"{binary.path} holds {binary.skipped.reason}"
+
+    def _take_unchanged(self, each: GpuObject) -> bool:
+        """An ordinary link copies a unit byte for byte."""
+        digests = [unit.digest for unit in each.units]
+        present = {unit.digest: unit for unit in self._trace.other_units}
+        if not digests or not all(digest and digest in present for digest in digests):
+            return False
+        for digest in dict.fromkeys(digests):
+            self._take(present[digest], [Found(each.source, present[digest], present[digest].code)])
+        return True
+
+    def _take_changed(self, objects: list[GpuObject]) -> None:
+        by_images = defaultdict(list)
+        # Objects with kernels go first, since one with none could take any unit.
+        for each in sorted(objects, key=lambda each: not each.has_kernels):
+            if each.relocatable:
+                by_images[self._manifest.planned_images([each.source], device_linked=True)].append(each)
+            else:
+                self._take_by_kernels(each)
+        for planned, linked_together in by_images.items():
+            self._take_device_link(planned, linked_together)
+
+    def _take_by_kernels(self, each: GpuObject) -> None:
+        """Where the bytes cannot be compared, a unit is the object's if that names all of its kernels."""
+        planned = self._manifest.planned_images([each.source])
+        candidates = []
+        if each.hides_its_code:
+            for unit in self._trace.other_units:
+                symbols = unit.code.symbols
+                is_akin = each.kernels_among(symbols) == symbols if symbols else not each.has_kernels
+                if is_akin and not unit.from_link_step:
+                    candidates.append(unit)
+        if not candidates:
+            self._give_up_on(each)
+            return
+        unit = max(candidates, key=lambda unit: (len(unit.code.symbols), unit.image_names == planned))
+        self._hold_to_plan(each.source, unit)
+        self._take(unit, [Found(each.source, unit, unit.code)])
+
+    def _take_device_link(self, planned: frozenset[str], objects: list[GpuObject]) -> None:
+        units = self._trace.other_units
+        fitting = [unit for unit in units if self._fits(planned, _machine_code(unit))]
+        if not fitting and self._why_unreadable:
+            self._trace.unchecked.update({each.source: self._why_unreadable for each in objects})
+            return
+        if not fitting:
+            nearest = max(map(_machine_code, units), key=lambda found: len(found & planned), default=frozenset[str]())
+            sources = some_files(each.source for each in objects)
+            self._trace.faults.append(f"The device link of {sources} {difference(planned, nearest)}.")
+            return
+
+        found = []
+        for each in objects:
+            unit = max(fitting, key=lambda unit: (len(each.kernels_among(unit.code.symbols)), len(unit.code.symbols)))
+            kernels = each.kernels_among(unit.code.symbols)
+            if each.has_kernels and not kernels:
+                self._give_up_on(each)
+            else:
+                found.append(Found(each.source, unit, unit.code.only(kernels), device_linked=True))
+        for unit in fitting:
+            if within := [each for each in found if each.unit is unit]:
+                self._take(unit, within)
+
+    def _give_up_on(self, each: GpuObject) -> None:
+        if not each.has_kernels:
+            return
+        if self._why_unreadable:
+            self._trace.unchecked[each.source] = self._why_unreadable
+        elif each.hides_its_code:
+            reason = f"its object shows no GPU code before it is linked, and no unit of {self._binary.name} fits it"
+            self._trace.unchecked[each.source] = reason
+        else:
+            self._trace.dropped.append(each)
+
+    def _take(self, unit: Unit, found: list[Found]) -> None:
+        # Units are told apart by identity, since two may well be equal.
+        self._trace.other_units = [other for other in self._trace.other_units if other is not unit]
+        self._trace.found += found
+        for image, fault in unit.code.damaged.items():
+            self._trace.faults.append(f"{image} of {some_files(each.source for each in found)} is damaged: {fault}.")
+
+    def _hold_to_plan(self, source: str, unit: Unit) -> None:
+        planned = self._manifest.planned_images([source])
+        if not self._fits(planned, unit.image_names):
+            found = unit.image_names & planned if self._allows_extra_images else unit.image_names
+            self._trace.faults.append(f"{source} {difference(planned, found)}.")
+
+    def _fits(self, planned: frozenset[str], found: frozenset[str]) -> bool:
+        return planned <= found if self._allows_extra_images else planned == found
+
+
+def _machine_code(unit: Unit) -> frozenset[str]:
+    return frozenset(str(image) for image in unit.images if not image.jit)

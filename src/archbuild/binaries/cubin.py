@@ -1,0 +1,135 @@
+"""Reads a cubin, the ELF file that holds one image of SASS: which architecture it is for, and what its kernels do."""
+
+import re
+import struct
+import sys
+from collections import defaultdict
+from functools import cache
+
+from archbuild.binaries.device_elf import DeviceElf, FunctionSymbol
+from archbuild.binaries.kernels import Behaviour, Function, with_callees
+from archbuild.binaries.window import Damaged
+from archbuild.hardware.gpus import Gpu
+from archbuild.hardware.images import CudaImage
+from archbuild.hardware.opcodes import INSTRUCTION_BYTES, OPCODE_BITS, mnemonics_of, role_of, with_selector
+
+_KERNEL_MARK = 0x10
+_LOW_HALF = bytes(byte & 0x0F for byte in range(256))
+_DRIVER_FUNCTIONS = {
+    "vprintf": Function(Behaviour(prints=True)),
+    "__assertfail": Function(Behaviour(traps=True)),
+}
+"""The driver supplies these. What they write is no result of the kernel's."""
+
+# A call graph is a run of pairs of numbers, in parts. Each part starts with a pair that holds one of these.
+_CALLS = -1
+_ADDRESS_TAKEN = -2
+_CALLS_THROUGH_POINTER = -3
+_TAKES_ADDRESS_OF = -4
+
+_FIRST_NEW_ABI = 8
+
+
+def image_of(cubin: DeviceElf) -> CudaImage:
+    """A cubin in a fat binary needs no such search, since its entry's header says."""
+    if cubin.abi_version < _FIRST_NEW_ABI:
+        number = cubin.flags & 0xFF
+        suffix = "a" if cubin.flags & 0x800 else ""
+    else:
+        number = cubin.flags >> 8 & 0xFF
+        suffix = "a" if cubin.flags & 0x8 else ""
+    if number < 10:
+        raise Damaged(f"it is for architecture {number}")
+    # From CUDA 13 on the flags lack the suffix, but the options that the assembler had are kept.
+    options = cubin.section(".note.nv.tkinfo") or b""
+    if stated := re.search(rb"arch sm_%d([af])\b" % number, options):
+        suffix = stated[1].decode()
+    return CudaImage(number, suffix)
+
+
+def kernel_symbols(symbols: list[FunctionSymbol]) -> list[str]:
+    """Every image of a unit has the same long names, so each is kept in memory once."""
+    return [sys.intern(symbol.name) for symbol in symbols if symbol.defined and symbol.marks & _KERNEL_MARK]
+
+
+def read_kernels(cubin: DeviceElf, gpu: Gpu) -> dict[str, Behaviour]:
+    """What each kernel does. The GPU must be one whose opcodes are known."""
+    symbols = cubin.functions()
+    callees = _callees(cubin, symbols)
+    functions = dict(_DRIVER_FUNCTIONS)
+    # A function that is private to one kernel lies within that kernel's section, and is counted there.
+    functions.update({symbol.name: Function(Behaviour()) for symbol in symbols if symbol.defined})
+    with_code = set()
+    for name, code in cubin.sections(".text."):
+        functions[name] = Function(_behaviour_of(code, gpu), callees.get(name, ()))
+        with_code.add(name)
+
+    kernels = kernel_symbols(symbols)
+    if not with_code.issuperset(kernels):
+        raise Damaged("one of its kernels has no code")
+    return {symbol: with_callees(symbol, functions) for symbol in kernels}
+
+
+def _callees(cubin: DeviceElf, symbols: list[FunctionSymbol]) -> dict[str, list[str]]:
+    """The functions that each may call. An empty name stands for one that cannot be told."""
+    graph = cubin.section(".nv.callgraph")
+    if graph is None:
+        # Old toolkits wrote no graph, so any kernel may call any function that is not private to another.
+        kernels = kernel_symbols(symbols)
+        others = {symbol.name for symbol in symbols if not symbol.name.startswith("$")}
+        calls_are_possible = others.difference(kernels, _DRIVER_FUNCTIONS)
+        return {kernel: [""] for kernel in kernels} if calls_are_possible else {}
+    if len(graph) % 8:
+        raise Damaged("its call graph is cut short")
+
+    names = {symbol.number: symbol.name for symbol in symbols}
+    callees = defaultdict(list)
+    address_taken = [""]
+    part = _CALLS
+    for first, second in struct.iter_unpack("<ii", graph):
+        name = names.get(first, "")
+        if first == 0:
+            part = second
+        elif part in (_CALLS, _TAKES_ADDRESS_OF):
+            callees[name].append(names.get(second, ""))
+        elif part == _ADDRESS_TAKEN:
+            address_taken.append(name)
+        elif part == _CALLS_THROUGH_POINTER:
+            callees[name] += address_taken
+    return callees
+
+
+def _behaviour_of(code: bytes, gpu: Gpu) -> Behaviour:
+    """A loop over the instructions would be a hundred times too slow, so their opcodes are made into a string."""
+    if len(code) % INSTRUCTION_BYTES:
+        raise Damaged("the code of a function ends within an instruction")
+    pairs = bytearray(2 * len(code) // INSTRUCTION_BYTES)
+    pairs[0::2] = code[0::INSTRUCTION_BYTES]
+    pairs[1::2] = code[1::INSTRUCTION_BYTES].translate(_LOW_HALF)
+    opcodes = pairs.decode("utf-16-le")
+
+    mnemonics = mnemonics_of(gpu)
+    found = set()
+    for opcode in set(_telling_opcodes(gpu).findall(opcodes)):
+        if ord(opcode) in mnemonics:
+            found.add(mnemonics[ord(opcode)])
+            continue
+        # Several instructions share this opcode, and only their other bits tell which it is.
+        for match in re.finditer(re.escape(opcode), opcodes):
+            start = match.start() * INSTRUCTION_BYTES
+            instruction = int.from_bytes(code[start : start + INSTRUCTION_BYTES], "little")
+            found.add(mnemonics.get(with_selector(instruction), ""))
+    return _behaviour_with(frozenset(found))._replace(size=len(code))
+
+
+@cache
+def _telling_opcodes(gpu: Gpu) -> re.Pattern[str]:
+    characters = {chr(encoding % 2**OPCODE_BITS) for encoding in mnemonics_of(gpu)}
+    return re.compile(f"[{re.escape(''.join(characters))}]")
+
+
+@cache
+def _behaviour_with(mnemonics: frozenset[str]) -> Behaviour:
+    roles = set(map(role_of, mnemonics))
+    tensor_instructions = frozenset(name for name in mnemonics if role_of(name) == "tensor-core")
+    return Behaviour(stores="stores" in roles, traps="traps" in roles, tensor_instructions=tensor_instructions)

@@ -1,0 +1,108 @@
+"""Unpacks every image of a unit, to learn whether it is sound and what its kernels do."""
+
+import re
+from dataclasses import dataclass, field
+
+from archbuild.binaries import code_object, cubin, device_elf
+from archbuild.binaries.code_object import Disassembler
+from archbuild.binaries.device_elf import DeviceElf
+from archbuild.binaries.kernels import Behaviour, UnitCode
+from archbuild.binaries.units import Entry, Unit
+from archbuild.binaries.window import Damaged
+from archbuild.hardware.images import AmdImage, CudaImage, Image
+from archbuild.hardware.opcodes import mnemonics_of
+
+BITCODE_MAGIC = b"BC\xc0\xde"
+
+_SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
+_ELF_OF_32_BITS = b"\x7fELF\1"
+_PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
+_COMPILED_LATER = "the driver has yet to compile them"
+_EMPTY_CUBIN_BYTES = 4096
+"""No cubin that has neither code nor data is larger."""
+
+
+@dataclass
+class _Reading:
+    """What was learnt of one image."""
+
+    symbols: list[str] = field(default_factory=list)
+    kernels: dict[str, Behaviour] | None = None
+    why_not: str = ""
+
+
+def read_code(unit: Unit, disassembler: Disassembler) -> UnitCode:
+    judged: dict[Image, dict[str, Behaviour]] = {}
+    not_judged: dict[Image, str] = {}
+    damaged: dict[Image, str] = {}
+    symbols: set[str] = set()
+    for entry in unit.entries:
+        if not entry.image:
+            continue
+        try:
+            reading = _read_image(entry, entry.image, disassembler)
+        except Damaged as fault:
+            damaged[entry.image] = str(fault)
+            continue
+        symbols.update(reading.symbols)
+        if reading.kernels is None:
+            not_judged[entry.image] = reading.why_not
+        else:
+            # A fat binary that was put together by hand may have several cubins for one architecture.
+            judged.setdefault(entry.image, {}).update(reading.kernels)
+    return UnitCode(judged, not_judged, damaged, frozenset(symbols))
+
+
+def is_empty_sass(unit: Unit) -> bool:
+    """Whether it holds only cubins, with no function and no variable in any."""
+    for entry in unit.entries:
+        is_sass = isinstance(entry.image, CudaImage) and not entry.image.ptx
+        if not (is_sass and entry.payload and entry.payload.size <= _EMPTY_CUBIN_BYTES):
+            return False
+        content = entry.start()
+        if not content.startswith(device_elf.MAGIC) or re.search(rb"\0\.(?:text\.|nv\.(?:global|constant))", content):
+            return False
+    return True
+
+
+def _read_image(entry: Entry, image: Image, disassembler: Disassembler) -> _Reading:
+    if not entry.payload:
+        return _Reading(why_not="they are stored in a way that archbuild does not read")
+    content = entry.payload.whole()
+    match image:
+        case CudaImage():
+            return _read_ptx(content) if image.ptx else _read_sass(content, image)
+        case AmdImage():
+            return _read_amd(content, image, disassembler)
+
+
+def _read_ptx(content: bytes) -> _Reading:
+    if b".version" not in content or b".target" not in content or b"\0" in content.rstrip(b"\0"):
+        raise Damaged("it is not the text of PTX")
+    return _Reading([name.decode() for name in _PTX_KERNEL.findall(content)], why_not=_COMPILED_LATER)
+
+
+def _read_sass(content: bytes, image: CudaImage) -> _Reading:
+    unknown = "archbuild does not know that architecture's instructions"
+    if content.startswith(_ELF_OF_32_BITS) and not mnemonics_of(image.gpu):
+        return _Reading(why_not=unknown)
+    elf = DeviceElf(content)
+    if not mnemonics_of(image.gpu):
+        return _Reading(cubin.kernel_symbols(elf.functions()), why_not=unknown)
+    kernels = cubin.read_kernels(elf, image.gpu)
+    return _Reading(list(kernels), kernels)
+
+
+def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _Reading:
+    if content.startswith(BITCODE_MAGIC) and not image.jit:
+        return _Reading(why_not="they become machine code only when they are linked")
+    if image.jit and content.startswith((_SPIRV_MAGIC, BITCODE_MAGIC)):
+        return _Reading(why_not=_COMPILED_LATER)
+    elf = DeviceElf(content)
+    symbols = code_object.kernel_symbols(elf)
+    if not symbols:
+        elf.functions()  # This raises Damaged if the file has lost its symbols.
+        return _Reading(kernels={})
+    listing = disassembler(content, image)
+    kernels = code_object.read_kernels(elf, listing) if listing else None
+    return _Reading(symbols, kernels, why_not="no llvm-objdump on this machine can disassemble them")

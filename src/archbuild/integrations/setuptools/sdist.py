@@ -1,0 +1,50 @@
+"""Names the files that an sdist needs beside the extensions' sources, so that it builds anywhere, for either vendor."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from archbuild.config.copies import is_hipified
+from archbuild.config.globs import walk
+from archbuild.files import from_here
+from archbuild.integrations.setuptools.dialect import Dialect
+from archbuild.integrations.setuptools.jobs import Job
+from archbuild.model.build import Build
+from archbuild.model.project import GPU_SUFFIXES
+from archbuild.pipeline import Pipeline, Request
+
+
+def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dialect) -> Iterator[str]:
+    """What the sources may include; and the files that another machine's build may compile, or a pattern expects."""
+    folders = [*common_folders, *(folder for job in jobs for folder in job.all_include_folders)]
+    own_folders = [folder for folder in map(from_here, folders) if _in_project(folder)]
+    pipeline = Pipeline(Build(Path.cwd(), include_folders=tuple(own_folders)), Request())
+
+    # On ROCm, torch has put translations in the place of the project's own files.
+    sources = [str(dialect.declaring_file(source)) for job in jobs for source in job.sources]
+    others = [str(source.path) for source in pipeline.project.unplanned]
+    others += _for_the_other_vendor(sources, pipeline.build.root)
+    for source in [*sources, *(path for path in others if not is_hipified(path))]:
+        for path in map(from_here, pipeline.includes.closure(source)):
+            if _in_project(path) and os.path.isfile(path):
+                yield path
+
+
+def _for_the_other_vendor(sources: Sequence[str], root: Path) -> list[str]:
+    """A setup.py may choose between .cu and .hip files. The others lie beside its choice, or have the same names."""
+    chosen = [Path(source) for source in sources if source.endswith(GPU_SUFFIXES)]
+    stems = {(path.stem, path.suffix) for path in chosen}
+    folders = {(path.parent.resolve(), path.suffix) for path in chosen}
+    found = []
+    for name in walk(root):
+        if name.endswith(GPU_SUFFIXES):
+            path = root / name
+            (other_suffix,) = set(GPU_SUFFIXES) - {path.suffix}
+            if (path.stem, other_suffix) in stems or (path.parent, other_suffix) in folders:
+                found.append(str(path))
+    return found
+
+
+def _in_project(path: str) -> bool:
+    parts = Path(os.path.normpath(path)).parts
+    return not os.path.isabs(path) and os.pardir not in parts and "site-packages" not in parts

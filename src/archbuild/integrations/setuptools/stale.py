@@ -1,0 +1,64 @@
+"""Keeps the modules of an earlier build out of the wheel. setuptools ships whatever it finds in build/lib."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from archbuild.files import write_if_changed
+from archbuild.integrations.setuptools.jobs import has_gpu_sources
+from archbuild.machine.cache import fingerprint
+
+_started: WeakSet[object] = WeakSet()
+
+
+class Modules:
+    """The list of the modules that builds with GPU code have put into one folder."""
+
+    def __init__(self, command: Any) -> None:
+        self._folder = Path(command.build_lib).absolute()
+        base = command.get_finalized_command("build").build_base
+        self._list = Path(base, f"archbuild-modules-{fingerprint([os.path.relpath(self._folder)])}.json")
+
+    def add(self, module: Path) -> None:
+        if module.absolute().is_relative_to(self._folder):
+            names = {*self._names(), module.absolute().relative_to(self._folder).as_posix()}
+            write_if_changed(self._list, json.dumps(sorted(names)))
+
+    def remove_earlier(self) -> list[Path]:
+        """Such modules are linked again by every build anyway, so removing them costs nothing."""
+        removed = []
+        for name in self._names():
+            module = self._folder / name
+            if os.pardir not in module.parts and module.is_file():
+                module.unlink()
+                removed.append(module)
+        return removed
+
+    def _names(self) -> list[str]:
+        with suppress(OSError, ValueError, TypeError):
+            return [name for name in json.loads(self._list.read_bytes()) if not os.path.isabs(name)]
+        return []
+
+
+@contextmanager
+def without_earlier_modules(command: Any) -> Iterator[None]:
+    """Surrounds a run of `build_ext`."""
+    # A project may run the command several times for one wheel, each time for other extensions.
+    is_first_run = command.distribution not in _started
+    _started.add(command.distribution)
+    removed = Modules(command).remove_earlier() if is_first_run else []
+    yield
+    for module in removed:
+        if not module.exists():
+            print(f"archbuild: removed {os.path.relpath(module)}, which an earlier build made and this one does not")
+
+
+def note_module(command: Any, ext: Any) -> None:
+    """Called before an extension is built, so that even an interrupted build leaves no module that is not listed."""
+    # An editable build has a temporary folder.
+    if has_gpu_sources(command.extensions) and not getattr(command, "editable_mode", False):
+        Modules(command).add(Path(command.get_ext_fullpath(ext.name)))

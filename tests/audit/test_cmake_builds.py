@@ -1,0 +1,138 @@
+"""Under CMake, a build that succeeds gives a wheel that works."""
+
+import json
+import re
+
+import pytest
+from support import binaries, toolchains
+from support.cmake import START, CMakeProject
+from support.extensions import library_in
+from support.plans import pyproject
+from support.projects import guarded_kernel, kernel, script, write
+from support.wheels import STRICT, build_wheel, failures, member, verify
+
+from archbuild.errors import ArchbuildError
+from archbuild.integrations.cmake.staging import check_prefix
+
+PACKAGE = 'project = { name = "demo", version = "1" }\ntool.scikit-build.build-dir = "build"\n'
+
+
+def wheel_of(root, env=None, ok=True):
+    environ = {"CUDA_HOME": toolchains.cuda_home("13.0"), "CMAKE_EXECUTABLE": toolchains.cmake("newest")}
+    return build_wheel(root, "scikit_build_core.build", environ | (env or {}), ok=ok)
+
+
+def warnings_in(output):
+    return re.findall(r"(?m)^(?:warning|error)\[.*", output)
+
+
+def test_every_source_is_accounted_for(tmp_path):
+    lists = """
+        add_library(parts STATIC unused.cu host_only.cu)
+        add_library(k SHARED hollow.cu $<$<TARGET_EXISTS:nothing>:undecided.cu>)
+        target_link_libraries(k PRIVATE parts)
+        add_library(forgotten MODULE forgotten.cu)
+        add_library(other MODULE other.cu)
+        set_target_properties(other PROPERTIES CUDA_ARCHITECTURES 75-real)
+        add_executable(tool EXCLUDE_FROM_ALL tool.cu)
+        archbuild_apply(parts k forgotten tool)
+        install(FILES $<TARGET_FILE:k> DESTINATION demo RENAME renamed.so)
+        install(TARGETS other DESTINATION demo)
+    """
+    files = {f"{name}.cu": kernel(name) for name in ("unused", "forgotten", "other", "tool")}
+    files |= {"hollow.cu": guarded_kernel("gone", "__CUDA_ARCH__ >= 800"), "host_only.cu": "int f() { return 1; }"}
+    files |= {"undecided.cu": kernel("undecided", "wants: cp_async"), "CMakeLists.txt": START + lists}
+    write(tmp_path, files | {"pyproject.toml": PACKAGE + pyproject({"targets": "T4;A100"})})
+    wheel, output = wheel_of(tmp_path)
+    not_shipped = "warning[not-shipped]: The code of {}.cu is not shipped, since {}."
+    assert sorted(warnings_in(output)) == [
+        "warning[hollow-kernel]: hollow.cu is hollow in sm_75 (for 7.5).",
+        not_shipped.format("forgotten", "the target 'forgotten' is not installed"),
+        not_shipped.format("undecided", "a generator expression that archbuild could not evaluate has left it out"),
+        not_shipped.format("unused", "the linker left it out of libk.so"),
+        "warning[unmanaged-target]: The target 'other' is built without archbuild, and has no machine code for 8.0.",
+    ]
+    assert b"unused" not in member(wheel, "renamed.so")
+    missing = [re.search(r"code of (\w+)", text)[1] for text in failures(wheel)]
+    assert sorted(missing) == ["forgotten", "undecided", "unused"]
+    assert "demo/libother.so: A100 (8.0) is missing from the unit with other." in failures(wheel, "--require", "A100")
+    assert "fatal: not-shipped, unmanaged-target and hollow-kernel" in wheel_of(tmp_path, STRICT, ok=False)[1]
+
+    allow = ["not-shipped", "unmanaged-target", "hollow-kernel"]
+    write(tmp_path, {"pyproject.toml": PACKAGE + pyproject({"targets": "T4;A100", "allow": allow})})
+    verify(wheel_of(tmp_path, STRICT)[0], "--require", "T4", status=0)
+
+
+def test_short_names_file_sets_and_host_lto_pass_when_right_and_fail_when_wrong(tmp_path):
+    lists = """
+        add_library(k SHARED lto.cu $<$<BOOL:OFF>:off.cu$<SEMICOLON>> "$<$<CONFIG:Debug>:x.cu;debug.cu;y.cu>")
+        set_source_files_properties(lto.cu PROPERTIES COMPILE_OPTIONS -Xcompiler=-flto)
+        target_link_options(k PRIVATE -flto)
+        target_sources(k PRIVATE FILE_SET SOURCES FILES in_set.cu hopper.cu)
+        archbuild_apply(k)
+        install(TARGETS k DESTINATION demo)
+    """
+    no_macro = "#if defined(ARCHBUILD_HAVE_OFF) || defined(ARCHBUILD_HAVE_DEBUG)\n#error not compiled\n#endif\n"
+    asks = '#include "archbuild_kernels.h"\nint ask() { return archbuild_off_runs_on(8, 0); }\n'
+    files = {"lto.cu": kernel("lto"), "in_set.cu": no_macro + asks + kernel("in_set"), "x.cu": "", "y.cu": ""}
+    files |= {"hopper.cu": "// needs: wgmma\n#error", "off.cu": "// needs: cp_async", "debug.cu": "// needs: cp_async"}
+    table = PACKAGE + 'tool.scikit-build.cmake.define.CMAKE_INTERMEDIATE_DIR_STRATEGY = "SHORT"\n'
+    write(tmp_path, files | {"CMakeLists.txt": START + lists, "pyproject.toml": table + pyproject({"targets": "A100"})})
+    wheel, _ = wheel_of(tmp_path, STRICT)
+    assert not list(tmp_path.glob("build/**/in_set.cu.o"))
+    verify(wheel, "--require", "A100", status=0)
+    assert binaries.images_by_kernel(library_in(wheel, tmp_path), "lto", "in_set") == {
+        "lto": {"sm_80"},
+        "in_set": {"sm_80"},
+    }
+    units = json.loads(member(wheel, "archbuild.json"))["binaries"]["demo/libk.so"]
+    assert {unit["sources"][0]: unit["kernels"] for unit in units} == {"lto.cu": ["lto"], "in_set.cu": ["in_set"]}
+
+    for name in ("in_set", "lto"):
+        rewrite = f'case "$*" in *{name}.cu*) set -- $(echo "$@" | sed s/_80/_75/g);; esac\nexec "$@"'
+        wrong = {"ARCHBUILD_LAUNCHER": script(tmp_path / f"wrong-{name}", rewrite)}
+        assert f"{name}.cu lacks sm_80, and holds sm_75" in wheel_of(tmp_path, wrong, ok=False)[1]
+
+
+def test_a_module_that_calls_what_a_library_has_lost(tmp_path):
+    lists = """
+        add_library(k SHARED a.cu hopper.cu)
+        add_library(module MODULE module.cpp)
+        target_link_libraries(module PRIVATE k)
+        target_include_directories(k PRIVATE $<BUILD_INTERFACE:${CMAKE_SOURCE_DIR}/include>)
+        archbuild_apply(k)
+    """
+    files = {
+        "a.cu": "#include <fp8.cuh>\n" + kernel("a"),
+        "include/fp8.cuh": "// needs: fp8_convert",
+        "hopper.cu": kernel("hopper", "needs: wgmma"),
+        "module.cpp": 'extern "C" void launch_a(), launch_hopper();\nvoid f() { launch_a(), launch_hopper(); }',
+    }
+    project = CMakeProject(
+        tmp_path / "p", lists, files, {"targets": "A100"}, release="3.25", generator="Unix Makefiles"
+    )
+    assert "a.cu includes include/fp8.cuh, which needs fp8_convert" in project.configure()
+    project.build(install=False)
+    (error,) = warnings_in(project.install(ok=False))
+    assert error.startswith("error[dropped-but-called]: libmodule.so refers to launch_hopper, from hopper.cu")
+
+
+def test_a_monorepo_whose_library_never_calls_archbuild_apply(tmp_path):
+    lists = "set(CMAKE_CUDA_ARCHITECTURES OFF)\nadd_library(k SHARED a.cu)\ninstall(TARGETS k DESTINATION demo)"
+    lists += "\nunset(CMAKE_CUDA_ARCHITECTURES)"
+    package = PACKAGE + 'tool.scikit-build.cmake.source-dir = ".."\n' + pyproject({"targets": "9.0"})
+    files = {"CMakeLists.txt": START + lists, "a.cu": kernel("a"), "python/pyproject.toml": package}
+    write(tmp_path, files | {"pyproject.toml": pyproject({"targets": "7.5"})})
+    wheel, output = wheel_of(tmp_path / "python")
+    assert warnings_in(output) == [
+        "warning[unmanaged-target]: The target 'k' is built without archbuild, and has no machine code for 9.0."
+    ]
+    verify(wheel, "--require", "7.5", status=0)
+    verify(wheel, "--require", "9.0", status=1)
+
+
+def test_a_build_folder_that_another_build_has_taken_over():
+    check_prefix("/tmp/first/wheel/platlib/demo", ["/tmp/first/wheel/platlib"])
+    check_prefix("/usr/local", ["/tmp/first/wheel/platlib"])
+    with pytest.raises(ArchbuildError, match="Another build has configured"):
+        check_prefix("/tmp/second/wheel/platlib", ["/tmp/first/wheel/platlib"])

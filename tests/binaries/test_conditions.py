@@ -1,0 +1,71 @@
+"""What `inspect` says beside "Yes" and "No", and what it says that it has not read."""
+
+import json
+import struct
+
+import pytest
+from support import toolchains
+from support.projects import archbuild, run
+
+
+def said(path, *gpus):
+    return archbuild("inspect", path, *(f"--gpu={gpu}" for gpu in gpus)).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "gpu", "says"),
+    [
+        ("zstd.o", "8.0", "Oldest driver: 550.54.14 for its SASS."),
+        ("zstd.o", "8.0", "compressed with zstd, which needs driver 550.54.14"),
+        ("zstd.o", "Jetson Orin", "No: Jetson Orin (8.7) has code of its own"),
+        ("zstd.o", "8.7", "part of an aarch64 chip, and this binary is built for Linux on x86_64"),
+        ("zstd.o", "T4", "The nearest code is sm_80, which is for later GPUs. Build it with 7.5 among the targets"),
+        (
+            "lz4.o",
+            "B200",
+            "sm_90a, which runs on 9.0 alone. Build it with 10.0 among the targets, which takes CUDA 12.8",
+        ),
+        ("lz4.o", "MI300X", "Its code is for NVIDIA's GPUs."),
+        ("plain-hip.o", "gfx90a", "gfx90a must be in the mode xnack+."),
+        ("plain-hip.o", "gfx90a:xnack-", "It has gfx90a:xnack+: run the GPU in that mode"),
+        ("plain-hip.o", "gfx1100", "gfx1100 runs gfx11-generic only under ROCm 6.4 or later."),
+        ("packed-hip.o", "gfx1100", "compressed in a way that needs ROCm 7.0 or later"),
+        ("k.cubin", "B300", "Yes: B300 (10.3) has compatible code"),
+        ("k.cubin", "10.0", "It is a bare image"),
+        ("k.hsaco", "gfx90a:xnack+", "Yes: gfx90a:xnack+ has code of its own"),
+    ],
+)
+def test_the_answer(samples, name, gpu, says):
+    assert says in said(samples / name, gpu)
+
+
+def test_an_answer_has_no_condition_that_does_not_hold(samples):
+    assert len(said(samples / "lz4.o", "H100").splitlines()) == 3
+    assert "must be in the mode" not in said(samples / "plain-hip.o", "gfx90a:xnack+")
+
+
+def test_the_empty_unit_of_nvccs_link_step(samples, tmp_path):
+    run(toolchains.nvcc("12.8"), "-shared", samples / "zstd.o", "-o", tmp_path / "k.so")
+    (file,) = json.loads(archbuild("inspect", "--json", tmp_path / "k.so").stdout)["files"]
+    assert [unit["images"][0]["image"] for unit in file["units"]] == ["sm_52", "sm_80"]
+    assert "Yes: 8.0 has code of its own in 1 unit." in said(tmp_path / "k.so", "8.0")
+    assert "No: 5.2 has nothing that runs in 1 unit." in said(tmp_path / "k.so", "5.2")
+
+
+def test_a_library_with_no_other_unit():
+    """cuFFT keeps its kernels in a form of its own."""
+    assert "Nothing to run" in said(toolchains.torch() / "nvidia/cu13/lib/libcufft.so.12", "A100")
+
+
+def test_what_is_not_read_is_listed(samples, tmp_path):
+    """The kpack files are stand-ins: the magic number, and a library with the section that points to one."""
+    (tmp_path / "lib.kpack").write_bytes(b"KPAK" + struct.pack("<IQ", 1, 16))
+    (tmp_path / "k.ptx").write_text(".version 8.0\n.target sm_80\n")
+    run("objcopy", "--add-section", f".rocm_kpack_ref={tmp_path}/k.ptx", samples / "plain-hip.o", tmp_path / "split.o")
+    (tmp_path / "host-lto.o").symlink_to(samples / "host-lto.o")
+    found = json.loads(archbuild("inspect", "--json", tmp_path).stdout)
+    reasons = {each["path"]: each["reason"] for each in found["skipped"]}
+    assert found["files"] == []
+    words = {"lib.kpack": "kpack", "split.o": "kpack", "k.ptx": "PTX", "host-lto.o": "link-time optimisation"}
+    assert {name: word in reasons[name] for name, word in words.items()} == dict.fromkeys(words, True)
+    assert "holds no CUDA" not in said(tmp_path)

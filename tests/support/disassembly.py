@@ -1,0 +1,34 @@
+"""What kernels do, according to nvdisasm's listing. It shares no table or pattern with archbuild."""
+
+import re
+from typing import NamedTuple
+
+from support.projects import run
+
+_STORES = "STG ST ATOM ATOMG RED REDG SUST SUATOM SURED UTMASTG UTMAREDG UBLKCP UBLKRED USTGR UREDGR"
+
+
+class Listed(NamedTuple):
+    size: int
+    stores: bool
+    traps: bool
+    tensor_instructions: frozenset
+
+
+def by_nvdisasm(nvdisasm, cubin):
+    """For a cubin that is not relocatable, whose kernels hold the functions that they call."""
+    listing = run(nvdisasm, "--print-code", "--no-dataflow", cubin).stdout
+    pieces = re.split(r"(?m)^\s*\.section\s+\.text\.([^,\s]+)", listing)
+    kernels = {}
+    for symbol, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        mnemonics = re.findall(r"(?m)^\s+/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z]\w*)", text)
+        used = set(mnemonics)
+        traps = "BPT" in used or "__assertfail" in text
+        tensor = frozenset(name for name in used if "MMA" in name)
+        kernels[symbol] = Listed(16 * len(mnemonics), not used.isdisjoint(_STORES.split()), traps, tensor)
+    return kernels
+
+
+def as_listed(kernels):
+    """archbuild's reading, in the same form."""
+    return {name: Listed(k.size, k.stores, k.traps, k.tensor_instructions) for name, k in kernels.items()}
