@@ -1,24 +1,29 @@
 """Under CMake, a build that succeeds gives a wheel that works."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from support import binaries, toolchains
 from support.cmake import START, CMakeProject
 from support.extensions import library_in
+from support.hip import RELOCATABLE_SOURCES
 from support.plans import pyproject
-from support.projects import guarded_kernel, kernel, script, write
+from support.projects import guarded_kernel, kernel, run, script, write
 from support.wheels import STRICT, build_wheel, failures, member, verify
 
 from archbuild.errors import ArchbuildError
 from archbuild.integrations.cmake.staging import check_prefix
+from archbuild.integrations.turns import taking_turns
 
 PACKAGE = 'project = { name = "demo", version = "1" }\ntool.scikit-build.build-dir = "build"\n'
 
 
 def wheel_of(root, env=None, ok=True):
-    environ = {"CUDA_HOME": toolchains.cuda_home("13.0"), "CMAKE_EXECUTABLE": toolchains.cmake("newest")}
+    environ = {"CUDA_HOME": toolchains.cuda_home("newest"), "CMAKE_EXECUTABLE": toolchains.cmake("newest")}
     return build_wheel(root, "scikit_build_core.build", environ | (env or {}), ok=ok)
 
 
@@ -63,10 +68,11 @@ def test_every_source_is_accounted_for(tmp_path):
     verify(wheel_of(tmp_path, STRICT)[0], "--require", "T4", status=0)
 
 
-def test_short_names_file_sets_and_host_lto_pass_when_right_and_fail_when_wrong(tmp_path):
+def test_short_names_file_sets_concat_and_host_lto_pass_when_right_and_fail_when_wrong(tmp_path):
     lists = """
         add_library(k SHARED lto.cu $<$<BOOL:OFF>:off.cu$<SEMICOLON>> "$<$<CONFIG:Debug>:x.cu;debug.cu;y.cu>")
         set_source_files_properties(lto.cu PROPERTIES COMPILE_OPTIONS -Xcompiler=-flto)
+        set_source_files_properties(in_set.cu PROPERTIES COMPILE_OPTIONS --concat)
         target_link_options(k PRIVATE -flto)
         target_sources(k PRIVATE FILE_SET SOURCES FILES in_set.cu hopper.cu)
         archbuild_apply(k)
@@ -77,13 +83,15 @@ def test_short_names_file_sets_and_host_lto_pass_when_right_and_fail_when_wrong(
     files = {"lto.cu": kernel("lto"), "in_set.cu": no_macro + asks + kernel("in_set"), "x.cu": "", "y.cu": ""}
     files |= {"hopper.cu": "// needs: wgmma\n#error", "off.cu": "// needs: cp_async", "debug.cu": "// needs: cp_async"}
     table = PACKAGE + 'tool.scikit-build.cmake.define.CMAKE_INTERMEDIATE_DIR_STRATEGY = "SHORT"\n'
-    write(tmp_path, files | {"CMakeLists.txt": START + lists, "pyproject.toml": table + pyproject({"targets": "A100"})})
+    write(
+        tmp_path, files | {"CMakeLists.txt": START + lists, "pyproject.toml": table + pyproject({"targets": "A100;L4"})}
+    )
     wheel, _ = wheel_of(tmp_path, STRICT)
     assert not list(tmp_path.glob("build/**/in_set.cu.o"))
     verify(wheel, "--require", "A100", status=0)
     assert binaries.images_by_kernel(library_in(wheel, tmp_path), "lto", "in_set") == {
-        "lto": {"sm_80"},
-        "in_set": {"sm_80"},
+        "lto": {"sm_80", "sm_89"},
+        "in_set": {"sm_80", "sm_89"},
     }
     units = json.loads(member(wheel, "archbuild.json"))["binaries"]["demo/libk.so"]
     assert {unit["sources"][0]: unit["kernels"] for unit in units} == {"lto.cu": ["lto"], "in_set.cu": ["in_set"]}
@@ -92,6 +100,38 @@ def test_short_names_file_sets_and_host_lto_pass_when_right_and_fail_when_wrong(
         rewrite = f'case "$*" in *{name}.cu*) set -- $(echo "$@" | sed s/_80/_75/g);; esac\nexec "$@"'
         wrong = {"ARCHBUILD_LAUNCHER": script(tmp_path / f"wrong-{name}", rewrite)}
         assert f"{name}.cu lacks sm_80, and holds sm_75" in wheel_of(tmp_path, wrong, ok=False)[1]
+
+
+def test_clangs_new_driver_and_an_object_that_cannot_be_read(tmp_path):
+    lists = """
+        add_library(k SHARED caller.hip callee.hip)
+        target_compile_options(k PRIVATE --offload-new-driver -fgpu-rdc)
+        archbuild_apply(k)
+    """
+    settings = {"targets": "gfx90a", "strict": True}
+    project = CMakeProject(tmp_path / "p", lists, RELOCATABLE_SOURCES, settings, env=toolchains.new_clang_for_hip())
+    project.configure()
+    project.build()
+    assert binaries.amd_images_by_kernel(project.library("k"), "caller") == {"caller": {"gfx90a"}}
+    (caller,) = project.out.rglob("caller.hip.o")
+    caller.write_bytes(caller.read_bytes().replace(b"\0gfx90a\0", b"\0gfx908\0"))
+    assert "caller.hip lacks gfx90a, and holds gfx908" in project.install(ok=False)
+    caller.write_text("A stand-in for an object in a format that archbuild has never seen.")
+    assert "warning[unchecked]: The code of caller.hip could not be checked" in project.install(ok=False)
+
+
+def test_the_wrapper_waits_for_a_build_that_has_the_same_folder(tmp_path):
+    write(tmp_path, {"pyproject.toml": PACKAGE + pyproject({"targets": "8.0"})})
+    code = "from archbuild.integrations.pep517.for_scikit_build import building\nwith building(None): print('my turn')"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    environ = dict(os.environ)
+    with taking_turns(tmp_path):
+        second = subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, env=environ, **pipes)
+        assert "waiting for another build" in second.stderr.readline()
+        # A build that this one starts does not wait for it.
+        assert run(sys.executable, "-c", code, cwd=tmp_path).stdout == "my turn\n"
+        assert second.poll() is None
+    assert second.communicate()[0] == "my turn\n"
 
 
 def test_a_module_that_calls_what_a_library_has_lost(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -116,8 +117,12 @@ def test_extensions_that_fail_or_go_away(tmp_path):
 
     both = {"MAIN": "a.cu", "H": "1"}
     assert modules(wheel_of(project, both)[0]) == ["ext", "h"]
+    (module,) = tmp_path.glob("build/lib*/h.*.so")
+    stranger = shutil.copy(module, module.with_name(f"stranger{module.name[1:]}"))
     wheel, output = wheel_of(project, both | {"H": ""})
-    assert (modules(wheel), "which an earlier build made" in output) == (["ext"], True)
+    assert (modules(wheel), "which an earlier build made" in output) == (["ext", "stranger"], True)
+    assert f"warning[unchecked]: {stranger.name} would be shipped" in output
+    stranger.unlink()
 
     write(tmp_path, {"h.cu": "#error broken"})
     wheel, output = wheel_of(project, both)
@@ -166,6 +171,20 @@ def test_clangs_new_driver_passes_when_right_and_fails_when_wrong(tmp_path):
     assert binaries.amd_images_by_kernel(library_in(wheel, tmp_path), "caller") == {"caller": {"gfx90a"}}
     wrong = {"HIPCXX": rewriting(tmp_path, environ["HIPCXX"], "=gfx90a", "=gfx908")}
     assert "caller.hip lacks gfx90a, and holds gfx908" in wheel_of(project, wrong, ok=False)[1]
+
+
+def test_hip_with_host_lto_passes_when_right_and_fails_when_wrong(tmp_path):
+    environ = toolchains.new_clang_for_hip() | STRICT
+    environ |= {"CXX": environ["HIPCXX"]}
+    more = "extra_compile_args=['-flto'], extra_link_args=['-flto', '-fuse-ld=lld']"
+    files = {"a.hip": HEADER + kernel("a")}
+    project = SetuptoolsProject(
+        tmp_path / "p", extension("a.hip", more=more), files, {"targets": "gfx90a"}, env=environ
+    )
+    verify(wheel_of(project)[0], "--require", "gfx90a", status=0)
+    assert next(project.root.rglob("a.hip.o")).read_bytes().startswith(b"BC")
+    wrong = {"HIPCXX": rewriting(tmp_path, environ["HIPCXX"], "=gfx90a", "=gfx908")}
+    assert "a.hip lacks gfx90a, and holds gfx908" in wheel_of(project, wrong, ok=False)[1]
 
 
 def test_what_cannot_be_read_is_not_taken_for_fine(tmp_path):

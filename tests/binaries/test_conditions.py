@@ -2,6 +2,7 @@
 
 import json
 import struct
+import zipfile
 
 import pytest
 from support import toolchains
@@ -55,6 +56,15 @@ def test_the_empty_unit_of_nvccs_link_step(samples, tmp_path):
 def test_a_library_with_no_other_unit():
     """cuFFT keeps its kernels in a form of its own."""
     assert "Nothing to run" in said(toolchains.torch() / "nvidia/cu13/lib/libcufft.so.12", "A100")
+
+
+def test_a_wheel_in_a_folder_and_a_library_with_no_device_link(samples, tmp_path):
+    with zipfile.ZipFile(tmp_path / "k.whl", "w") as wheel:
+        wheel.write(samples / "new.o", "k.so")
+    run(toolchains.nvcc("12.8"), "-dc", "-Xcompiler=-fPIC", samples / "k.cu", cwd=tmp_path)
+    run("cc", "-shared", "k.o", "-o", "unlinked.so", cwd=tmp_path)
+    assert "k.whl/k.so: 1 unit" in said(tmp_path)
+    assert "has had no device link" in said(tmp_path / "unlinked.so")
 
 
 def test_what_is_not_read_is_listed(samples, tmp_path):

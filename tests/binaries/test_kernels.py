@@ -161,7 +161,7 @@ def test_all_of_torch(tmp_path):
     (binary,) = Reader(wants_names=lambda units: units, wants_code=lambda unit: True).read(library)
 
     def hollow_units(prefixes, number):
-        units = [unit for unit in binary.units if unit.source.startswith(prefixes)]
+        units = [unit for unit in binary.units if unit.source.startswith(prefixes) and unit.code.symbols]
         return sum(unit.code.is_hollow(CudaImage(number)) for unit in units), len(units)
 
     assert (hollow_units("flash_fwd_hdim", 75), hollow_units("flash_fwd_hdim", 80)) == ((24, 24), (0, 24))
@@ -169,12 +169,11 @@ def test_all_of_torch(tmp_path):
 
     # cuobjdump numbers the cubins in the order in which they lie.
     cubins = [(unit, entry) for unit in binary.units for entry in unit.entries]
-    for number in random.Random(0).sample(range(len(cubins)), 50):
-        unit, entry = cubins[number]
-        binaries.cuobjdump(library, "-xelf", f"libtorch_cuda.{number + 1}.sm_", cwd=tmp_path)
-        (path,) = tmp_path.glob("*.cubin")
+    sample = {f"libtorch_cuda.{n + 1}.sm_": cubins[n] for n in random.Random(0).sample(range(len(cubins)), 50)}
+    binaries.cuobjdump(library, "-xelf", ",".join(sample), cwd=tmp_path)
+    for start, (unit, entry) in sample.items():
+        (path,) = tmp_path.glob(f"{start}*")
         assert as_listed(unit.code.judged[entry.image]) == by_nvdisasm(toolchains.nvdisasm(), path), path.name
-        path.unlink()
 
 
 @pytest.mark.slow

@@ -72,6 +72,11 @@ def test_included_files(tmp_path, source, says):
         assert codes(plan, "warning") == set()
 
 
+def test_a_pattern_for_copies_that_only_a_hip_build_has(tmp_path):
+    plan = plan_of_build(tmp_path, {"a.cu": ""}, ["a.cu"], {"g": {"sources": ["a.cu", "a.hip"]}})
+    assert (codes(plan, "note"), plan.ok) == ({"unmatched-sources"}, True)
+
+
 def test_plan_finds_a_header_with_no_include_folder_and_no_other_table_hides_it(tmp_path):
     files = {"csrc/a.cu": '#include "ops/f.cuh"', "include/ops/f.cuh": FP8, "csrc/pyproject.toml": "[tool.ruff]"}
     write(tmp_path, {"pyproject.toml": pyproject({"targets": "8.6"}), **files})

@@ -17,13 +17,16 @@ class Listed(NamedTuple):
 
 def by_nvdisasm(nvdisasm, cubin):
     """For a cubin that is not relocatable, whose kernels hold the functions that they call."""
-    listing = run(nvdisasm, "--print-code", "--no-dataflow", cubin).stdout
-    pieces = re.split(r"(?m)^\s*\.section\s+\.text\.([^,\s]+)", listing)
+    pieces = re.split(r"(?m)^\s*\.section\s+([^,\s]+)", run(nvdisasm, "--no-dataflow", cubin).stdout)
+    sections = dict(zip(pieces[1::2], pieces[2::2], strict=True))
     kernels = {}
-    for symbol, text in zip(pieces[1::2], pieces[2::2], strict=True):
+    for name, text in sections.items():
+        if not name.startswith(".text."):
+            continue
+        symbol = name.removeprefix(".text.")
         mnemonics = re.findall(r"(?m)^\s+/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z]\w*)", text)
         used = set(mnemonics)
-        traps = "BPT" in used or "__assertfail" in text
+        traps = "BPT" in used or "index@(__assertfail)" in sections[f".nv.info.{symbol}"]
         tensor = frozenset(name for name in used if "MMA" in name)
         kernels[symbol] = Listed(16 * len(mnemonics), not used.isdisjoint(_STORES.split()), traps, tensor)
     return kernels

@@ -1,6 +1,7 @@
 """Guesses which names a source defines, from its text alone: a file that is left out cannot be compiled to find out."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -32,11 +33,12 @@ class Definitions:
 
 def definitions_in(source: str, headers: list[str]) -> Definitions:
     """Takes the text of a source, and those of the headers whose macros it may use."""
-    macros = {}
+    # A macro may be defined several times, under different conditions.
+    macros = defaultdict(list)
     for text in (*headers, source):
         for directive in _DIRECTIVE.findall(without_comments_and_strings(text)):
             if macro := _MACRO.search(directive.replace("\\\n", " ")):
-                macros[macro["name"]] = macro
+                macros[macro["name"]].append(macro)
 
     found = Definitions()
     expanded = set()
@@ -47,8 +49,8 @@ def definitions_in(source: str, headers: list[str]) -> Definitions:
             for name in macros.keys() & _NAME.findall(statement):
                 if name not in expanded:
                     expanded.add(name)
-                    pending.append(macros[name]["body"])
-                    found.patterns.update(_pasted_names(macros[name]))
+                    pending += [macro["body"] for macro in macros[name]]
+                    found.patterns.update(pattern for macro in macros[name] for pattern in _pasted_names(macro))
                 # A macro's argument may be the name of what it defines.
                 for arguments in re.findall(rf"\b{name}\s*\(([^()]*)", statement):
                     found.names.update(_NAME.findall(arguments))

@@ -55,6 +55,8 @@ class _Tracer:
         self._allows_extra_images = "stray-arch-flag" in manifest.allow
         self._trace = Trace()
         self._why_unreadable = ""
+        # Units are told apart by identity, since two may well be equal.
+        self._untaken: dict[int, Unit] = {}
 
     def follow(self, objects: Sequence[GpuObject]) -> Trace:
         result = self._trace
@@ -71,7 +73,8 @@ class _Tracer:
             return result
 
         self._read_binary(with_code)
-        self._take_changed([each for each in with_code if not self._take_unchanged(each)])
+        self._take_changed(self._take_unchanged(with_code))
+        result.other_units = list(self._untaken.values())
         return result
 
     def _read_binary(self, objects: list[GpuObject]) -> None:
@@ -85,19 +88,24 @@ class _Tracer:
             disassembler=self._disassembler,
         )
         for binary in reader.read_all({self._binary.name: self._binary}):
-            self._trace.other_units += binary.units
+            self._untaken.update({id(unit): unit for unit in binary.units})
             if binary.skipped:
                 self._why_unreadable = f"{binary.path} holds {binary.skipped.reason}"
 
-    def _take_unchanged(self, each: GpuObject) -> bool:
-        """An ordinary link copies a unit byte for byte."""
-        digests = [unit.digest for unit in each.units]
-        present = {unit.digest: unit for unit in self._trace.other_units}
-        if not digests or not all(digest and digest in present for digest in digests):
-            return False
-        for digest in dict.fromkeys(digests):
-            self._take(present[digest], [Found(each.source, present[digest], present[digest].code)])
-        return True
+    def _take_unchanged(self, objects: list[GpuObject]) -> list[GpuObject]:
+        """An ordinary link copies a unit byte for byte. Gives the objects that are not found so."""
+        by_digest = defaultdict(list)
+        for unit in self._untaken.values():
+            by_digest[unit.digest].append(unit)
+        changed = []
+        for each in objects:
+            if not each.units or not all(by_digest[unit.digest] for unit in each.units):
+                changed.append(each)
+                continue
+            for digest in dict.fromkeys(unit.digest for unit in each.units):
+                unit = by_digest[digest].pop()
+                self._take(unit, [Found(each.source, unit, unit.code)])
+        return changed
 
     def _take_changed(self, objects: list[GpuObject]) -> None:
         by_images = defaultdict(list)
@@ -115,7 +123,7 @@ class _Tracer:
         planned = self._manifest.planned_images([each.source])
         candidates = []
         if each.hides_its_code:
-            for unit in self._trace.other_units:
+            for unit in self._untaken.values():
                 symbols = unit.code.symbols
                 is_akin = each.kernels_among(symbols) == symbols if symbols else not each.has_kernels
                 if is_akin and not unit.from_link_step:
@@ -128,7 +136,7 @@ class _Tracer:
         self._take(unit, [Found(each.source, unit, unit.code)])
 
     def _take_device_link(self, planned: frozenset[str], objects: list[GpuObject]) -> None:
-        units = self._trace.other_units
+        units = list(self._untaken.values())
         fitting = [unit for unit in units if self._fits(planned, _machine_code(unit))]
         if not fitting and self._why_unreadable:
             self._trace.unchecked.update({each.source: self._why_unreadable for each in objects})
@@ -163,8 +171,7 @@ class _Tracer:
             self._trace.dropped.append(each)
 
     def _take(self, unit: Unit, found: list[Found]) -> None:
-        # Units are told apart by identity, since two may well be equal.
-        self._trace.other_units = [other for other in self._trace.other_units if other is not unit]
+        del self._untaken[id(unit)]
         self._trace.found += found
         for image, fault in unit.code.damaged.items():
             self._trace.faults.append(f"{image} of {some_files(each.source for each in found)} is damaged: {fault}.")

@@ -42,6 +42,10 @@ def judge(wheel: Path, required: Sequence[GpuQuery], reader: Reader) -> Verdict:
     """Holds a wheel to its manifest if it has one, and to the required GPUs in any case."""
     manifest = _manifest_in(wheel)
     reader = replace(reader, wants_names=lambda units: units, wants_digests=True, wants_code=lambda unit: True)
+    # To disassemble is slow, and some wheels bring libraries for both vendors.
+    platforms = {query.gpu.platform for query in required}
+    if platforms == {"cuda"} and not (manifest and manifest.toolkit.get("platform") == "hip"):
+        reader = replace(reader, disassembler=Reader().disassembler)
     binaries = reader.read(wheel)
     diagnostics: list[Diagnostic] = []
     if not any(binary.units for binary in binaries):

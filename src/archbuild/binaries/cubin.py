@@ -42,7 +42,7 @@ def image_of(cubin: DeviceElf) -> CudaImage:
         raise Damaged(f"it is for architecture {number}")
     # From CUDA 13 on the flags lack the suffix, but the options that the assembler had are kept.
     options = cubin.section(".note.nv.tkinfo") or b""
-    if stated := re.search(rb"arch sm_%d([af])\b" % number, options):
+    if stated := re.search(rb"arch[ =]sm_%d([af])\b" % number, options):
         suffix = stated[1].decode()
     return CudaImage(number, suffix)
 

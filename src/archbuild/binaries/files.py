@@ -1,6 +1,7 @@
 """Finds the binaries in a file, archive, wheel or folder."""
 
 import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -28,8 +29,12 @@ _BUNDLE_MAGICS = (bundle.MAGIC, bundle.COMPRESSED_MAGIC)
 _ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
 _MAGICS = (elf.MAGIC, fatbin.MAGIC, survey.BITCODE_MAGIC, _KPACK_MAGIC, *_BUNDLE_MAGICS, *_ARCHIVE_MAGICS)
 _START_BYTES = max(windows.START_BYTES, *map(len, _MAGICS))
-_TEXT_IMAGES = {".ptx": "PTX as text", ".spv": "SPIR-V"}
-"""Files that are known by their suffix alone, and that a program hands to the driver by itself."""
+_KNOWN_BY_NAME = {
+    re.compile(r"\.ptx$"): "PTX as text, which its program hands to the driver by itself",
+    re.compile(r"\.spv$"): "SPIR-V, which its program hands to the driver by itself",
+    re.compile(r"\.(?:cubin|fatbin|hsaco|co|ptx|so|dll)\.(?:gz|xz|zst|bz2|zip)$"): "a compressed file",
+}
+"""Files that may hold GPU code, and that are not read."""
 _ZIP_MAGIC = b"PK"
 _TEXT_SUFFIXES = (".py", ".pyi", ".h", ".hpp", ".cuh")
 """A wheel may have thousands of these, which are not worth opening."""
@@ -76,6 +81,9 @@ class Reader:
             if real_path in seen or not os.path.isfile(path):
                 continue
             seen.add(real_path)
+            if name.endswith(".whl") and zipfile.is_zipfile(path):
+                found += [replace(binary, path=f"{name}/{binary.path}") for binary in self._in_wheel(path)]
+                continue
             with _opened(path) as file:
                 found += self._in_file(file, name, str(path))
         return found
@@ -191,7 +199,11 @@ def _is_binary_member(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
 
 
 def _may_hold_code(name: str, start: bytes) -> bool:
-    return start.startswith(_MAGICS) or windows.may_be_windows_binary(start) or name.endswith(tuple(_TEXT_IMAGES))
+    return start.startswith(_MAGICS) or windows.may_be_windows_binary(start) or bool(_skipped_by_name(name))
+
+
+def _skipped_by_name(name: str) -> Skipped | None:
+    return next((Skipped(reason) for pattern, reason in _KNOWN_BY_NAME.items() if pattern.search(name)), None)
 
 
 def _read_contents(name: str, file: Window) -> Contents:
@@ -203,8 +215,8 @@ def _read_contents(name: str, file: Window) -> Contents:
         return Contents(skipped=Skipped("a thin archive, whose objects are elsewhere"))
     if start.startswith(_KPACK_MAGIC):
         return Contents(skipped=sections.KPACK)
-    if kind := _TEXT_IMAGES.get(os.path.splitext(name)[1]):
-        return Contents(skipped=Skipped(f"{kind}, which its program hands to the driver by itself"))
+    if skipped := _skipped_by_name(name):
+        return Contents(skipped=skipped)
     return _read_object(file)
 
 

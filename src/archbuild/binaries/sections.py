@@ -39,8 +39,10 @@ def read_gpu_sections(sections: Iterable[tuple[str, Window]], *, linked: bool) -
     # An object may have ordinary sections beside those for link-time optimisation.
     if waiting_for_lto and not found.units:
         found.skipped = waiting_for_lto
-    if linked:
+    if linked and found.units:
         found.units = _as_loaded(found.units)
+        if not found.units:
+            found.skipped = Skipped("relocatable code that has had no device link, and so cannot load")
     return found
 
 

@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
         output.show_json({"files": files, "skipped": skipped})
     else:
         blocks = coverage.describe(binaries, queries, with_kernels=options.kernels)
-        blocks = blocks or [f"{options.path} holds no CUDA or HIP code."]
+        blocks = blocks or [f"{options.path} holds no CUDA or HIP code in any form that archbuild knows."]
         output.show(blocks, options.format)
         github.add_to_step_summary(blocks)
     _refuse_damage(binaries)

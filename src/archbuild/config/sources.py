@@ -88,15 +88,19 @@ class _Loader:
         }
         self._own_groups: dict[str, Group] = {}
         self._diagnostics: list[Diagnostic] = []
+        self._hip_diagnostics: list[Diagnostic] = []
         self._declared_for = cache(self._read_included)
         self._may_reach_declarations = cache(self._reaches_declarations)
 
     def add_files_of_groups(self) -> None:
         for group in self._settings.groups:
-            for pattern in group.patterns:
-                locations = self._matching(Glob(pattern))
+            matches = {pattern: self._matching(Glob(pattern)) for pattern in group.patterns}
+            for pattern, locations in matches.items():
                 if not locations:
-                    self._diagnostics.append(_unmatched(pattern, group, self._root))
+                    # The hipified copies of a group's other files exist only in a build for HIP.
+                    may_be_copies = pattern.endswith(".hip") and any(matches.values())
+                    diagnostics = self._hip_diagnostics if may_be_copies else self._diagnostics
+                    diagnostics.append(_unmatched(pattern, group, self._root))
                 for location in locations:
                     groups = self._groups_of.setdefault(location, [])
                     if group not in groups:
@@ -127,7 +131,8 @@ class _Loader:
         for group in (*self._settings.groups, *self._own_groups.values()):
             by_macro.setdefault(group.own_macro, group)
         groups = tuple(by_macro.values())
-        return Project(self._root, self._settings, groups, planned, tuple(self._diagnostics), unplanned)
+        diagnostics, for_hip = tuple(self._diagnostics), tuple(self._hip_diagnostics)
+        return Project(self._root, self._settings, groups, planned, diagnostics, unplanned, for_hip)
 
     def _is_planned(self, location: str) -> bool:
         return self._scan or (location in self._given and self._given[location].compiled)

@@ -2,12 +2,16 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from archbuild import log
 from archbuild.machine.environment import changed_environment
+
+START_TIME = time.time()
+"""When this process first asked for its turn, which is before any of its build commands ran."""
 
 _HOLDER_VARIABLE = "_ARCHBUILD_LOCK"
 """Names the lock that a parent process holds. A build that starts another in its own tree must not wait for itself."""

@@ -57,7 +57,7 @@ class Manifest:
     """By their paths in the wheel."""
     toolkit: Mapping[str, Any] = field(default_factory=dict)
     targets: Mapping[str, Any] = field(default_factory=dict)
-    """This and `toolkit` are as in the plan's JSON. They are there for people, and no check reads them."""
+    """This and `toolkit` are as in the plan's JSON. They are there for people, and no verdict rests on them."""
     defines: tuple[str, ...] = ()
     allow: frozenset[str] = frozenset()
     accounts_for_every_source: bool = True

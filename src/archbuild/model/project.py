@@ -162,3 +162,5 @@ class Project:
     diagnostics: tuple[Diagnostic, ...] = ()
     unplanned: tuple[Source, ...] = ()
     """The files that are declared for, and that this build does not plan."""
+    hip_diagnostics: tuple[Diagnostic, ...] = ()
+    """Those that are warnings only in a build for HIP."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from archbuild.errors import ArchbuildError
+from archbuild.hardware.facts import Platform
 from archbuild.hardware.features import Feature, provides
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
@@ -159,7 +160,7 @@ class _Planner:
     def _diagnose(self, images_by_file: substitutions.ImagesByFile) -> Iterator[Diagnostic]:
         project, base, adviser = self._project, self._base, self._adviser
         batches = _batches(project.sources, images_by_file)
-        yield from project.diagnostics
+        yield from _of_project(project, self._toolkit.platform)
         yield from environment_checks.check_origin(self._targets, project.settings, base, self._machine)
         yield from environment_checks.check_toolkit(self._toolkit)
         yield from substitutions.explain_changes(base, self._asker, images_by_file, adviser)
@@ -184,6 +185,14 @@ class _Planner:
             for recipe, names in (self._files[group] or {group.recipe: []}).items():
                 if not self._images(recipe):
                     yield shortfalls.explain_not_built(group, recipe, tuple(names), self._base)
+
+
+def _of_project(project: Project, platform: Platform) -> tuple[Diagnostic, ...]:
+    match platform:
+        case "cuda":
+            return (*project.diagnostics, *(replace(found, level="note") for found in project.hip_diagnostics))
+        case "hip":
+            return (*project.diagnostics, *project.hip_diagnostics)
 
 
 def _names(feature_lists: Iterable[tuple[Feature, ...]]) -> tuple[str, ...]:

@@ -148,17 +148,17 @@ class _InstallAudit:
         not_found = [source for source in rest if source not in compiled and source not in switched_off]
         self._audit.report_unchecked(not_found, f"no object of the target '{name}' is known to come from it")
 
-        rest = [source for source in rest if source in compiled]
+        lost = compiled.intersection(rest)
         if not made and self._makes_wheel:
             cure = "Build and install it, or create it only when it is wanted."
             self._report(
-                file_name, list(map(UnitRecord.unseen, rest)), f"the target '{holders[0]}' was not built", cure
+                file_name, list(map(UnitRecord.unseen, sorted(lost))), f"the target '{holders[0]}' was not built", cure
             )
         for product in made:
-            present = [unit for unit in product.checked.records if not set(unit.sources).isdisjoint(rest)]
+            present = [unit for unit in product.checked.records if not lost.isdisjoint(unit.sources)]
             cure = f"Add install(TARGETS {product.target} ...), or create it only when it is wanted."
             self._report(product.path.name, present, f"the target '{product.target}' is not installed", cure)
-            dropped = [unit for unit in product.checked.dropped if not set(unit.sources).isdisjoint(rest)]
+            dropped = [unit for unit in product.checked.dropped if not lost.isdisjoint(unit.sources)]
             cure = "A linker takes from a static library only what is referred to. Use an OBJECT library, or remove it."
             self._report(product.path.name, dropped, f"the linker left it out of {product.path.name}", cure)
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from archbuild import log
 from archbuild.config.globs import walk
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
@@ -13,6 +12,7 @@ from archbuild.files import read_text, write_if_changed
 from archbuild.hardware.facts import tomllib
 from archbuild.integrations.cmake import caller
 from archbuild.integrations.cmake.description import Description
+from archbuild.machine.process import show
 from archbuild.pipeline import project_root
 
 _CURE = "Set the CMake variable ARCHBUILD_PROJECT_DIR to the folder whose pyproject.toml this build follows."
@@ -22,13 +22,12 @@ _SEARCH_DEPTH = 2
 def find_project(cmake: Description, environ: Mapping[str, str]) -> Path:
     if named := cmake.value("ARCHBUILD_PROJECT_DIR") or environ.get("ARCHBUILD_PROJECT_DIR"):
         return project_root(cmake.source_dir / named)
-    # The package that is being built knows best, though a monorepo has other pyproject.toml files.
     package = _package_being_built(cmake)
+    roots = _tables_above_targets(cmake)
     if package and cmake.value("SKBUILD"):
-        log.debug("The project is %s, since that is what scikit-build is building.", package)
-        return project_root(package)
-
-    roots = _tables_above_targets(cmake) or ([package] if package else _packages_that_point_here(cmake.source_dir))
+        roots = _preferring(package, roots, cmake.source_dir)
+    if not roots:
+        roots = [package] if package else _packages_that_point_here(cmake.source_dir)
     if len(roots) > 1:
         raise ArchbuildError(
             f"Both {roots[0]} and {roots[1]} have [tool.archbuild], and a build has one plan.\n{_CURE}"
@@ -57,6 +56,17 @@ def _package_being_built(cmake: Description) -> Path | None:
             return folder
     record.unlink(missing_ok=True)
     return None
+
+
+def _preferring(package: Path, roots: list[Path], source_dir: Path) -> list[Path]:
+    """The package's own table outranks that of the monorepo around it, but not that of a dependency within it."""
+    preferred = []
+    for root in roots:
+        if source_dir.is_relative_to(root) and root.resolve() != package.resolve():
+            show(f"-- archbuild: following the package's own {FILE_NAME}, and not the one in {root}\n")
+            root = package
+        preferred.append(root.resolve())
+    return list(dict.fromkeys(preferred))
 
 
 def _tables_above_targets(cmake: Description) -> list[Path]:

@@ -15,6 +15,7 @@ from archbuild.generated.manifest import start_manifest
 from archbuild.integrations.announce import announce_findings
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job
+from archbuild.integrations.setuptools.stale import check_strangers
 from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.manifest import Manifest, UnitRecord
 from archbuild.model.plan import Plan
@@ -72,6 +73,7 @@ class Proof:
                 self._audit.report(check_calls(module, left_out, list(map(os.fspath, folders)), own_files))
             else:
                 self._account_for(job, finished.get(job.name))
+        self._audit.report(check_strangers(self._command))
         try:
             announce_findings(self._audit.conclude(), strict=self._plan.strict, in_backend=True)
         except ArchbuildError:

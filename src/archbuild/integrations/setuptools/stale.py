@@ -4,13 +4,17 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from archbuild.binaries.files import Reader
 from archbuild.files import write_if_changed
+from archbuild.integrations import turns
 from archbuild.integrations.setuptools.jobs import has_gpu_sources
 from archbuild.machine.cache import fingerprint
+from archbuild.model.diagnostic import Diagnostic
 
 _started: WeakSet[object] = WeakSet()
 
@@ -62,3 +66,29 @@ def note_module(command: Any, ext: Any) -> None:
     # An editable build has a temporary folder.
     if has_gpu_sources(command.extensions) and not getattr(command, "editable_mode", False):
         Modules(command).add(Path(command.get_ext_fullpath(ext.name)))
+
+
+def check_strangers(command: Any) -> Iterator[Diagnostic]:
+    """For the modules with GPU code that a build from before archbuild, or someone's hand, has left in build/lib.
+
+    They are not removed, since a step of the project's own may have made them and found them up to date.
+    """
+    if "bdist_wheel" not in command.distribution.command_obj or getattr(command, "editable_mode", False):
+        return
+    folder = Path(command.build_lib)
+    names = [command.get_ext_filename(command.get_ext_fullname(ext.name)) for ext in command.extensions]
+    expected = {folder / name for name in names}
+    # A bare ".so" is the suffix of any library.
+    suffixes = tuple(suffix for suffix in EXTENSION_SUFFIXES if suffix.count(".") > 1)
+    others = {path for path in folder.rglob("*") if path.name.endswith(suffixes)} - expected
+    old = {path for path in others if path.stat().st_ctime < turns.START_TIME}
+    if old:
+        old -= set(map(Path, command.get_finalized_command("build_py").get_outputs()))
+    for binary in Reader().read_all({path.relative_to(folder).as_posix(): path for path in sorted(old)}):
+        yield Diagnostic(
+            "unchecked",
+            "warning",
+            f"{binary.path} would be shipped, but this build did not make it.",
+            cost="It seems to be left from an earlier build, and may be for other GPUs.",
+            cure="Remove the folder `build`, and build again.",
+        )
