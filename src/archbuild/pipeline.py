@@ -81,7 +81,9 @@ class Pipeline:
         setup = self.request.setup or Setup.under(build_system_of(self.build.root), self.request.environ)
         if earlier := self.request.earlier_host:
             setup = replace(setup, hosts=replace(setup.hosts, usual=setup.hosts.usual or earlier))
-        with_flags = {source.path: tuple(g for g in source.groups if g.flags) for source in self.project.sources}
+        # Before a build has said what it compiles, any file that is declared for may be among it.
+        sources = (*self.project.sources, *self.project.unplanned)
+        with_flags = {source.path: tuple(g for g in source.groups if g.flags) for source in sources}
         kinds = [SourceOptions(each.options, with_flags.get(each.path, ())) for each in self.build.compiles]
         if not self.build.compiles:
             kinds = [SourceOptions(groups=groups) for groups in with_flags.values()]

@@ -63,6 +63,11 @@ def test_every_source_is_accounted_for(tmp_path):
     assert "demo/libother.so: A100 (8.0) is missing from the unit with other." in failures(wheel, "--require", "A100")
     assert "fatal: not-shipped, unmanaged-target and hollow-kernel" in wheel_of(tmp_path, STRICT, ok=False)[1]
 
+    # With components, a later one might install the module, so only `verify` can tell.
+    wheel, output = wheel_of(tmp_path, {"SKBUILD_INSTALL_COMPONENTS": "Unspecified"})
+    assert "forgotten.cu is not shipped" not in output
+    assert any("forgotten.cu is missing" in text for text in failures(wheel))
+
     allow = ["not-shipped", "unmanaged-target", "hollow-kernel"]
     write(tmp_path, {"pyproject.toml": PACKAGE + pyproject({"targets": "T4;A100", "allow": allow})})
     verify(wheel_of(tmp_path, STRICT)[0], "--require", "T4", status=0)

@@ -42,7 +42,7 @@ def with_torch():
 def test_the_example_registers_its_operator(tmp_path, with_torch):
     example = copy_example("torch_project", tmp_path / "example")
     install = ("install", "--no-build-isolation", "--no-deps", "--target", tmp_path / "site", ".")
-    run(sys.executable, "-m", "pip", *install, cwd=example, env=with_torch)
+    run(sys.executable, "-m", "pip", *install, cwd=example, env=with_torch | {"ARCHBUILD_STRICT": "1"})
     (library,) = tmp_path.glob("site/torch_project/*.so")
     found = binaries.images_by_kernel(library, "scale", "round_to_fp8")
     assert found == {"scale": {"sm_80", "sm_86", "sm_90"}, "round_to_fp8": {"sm_89", "sm_90"}}

@@ -23,7 +23,7 @@ def use_the_wrapper(example):
 
 
 def test_a_wheel_from_the_sdist(example, environment):
-    venv, toolkit = environment(), {"CUDA_HOME": toolchains.cuda_home("13.0")}
+    venv, toolkit = environment(), {"CUDA_HOME": toolchains.cuda_home("13.0"), "ARCHBUILD_STRICT": "1"}
     run(venv.uv, "build", cwd=example, env=venv.env | toolkit)
     with tarfile.open(next(example.glob("dist/*.tar.gz"))) as sdist:
         assert any(name.endswith("csrc/kernels.h") for name in sdist.getnames())

@@ -50,6 +50,12 @@ def test_the_driver_and_the_gpu_against_the_toolkit(tmp_path, release, gpu, driv
     assert all(text in report["problems"][0] for text in says)
 
 
+def test_the_projects_groups_count_though_no_build_has_named_its_files(tmp_path):
+    table = '[tool.archbuild]\ntargets = "10.0"\nkernels.k = { sources = "k.cu", needs = "tcgen05" }'
+    write(tmp_path, {"pyproject.toml": table, "k.cu": ""})
+    assert "k.cu" in "".join(doctor(tmp_path, CUDA_HOME=toolchains.cuda_home("12.4"))["problems"])
+
+
 def test_a_variable_that_points_nowhere(tmp_path):
     report = doctor(tmp_path, CUDA_HOME=tmp_path / "gone")
     assert report["build"] is None

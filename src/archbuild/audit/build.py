@@ -7,8 +7,8 @@ from pathlib import Path
 
 from archbuild import log
 from archbuild.audit import hollow
+from archbuild.audit.matching import wanted_picks
 from archbuild.audit.objects import GpuObject
-from archbuild.audit.queries import wanted_picks
 from archbuild.audit.tracing import Found, trace
 from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.units import Unit

@@ -7,8 +7,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from archbuild.audit.queries import GpuQuery
 from archbuild.binaries.units import Binary, Unit
-from archbuild.model.manifest import Manifest, UnitRecord
+from archbuild.hardware.gpus import gpu_named
+from archbuild.hardware.images import Image
+from archbuild.model.manifest import Manifest, SourceRecord, UnitRecord
 from archbuild.wording import series
 
 
@@ -50,6 +53,16 @@ def difference(planned: frozenset[str], found: frozenset[str]) -> str:
     if extra := found - planned:
         clauses.append(f"holds {series(sorted(extra))}, against the plan")
     return ", and ".join(clauses)
+
+
+def wanted_picks(source: SourceRecord, unit: Unit) -> dict[Image, list[str]]:
+    """The images of a source's unit that its wanted GPUs pick, each with the names of those GPUs."""
+    picks: dict[Image, list[str]] = {}
+    for name in source.coverage:
+        gpu = gpu_named(name)
+        if gpu and name in source.meant_for and (image := GpuQuery(gpu).pick(unit)):
+            picks.setdefault(image, []).append(name)
+    return picks
 
 
 def match_binaries(manifest: Manifest, binaries: Sequence[Binary]) -> dict[str, Matching]:

@@ -7,10 +7,8 @@ from archbuild.binaries.units import Unit
 from archbuild.config.spellings import parse_list
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
-from archbuild.hardware.gpus import Gpu, gpu_named, known_gpus
+from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.hardware.images import AmdImage, Coverage, Image, coverage, pick
-from archbuild.machine.gpus import local_gpus
-from archbuild.model.manifest import SourceRecord
 from archbuild.model.target import Target
 
 _OPPOSITE_SIGN = str.maketrans("+-", "-+")
@@ -50,16 +48,6 @@ class GpuQuery:
         return f"{self.product} ({self.key})" if self.product else self.key
 
 
-def wanted_picks(source: SourceRecord, unit: Unit) -> dict[Image, list[str]]:
-    """The images of a source's unit that its wanted GPUs pick, each with the names of those GPUs."""
-    picks: dict[Image, list[str]] = {}
-    for name in source.coverage:
-        gpu = gpu_named(name)
-        if gpu and name in source.meant_for and (image := GpuQuery(gpu).pick(unit)):
-            picks.setdefault(image, []).append(name)
-    return picks
-
-
 def parse_queries(text: str, place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
     """Takes the spellings of a target list. `place` names the option, for errors."""
     queries: list[GpuQuery] = []
@@ -89,6 +77,9 @@ def _may_exist(gpu: Gpu) -> bool:
 
 
 def _of_this_machine(place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
+    # Most of `inspect`'s time goes into loading modules, and it seldom needs this one.
+    from archbuild.machine.gpus import local_gpus
+
     queries = []
     for platform in PLATFORMS:
         machine = local_gpus(platform, environ)

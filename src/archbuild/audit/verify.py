@@ -8,8 +8,8 @@ from pathlib import Path
 
 from archbuild.audit import foreign, hollow
 from archbuild.audit.foreign import not_served
-from archbuild.audit.matching import Matching, Pair, difference, match_binaries
-from archbuild.audit.queries import GpuQuery, wanted_picks
+from archbuild.audit.matching import Matching, Pair, difference, match_binaries, wanted_picks
+from archbuild.audit.queries import GpuQuery
 from archbuild.binaries.files import Reader, opened_wheel, start_of_member
 from archbuild.binaries.units import Binary, Unit
 from archbuild.generated.manifest import FILE_NAME, MAX_BYTES, parse_manifest

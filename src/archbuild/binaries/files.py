@@ -1,7 +1,6 @@
 """Finds the binaries in a file, archive, wheel or folder."""
 
 import os
-import re
 import shutil
 import tempfile
 import zipfile
@@ -12,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from archbuild.binaries import archive, bundle, elf, fatbin, lto, sections, survey, windows
+from archbuild.binaries import formats, survey
 from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.names import sass_release, with_names
-from archbuild.binaries.units import Binary, Contents, Skipped, Unit
+from archbuild.binaries.units import Binary, Unit
 from archbuild.binaries.window import Damaged, Window
 from archbuild.errors import ArchbuildError
 
@@ -24,17 +23,6 @@ MAX_EXPANSION = 50
 ALWAYS_ALLOWED_BYTES = 2**30
 """They may unpack to this much, however small the wheel."""
 
-_KPACK_MAGIC = b"KPAK"
-_BUNDLE_MAGICS = (bundle.MAGIC, bundle.COMPRESSED_MAGIC)
-_ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
-_MAGICS = (elf.MAGIC, fatbin.MAGIC, survey.BITCODE_MAGIC, _KPACK_MAGIC, *_BUNDLE_MAGICS, *_ARCHIVE_MAGICS)
-_START_BYTES = max(windows.START_BYTES, *map(len, _MAGICS))
-_KNOWN_BY_NAME = {
-    re.compile(r"\.ptx$"): "PTX as text, which its program hands to the driver by itself",
-    re.compile(r"\.spv$"): "SPIR-V, which its program hands to the driver by itself",
-    re.compile(r"\.(?:cubin|fatbin|hsaco|co|ptx|so|dll)\.(?:gz|xz|zst|bz2|zip)$"): "a compressed file",
-}
-"""Files that may hold GPU code, and that are not read."""
 _ZIP_MAGIC = b"PK"
 _TEXT_SUFFIXES = (".py", ".pyi", ".h", ".hpp", ".cuh")
 """A wheel may have thousands of these, which are not worth opening."""
@@ -58,10 +46,10 @@ class Reader:
         if os.path.isdir(path):
             return self.read_all(_files_under(path))
         with _opened(path) as file:
-            start = file.read(_START_BYTES)
+            start = file.read(formats.START_BYTES)
         if start.startswith(_ZIP_MAGIC):
             return list(self._in_wheel(path))
-        if not _may_hold_code(path.name, start):
+        if not formats.may_hold_code(path.name, start):
             raise ArchbuildError(
                 f"{path} is no wheel, ELF file or static archive, and no binary for Windows or for a GPU.\n"
                 "Give one of those, or a folder."
@@ -90,12 +78,12 @@ class Reader:
 
     def _in_file(self, file: IO[bytes], name: str, place: str) -> Iterator[Binary]:
         try:
-            contents = _read_contents(name, Window(file, 0, file.seek(0, os.SEEK_END)))
+            contents = formats.read_contents(name, Window(file, 0, file.seek(0, os.SEEK_END)))
         except Damaged as fault:
             raise ArchbuildError(f"{place} is damaged: {fault}.\nFetch or build it again.") from None
         if not contents.units and not contents.skipped:
             return
-        contents.units = _marking_empty_units(contents.units)
+        contents.units = survey.marking_empty_units(contents.units)
         # Units are told apart by identity, since two may well be equal.
         chosen = set(map(id, self.wants_names(contents.units)))
         units = []
@@ -133,25 +121,7 @@ class Reader:
 def is_binary(path: Path) -> bool:
     """Whether the file is in a format that archbuild reads, so that finding no GPU code in it means something."""
     with _opened(path) as file:
-        return _may_hold_code("", file.read(_START_BYTES))
-
-
-def _marking_empty_units(units: list[Unit]) -> list[Unit]:
-    """When nvcc links, it adds an empty unit, by default for its oldest GPU. It is known by its odd images."""
-    empty = set()
-    images_of_code = set()
-    for unit in units:
-        if unit.images not in images_of_code:
-            if survey.is_empty_sass(unit):
-                empty.add(id(unit))
-            else:
-                images_of_code.add(unit.images)
-    marked = []
-    for unit in units:
-        if id(unit) in empty:
-            unit = replace(unit, empty=True, from_link_step=bool(images_of_code) and unit.images not in images_of_code)
-        marked.append(unit)
-    return marked
+        return formats.may_hold_code("", file.read(formats.START_BYTES))
 
 
 def _files_under(top: Path) -> dict[str, Path]:
@@ -195,43 +165,4 @@ def start_of_member(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) 
 def _is_binary_member(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
     if member.filename.endswith(_TEXT_SUFFIXES):
         return False
-    return _may_hold_code(member.filename, start_of_member(wheel, member, _START_BYTES))
-
-
-def _may_hold_code(name: str, start: bytes) -> bool:
-    return start.startswith(_MAGICS) or windows.may_be_windows_binary(start) or bool(_skipped_by_name(name))
-
-
-def _skipped_by_name(name: str) -> Skipped | None:
-    return next((Skipped(reason) for pattern, reason in _KNOWN_BY_NAME.items() if pattern.search(name)), None)
-
-
-def _read_contents(name: str, file: Window) -> Contents:
-    """Hands a file to the reader that its first bytes call for."""
-    start = file.read(0, _START_BYTES)
-    if start.startswith(archive.MAGIC):
-        return archive.read_archive(file, _read_object)
-    if start.startswith(archive.THIN_MAGIC):
-        return Contents(skipped=Skipped("a thin archive, whose objects are elsewhere"))
-    if start.startswith(_KPACK_MAGIC):
-        return Contents(skipped=sections.KPACK)
-    if skipped := _skipped_by_name(name):
-        return Contents(skipped=skipped)
-    return _read_object(file)
-
-
-def _read_object(file: Window) -> Contents:
-    """Reads any file that an archive could hold."""
-    start = file.read(0, _START_BYTES)
-    found = Contents()
-    if start.startswith(elf.MAGIC):
-        found = elf.read_elf(file)
-    elif start.startswith(fatbin.MAGIC):
-        fatbin.read_fatbins(file, found, relocatable=False)
-    elif start.startswith(_BUNDLE_MAGICS):
-        found.units += bundle.read_bundles(file)
-    elif start.startswith(survey.BITCODE_MAGIC):
-        found.skipped = lto.hidden_code(file)
-    elif windows.may_be_windows_binary(start):
-        found = windows.read_windows_binary(file)
-    return found
+    return formats.may_hold_code(member.filename, start_of_member(wheel, member, formats.START_BYTES))

@@ -1,7 +1,7 @@
 """Unpacks every image of a unit, to learn whether it is sound and what its kernels do."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from archbuild.binaries import code_object, cubin, device_elf
 from archbuild.binaries.code_object import Disassembler
@@ -53,7 +53,25 @@ def read_code(unit: Unit, disassembler: Disassembler) -> UnitCode:
     return UnitCode(judged, not_judged, damaged, frozenset(symbols))
 
 
-def is_empty_sass(unit: Unit) -> bool:
+def marking_empty_units(units: list[Unit]) -> list[Unit]:
+    """When nvcc links, it adds an empty unit, by default for its oldest GPU. It is known by its odd images."""
+    empty = set()
+    images_of_code = set()
+    for unit in units:
+        if unit.images not in images_of_code:
+            if _is_empty_sass(unit):
+                empty.add(id(unit))
+            else:
+                images_of_code.add(unit.images)
+    marked = []
+    for unit in units:
+        if id(unit) in empty:
+            unit = replace(unit, empty=True, from_link_step=bool(images_of_code) and unit.images not in images_of_code)
+        marked.append(unit)
+    return marked
+
+
+def _is_empty_sass(unit: Unit) -> bool:
     """Whether it holds only cubins, with no function and no variable in any."""
     for entry in unit.entries:
         is_sass = isinstance(entry.image, CudaImage) and not entry.image.ptx

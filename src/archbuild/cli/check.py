@@ -3,7 +3,6 @@
 import argparse
 
 from archbuild.cli import compiling, output
-from archbuild.cli import options as shared
 from archbuild.errors import CheckFailed
 from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.probing.file_checks import FileCheck
@@ -14,7 +13,7 @@ from archbuild.wording import counted, lines, some_files
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     compiling.add_arguments(parser)
-    shared.add_json_option(parser)
+    output.add_json_option(parser)
 
 
 def run(options: argparse.Namespace) -> None:

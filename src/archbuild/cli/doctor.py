@@ -11,6 +11,7 @@ from archbuild.cli import output
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.request import Setup
 from archbuild.config.lists import LIST_VARIABLES
+from archbuild.config.settings import has_table
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS, Release, language_of
 from archbuild.machine.access import access_problems
@@ -52,7 +53,7 @@ class _Report:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_project_option(parser)
-    shared.add_format_options(parser)
+    output.add_format_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -60,7 +61,9 @@ def run(options: argparse.Namespace) -> None:
     # Should the project be unreadable, the machine can still be examined.
     setup = Setup.under(BuildSystem.SETUPTOOLS, os.environ)
     try:
-        pipeline = Pipeline(Build(shared.root_of(options)), Request())
+        root = shared.root_of(options)
+        # Outside a project, the working folder may be a whole home.
+        pipeline = Pipeline(Build(root, scan=has_table(root)), Request())
         setup = pipeline.setup
         report.plan = pipeline.plan()
         report.host = pipeline.compiler.main_host

@@ -18,7 +18,7 @@ from archbuild.model.toolkit import Toolkit
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="FEATURE", help="show these in detail (default: list all)")
     shared.add_project_option(parser)
-    shared.add_json_option(parser)
+    output.add_json_option(parser)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "a product, an architecture, or 'native' (default: all)"
     parser.add_argument("names", nargs="*", metavar="GPU", help=text)
     shared.add_platform_option(parser, "list one vendor's alone")
-    shared.add_json_option(parser)
+    output.add_json_option(parser)
 
 
 def run(options: argparse.Namespace) -> None:

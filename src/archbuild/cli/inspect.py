@@ -9,10 +9,8 @@ from pathlib import Path
 from archbuild.audit.queries import GpuQuery, parse_queries
 from archbuild.binaries.files import Reader
 from archbuild.binaries.units import Binary, Unit
-from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.errors import ArchbuildError, suggestion
-from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.reporting import conditions, coverage, github, kernels
 
 
@@ -21,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=text)
     parser.add_argument("--gpu", action="append", metavar="GPU", help="answer for this GPU or product, or for 'native'")
     parser.add_argument("--kernels", action="store_true", help="read the kernels, and show where they are hollow")
-    shared.add_format_options(parser)
+    output.add_format_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -30,6 +28,8 @@ def run(options: argparse.Namespace) -> None:
         queries += parse_queries(text, "--gpu", os.environ)
     with output.progress() as progress:
         if options.kernels:
+            from archbuild.machine.disassembler import AmdDisassembler
+
             disassembler = AmdDisassembler(os.environ)
             reader = Reader(lambda units: units, progress, wants_code=lambda unit: True, disassembler=disassembler)
         else:

@@ -1,4 +1,4 @@
-"""The command-line options that several commands share."""
+"""The command-line options of the commands that read a project."""
 
 import argparse
 import os
@@ -25,16 +25,6 @@ def add_project_option(parser: argparse.ArgumentParser) -> None:
 
 def add_platform_option(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument("--platform", choices=PLATFORMS, type=str.casefold, help=text)
-
-
-def add_json_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-def add_format_options(parser: argparse.ArgumentParser) -> None:
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument("--json", action="store_true", help="print JSON")
-    either.add_argument("--format", choices=("text", "markdown"), default="text", help="the form of the report")
 
 
 def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True) -> None:

@@ -1,5 +1,6 @@
 """Shows a command's result in the format asked for, its diagnostics, and its progress."""
 
+import argparse
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,16 @@ from archbuild.cli import tables
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import SCHEMA
 from archbuild.reporting.document import Block, Grid, Heading, markdown, printable
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_format_options(parser: argparse.ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--json", action="store_true", help="print JSON")
+    either.add_argument("--format", choices=("text", "markdown"), default="text", help="the form of the report")
 
 
 def show_json(fields: Mapping[str, object]) -> None:

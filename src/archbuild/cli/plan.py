@@ -17,7 +17,7 @@ from archbuild.reporting.plan import plan_blocks
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="the sources to show (default: all)")
     shared.add_planning_options(parser)
-    shared.add_format_options(parser)
+    output.add_format_options(parser)
     parser.add_argument("--header", type=Path, metavar="PATH", help=f"also write {HEADER_NAME} to this path")
 
 

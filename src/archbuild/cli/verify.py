@@ -7,7 +7,6 @@ from pathlib import Path
 from archbuild.audit.queries import GpuQuery, parse_queries
 from archbuild.audit.verify import Verdict, judge
 from archbuild.binaries.files import Reader
-from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.errors import CheckFailed
 from archbuild.machine.disassembler import AmdDisassembler
@@ -20,7 +19,7 @@ from archbuild.wording import some_files
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL")
     parser.add_argument("--require", action="append", metavar="LIST", help="GPUs that must run it without JIT")
-    shared.add_format_options(parser)
+    output.add_format_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -25,6 +25,7 @@ class IncludeFinder:
         self._search_under = search_under
         self._in_folders = cache(lambda name: _first_file(folders, name))
         self._find = cache(self._find_afresh)
+        self._unguarded_includes = cache(self._find_unguarded)
         self._includes: dict[str, tuple[str, ...]] = {}
 
     def closure(self, source: str) -> list[str]:
@@ -42,9 +43,8 @@ class IncludeFinder:
         """Leaves out what is included under `#if 0`, or under a test of the GPU or of one of these macros."""
         return _reached_from(source, lambda path: self._unguarded_includes(path, tuple(macros)))
 
-    @cached_property
-    def _unguarded_includes(self) -> Callable[[str, tuple[str, ...]], tuple[str, ...]]:
-        return cache(lambda path, macros: self._found(path, list(_unguarded_names(text_or_nothing(path), macros))))
+    def _find_unguarded(self, path: str, macros: tuple[str, ...]) -> tuple[str, ...]:
+        return self._found(path, list(_unguarded_names(text_or_nothing(path), macros)))
 
     def _found(self, includer: str, names: Sequence[str]) -> tuple[str, ...]:
         folder = os.path.dirname(includer)

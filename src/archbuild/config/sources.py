@@ -49,7 +49,8 @@ def load_project(settings: Settings, build: Build, finder: IncludeFinder) -> Pro
     """Reads the files to plan, and learns of the others that are declared for."""
     loader = _Loader(settings, build, finder)
     loader.add_files_of_groups()
-    loader.add_all_gpu_files()
+    if build.scan or build.files:
+        loader.add_all_gpu_files()
     return loader.read()
 
 

@@ -19,10 +19,10 @@ def is_build_tool() -> bool | None:
     return None
 
 
-def python_folders() -> list[Path]:
+def python_folder() -> Path | None:
     """The working folder of the nearest Python above CMake, not counting the script in which PyPI wraps CMake."""
     for process in islice(proc.lineage(), 1, _NEAR_ANCESTORS):
         names = [os.path.basename(word) for word in process.arguments[:2]]
         if names[0].startswith(("python", "pypy")) and "cmake" not in names and process.folder:
-            return [Path(process.folder)]
-    return []
+            return Path(process.folder)
+    return None

@@ -50,10 +50,10 @@ def _package_being_built(cmake: Description) -> Path | None:
     if caller.is_build_tool():
         folder = Path(os.fsdecode(record.read_bytes())) if record.is_file() else None
         return folder if folder and has_table(folder) else None
-    for folder in caller.python_folders():
-        if (cmake.value("SKBUILD") or (folder / "setup.py").exists()) and has_table(folder):
-            write_if_changed(record, str(folder))
-            return folder
+    folder = caller.python_folder()
+    if folder and (cmake.value("SKBUILD") or (folder / "setup.py").exists()) and has_table(folder):
+        write_if_changed(record, str(folder))
+        return folder
     record.unlink(missing_ok=True)
     return None
 
