@@ -20,7 +20,7 @@ _CALL = re.compile(r"\ts_(?:swap_?pc|call)_")
 _ADDRESS = re.compile(
     r"\ts_get_?pc_\w+ .*// (?P<place>[0-9A-F]+):.*\n"
     r"(?:\t(?:s_sext|s_wait|s_delay).*\n)*"
-    r"\ts_add\w+ [^,]+, [^,]+, (?:lit(?:64)?\()?(?P<distance>-?(?:0x)?[0-9a-f]+)"
+    r"\ts_add\w+ [^,]+, [^,]+, (?:lit(?:64)?\()?(?P<distance>-?(?:0x[0-9a-f]+|[1-9][0-9]*))\b"
 )
 """The address of a function or a constant is made by adding a distance to that of the next instruction."""
 
