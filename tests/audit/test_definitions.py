@@ -1,8 +1,10 @@
 """Which names a file that is left out would have defined."""
 
 import pytest
+from support.projects import write
 
-from archbuild.audit.definitions import definitions_in
+from archbuild.audit.definitions import definitions_in, macros_in
+from archbuild.audit.left_out import Definers, LeftOut
 from archbuild.binaries.names import last_name
 
 HEADER = """
@@ -50,12 +52,21 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}
     ],
 )
 def test_defined(symbol):
-    assert last_name(symbol) in definitions_in(SOURCE, [HEADER])
+    assert last_name(symbol) in definitions_in(SOURCE, macros_in(HEADER))
 
 
 def test_names_that_it_only_uses():
     names = (
         "only_declared declared_elsewhere other_variable in_a_comment in_a_string cudaMalloc run empty never_expanded"
     )
-    found = definitions_in(SOURCE, [HEADER])
+    found = definitions_in(SOURCE, macros_in(HEADER))
     assert [name for name in names.split() if name in found] == []
+
+
+def test_a_file_that_only_includes_its_definitions(tmp_path):
+    write(tmp_path, {"impl.cuh": "void from_header() {}", "a.cu": "", "b.cu": "void own() {}"})
+    a = LeftOut("a.cu", str(tmp_path / "a.cu"), [], [str(tmp_path / "impl.cuh")])
+    b = LeftOut("b.cu", str(tmp_path / "b.cu"), [], [])
+    definers = Definers([a, b])
+    assert (definers.defining("own"), definers.including("own")) == ([b], [])
+    assert (definers.defining("from_header"), definers.including("from_header")) == ([], [a])

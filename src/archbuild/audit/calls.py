@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from archbuild.audit.left_out import LeftOut
+from archbuild.audit.left_out import Definers
 from archbuild.binaries.dynamic import SharedLibrary
 from archbuild.binaries.names import last_name, plain_name
 from archbuild.model.diagnostic import Diagnostic
@@ -12,10 +12,10 @@ from archbuild.wording import agree, series, some_files
 
 
 def check_calls(
-    binary: Path, left_out: Sequence[LeftOut], library_folders: Sequence[str], own_files: Sequence[str] = ()
+    binary: Path, left_out: Definers, library_folders: Sequence[str], own_files: Sequence[str] = ()
 ) -> Iterator[Diagnostic]:
     """`own_files` names the binary's own sources, of which one may have held the function that Python starts it by."""
-    library = SharedLibrary.open(binary) if left_out else None
+    library = SharedLibrary.open(binary) if left_out.files else None
     if not library:
         return
     symbols_by_files = defaultdict(list)
@@ -33,17 +33,15 @@ def check_calls(
         yield _dropped(f"{binary.name} refers to {names}", [name for name, _ in owners], f"{cure}, or add a target")
 
     start = f"PyInit_{binary.name.partition('.')[0]}"
-    holders = [file.name for file in left_out if file.name in own_files and start in file.definitions]
+    holders = [file.name for file in left_out.defining(start) if file.name in own_files]
     if holders and not library.defines(start):
         cure = "Move the module's definition to a file that is always built, or add a target"
         yield _dropped(f"Python starts {binary.name} by {start}", holders, cure)
 
 
-def _owners(name: str, left_out: Sequence[LeftOut]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+def _owners(name: str, left_out: Definers) -> tuple[tuple[str, tuple[str, ...]], ...]:
     """The name and the macros of each file that seems to define it."""
-    files = [file for file in left_out if name in file.definitions]
-    if not files:
-        files = [file for file in left_out if any(name in each for each in file.included_definitions)]
+    files = left_out.defining(name) or left_out.including(name)
     return tuple((file.name, tuple(file.macros)) for file in files)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from archbuild.config.comments import without_comments_and_strings
@@ -31,14 +31,18 @@ class Definitions:
         return name in self.names or any(re.fullmatch(pattern, name) for pattern in self.patterns)
 
 
-def definitions_in(source: str, headers: list[str]) -> Definitions:
-    """Takes the text of a source, and those of the headers whose macros it may use."""
+def macros_in(text: str) -> list[re.Match[str]]:
+    """The #define lines of a file, each with its name, parameters and body."""
+    directives = _DIRECTIVE.findall(without_comments_and_strings(text))
+    return [macro for directive in directives if (macro := _MACRO.search(directive.replace("\\\n", " ")))]
+
+
+def definitions_in(source: str, included_macros: Sequence[re.Match[str]] = ()) -> Definitions:
+    """Takes the text of a source, and the macros of its headers."""
     # A macro may be defined several times, under different conditions.
     macros = defaultdict(list)
-    for text in (*headers, source):
-        for directive in _DIRECTIVE.findall(without_comments_and_strings(text)):
-            if macro := _MACRO.search(directive.replace("\\\n", " ")):
-                macros[macro["name"]].append(macro)
+    for macro in (*included_macros, *macros_in(source)):
+        macros[macro["name"]].append(macro)
 
     found = Definitions()
     expanded = set()

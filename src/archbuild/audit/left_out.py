@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
-from archbuild.audit.definitions import Definitions, definitions_in
+from archbuild.audit.definitions import Definitions, definitions_in, macros_in
 from archbuild.config.includes import IncludeFinder, text_or_nothing
 from archbuild.model.plan import Plan
 from archbuild.model.project import Project
@@ -21,14 +21,37 @@ class LeftOut:
     headers: Sequence[str]
     """The project's files that it includes."""
 
-    @cached_property
-    def definitions(self) -> Definitions:
-        return definitions_in(text_or_nothing(self.path), list(map(text_or_nothing, self.headers)))
+
+class Definers:
+    """Tells which left-out files define a name. Hundreds may share the same headers, each of which is read once."""
+
+    def __init__(self, files: Sequence[LeftOut]) -> None:
+        self.files = files
+        self._macros_of = cache(lambda path: macros_in(text_or_nothing(path)))
+
+    def defining(self, name: str) -> list[LeftOut]:
+        """Those that define it in their own text."""
+        return [file for file, own in zip(self.files, self._own, strict=True) if name in own]
+
+    def including(self, name: str) -> list[LeftOut]:
+        """Those with a header that defines it. A file may consist of a macro's value and an #include of the rest."""
+        headers = {path for path, found in self._of_headers.items() if name in found}
+        if not headers:
+            return []
+        return [file for file in self.files if not headers.isdisjoint(file.headers)]
 
     @cached_property
-    def included_definitions(self) -> list[Definitions]:
-        """A file may consist of a macro's value and an #include of all the rest."""
-        return [definitions_in(text_or_nothing(path), []) for path in self.headers]
+    def _own(self) -> list[Definitions]:
+        found = []
+        for file in self.files:
+            macros = [macro for path in file.headers for macro in self._macros_of(path)]
+            found.append(definitions_in(text_or_nothing(file.path), macros))
+        return found
+
+    @cached_property
+    def _of_headers(self) -> dict[str, Definitions]:
+        paths = {path for file in self.files for path in file.headers}
+        return {path: definitions_in(text_or_nothing(path)) for path in paths}
 
 
 def files_left_out(plan: Plan, project: Project, finder: IncludeFinder) -> list[LeftOut]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from archbuild.audit.build import BuildAudit, Checked
 from archbuild.audit.calls import check_calls
+from archbuild.audit.left_out import Definers
 from archbuild.compilers import database
 from archbuild.generated.manifest import FILE_NAME, parse_manifest, write_manifest
 from archbuild.integrations.announce import announce_findings
@@ -55,6 +56,8 @@ class _InstallAudit:
         named = self._name_objects()
         products = self._check_products(named)
         self._record_shipped(products)
+        left_out = Definers(self._notes.left_out)
+        folders = list(dict.fromkeys(str(path.parent) for path in self._files.values()))
         for name, target in self._targets.items():
             if target.sources and self._is_meant_to_ship(name):
                 if target.managed:
@@ -63,8 +66,7 @@ class _InstallAudit:
                     self._check_unmanaged(name)
             if target.type in _LOADABLE:
                 own_files = [file for part in target.parts for file in self._targets[part].left_out]
-                folders = list(dict.fromkeys(str(path.parent) for path in self._files.values()))
-                self._audit.report(check_calls(self._files[name], self._notes.left_out, folders, own_files))
+                self._audit.report(check_calls(self._files[name], left_out, folders, own_files))
         announce_findings(self._audit.conclude(), strict=self._notes.strict)
         if self._makes_wheel:
             write_manifest(self._audit.manifest, Path(self._notes.metadata_folder))

@@ -8,7 +8,7 @@ from typing import Any
 
 from archbuild.audit.build import BuildAudit
 from archbuild.audit.calls import check_calls
-from archbuild.audit.left_out import files_left_out
+from archbuild.audit.left_out import Definers, files_left_out
 from archbuild.errors import ArchbuildError
 from archbuild.files import location
 from archbuild.generated.manifest import start_manifest
@@ -64,7 +64,7 @@ class Proof:
         if self._concluded:
             return
         self._concluded = True
-        left_out = files_left_out(self._plan, self._pipeline.project, self._pipeline.includes)
+        left_out = Definers(files_left_out(self._plan, self._pipeline.project, self._pipeline.includes))
         for job in self._jobs:
             paths = [location(self._dialect.declaring_file(source)) for source in job.sources]
             if module := self._modules.get(job.name):
