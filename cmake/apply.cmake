@@ -9,13 +9,35 @@ function(_archbuild_manage_target target language definitions options link_optio
   # The audit learns from compile_commands.json which object is whose, since an object's name may be a hash.
   set_property(TARGET "${target}" PROPERTY EXPORT_COMPILE_COMMANDS ON)
   set_property(TARGET "${target}" APPEND PROPERTY COMPILE_DEFINITIONS ${definitions})
-  set_property(TARGET "${target}" APPEND PROPERTY COMPILE_OPTIONS ${options})
+  # The macros must be read before any header that the project's own options name.
+  get_property(own_options TARGET "${target}" PROPERTY COMPILE_OPTIONS)
+  set_property(TARGET "${target}" PROPERTY COMPILE_OPTIONS "${options};${own_options}")
   set_property(TARGET "${target}" APPEND PROPERTY LINK_OPTIONS ${link_options})
 endfunction()
 
 # A source's properties belong to a directory, so its options carry a condition that keeps them from other targets.
-function(_archbuild_set_source_options target path options)
-  set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" APPEND PROPERTY COMPILE_OPTIONS "${options}")
+function(_archbuild_set_source_options target paths options)
+  set_property(SOURCE ${paths} TARGET_DIRECTORY "${target}" APPEND PROPERTY COMPILE_OPTIONS "${options}")
+endfunction()
+
+# Ninja runs no more than `depth` of these targets' compiles at once.
+function(_archbuild_use_pool targets depth)
+  get_property(pools GLOBAL PROPERTY JOB_POOLS)
+  # CMake reads the variable only while the property is not set.
+  if(NOT pools)
+    set(pools ${CMAKE_JOB_POOLS})
+  endif()
+  set_property(GLOBAL PROPERTY JOB_POOLS ${pools} "archbuild=${depth}")
+  set_property(TARGET ${targets} PROPERTY JOB_POOL_COMPILE archbuild)
+endfunction()
+
+# Has the targets' compiles run with `text` added to a variable of the environment.
+function(_archbuild_add_to_environment targets language name text)
+  foreach(target IN LISTS targets)
+    get_property(launcher TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER)
+    set_property(TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER
+                 "${CMAKE_COMMAND}" -E env --modify "${name}=string_append: ${text}" -- ${launcher})
+  endforeach()
 endfunction()
 
 function(_archbuild_set_language target path language)

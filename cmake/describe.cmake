@@ -125,12 +125,21 @@ endfunction()
 function(_archbuild_describe_options out target directory)
   set(records "")
   foreach(property COMPILE_OPTIONS INTERFACE_COMPILE_OPTIONS COMPILE_FLAGS CUDA_ARCHITECTURES HIP_ARCHITECTURES
-                   CUDA_COMPILER_LAUNCHER HIP_COMPILER_LAUNCHER INCLUDE_DIRECTORIES INTERFACE_INCLUDE_DIRECTORIES)
+                   CUDA_COMPILER_LAUNCHER HIP_COMPILER_LAUNCHER INCLUDE_DIRECTORIES INTERFACE_INCLUDE_DIRECTORIES
+                   COMPILE_DEFINITIONS INTERFACE_COMPILE_DEFINITIONS CUDA_STANDARD JOB_POOL_COMPILE UNITY_BUILD
+                   PRECOMPILE_HEADERS INTERFACE_PRECOMPILE_HEADERS PRECOMPILE_HEADERS_REUSE_FROM)
     get_property(value TARGET "${target}" PROPERTY ${property})
     _archbuild_record(records setting ${property} "${value}")
   endforeach()
+  get_property(value DIRECTORY "${directory}" PROPERTY COMPILE_DEFINITIONS)
+  _archbuild_record(records setting DIRECTORY_DEFINITIONS "${value}")
+  get_property(of_target TARGET "${target}" PROPERTY RULE_LAUNCH_COMPILE)
+  get_directory_property(of_directory DIRECTORY "${directory}" RULE_LAUNCH_COMPILE)
+  get_property(of_project GLOBAL PROPERTY RULE_LAUNCH_COMPILE)
+  _archbuild_record(records setting RULE_LAUNCH_COMPILE "${of_target};${of_directory};${of_project}")
   string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
   foreach(name CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_${type} CMAKE_HIP_FLAGS CMAKE_HIP_FLAGS_${type}
+               CMAKE_C_FLAGS CMAKE_C_FLAGS_${type} CMAKE_CXX_FLAGS CMAKE_CXX_FLAGS_${type} MSVC
                CMAKE_BUILD_TYPE CMAKE_SYSTEM_NAME CMAKE_CXX_COMPILER_ID CMAKE_CUDA_COMPILER_ID CMAKE_HIP_COMPILER_ID
                CMAKE_CXX_COMPILER_VERSION CMAKE_CUDA_COMPILER_VERSION CMAKE_HIP_COMPILER_VERSION)
     get_directory_property(value DIRECTORY "${directory}" DEFINITION ${name})
@@ -146,7 +155,8 @@ function(_archbuild_describe_source out target written entry)
     set(path "${SOURCE_DIR}/${path}")
   endif()
   cmake_path(ABSOLUTE_PATH path BASE_DIRECTORY "${BINARY_DIR}" NORMALIZE)
-  foreach(property LANGUAGE GENERATED HEADER_FILE_ONLY COMPILE_OPTIONS COMPILE_FLAGS)
+  foreach(property LANGUAGE GENERATED HEADER_FILE_ONLY COMPILE_OPTIONS COMPILE_FLAGS COMPILE_DEFINITIONS
+                   INCLUDE_DIRECTORIES)
     get_source_file_property(${property} "${path}" TARGET_DIRECTORY "${target}" ${property})
     if(NOT ${property})
       set(${property} "")
@@ -159,7 +169,7 @@ function(_archbuild_describe_source out target written entry)
   set(record "")
   if(NOT HEADER_FILE_ONLY)
     _archbuild_record(record source "${written}" "${path}" "${entry}" "${LANGUAGE}" "${GENERATED}"
-                      "${COMPILE_OPTIONS}" "${COMPILE_FLAGS}")
+                      "${COMPILE_OPTIONS}" "${COMPILE_FLAGS}" "${COMPILE_DEFINITIONS}" "${INCLUDE_DIRECTORIES}")
   endif()
   set(${out} "${record}" PARENT_SCOPE)
 endfunction()

@@ -19,6 +19,7 @@ _AMBIENT = (
     *("ARCHBUILD_TTY", "CI", "CIBUILDWHEEL", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"),
     *("CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDAFLAGS", "CUDAHOSTCXX", "CONDA_PREFIX", "CC", "CXX"),
     *("NVCC_APPEND_FLAGS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_THREADS", "MAX_JOBS", "MAKEFLAGS", "MAKELEVEL"),
+    "CMAKE_BUILD_PARALLEL_LEVEL",
     *("HIPCXX", "ROCM_PATH", "ROCM_HOME", "HIP_PATH", "HIP_PLATFORM", "HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND"),
     *("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH", "HSA_OVERRIDE_GFX_VERSION"),
 )
@@ -57,3 +58,11 @@ def gpu_environment():
     if not local_gpus("cuda", os.environ | variables).gpus:
         pytest.skip("needs a GPU")
     return variables
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    """The test compiles for itself, whatever another test or run has left in the user's cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder

@@ -8,14 +8,17 @@ from functools import cached_property
 from pathlib import Path
 
 from archbuild import log
-from archbuild.compilers import discovery, spelling
+from archbuild.compilers import discovery, launcher, spelling
 from archbuild.compilers.discovery import Candidate
+from archbuild.compilers.flags import include_folders_in
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.interface import Compiler
 from archbuild.compilers.request import Setup, SourceOptions
 from archbuild.config.build_system import build_system_of
+from archbuild.config.globs import Tree
 from archbuild.config.includes import IncludeFinder
 from archbuild.config.lists import ListSources, fallback_list
+from archbuild.config.macro_use import MacroUse
 from archbuild.config.settings import read_settings
 from archbuild.config.sources import include_finder, load_project
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
@@ -32,6 +35,9 @@ from archbuild.model.project import Project, Settings
 from archbuild.model.target import TargetList
 from archbuild.planning import linking
 from archbuild.planning.planner import make_plan
+from archbuild.tuning import records
+from archbuild.tuning.inputs import InputReader, Places
+from archbuild.tuning.options import BuildNotes, OptionDescriber
 from archbuild.wording import series
 
 _CURED_BY_ANOTHER_TOOLKIT = {"jit-fallback", "older-sass", "suffix-replaced", "target-dropped", "toolkit-too-old"}
@@ -68,12 +74,16 @@ class Pipeline:
         return read_settings(self.build.root)
 
     @cached_property
+    def tree(self) -> Tree:
+        return Tree(self.build.root)
+
+    @cached_property
     def includes(self) -> IncludeFinder:
-        return include_finder(self.settings, self.build)
+        return include_finder(self.settings, self.build, self.tree)
 
     @cached_property
     def project(self) -> Project:
-        return load_project(self.settings, self.build, self.includes)
+        return load_project(self.settings, self.build, self.tree, self.includes)
 
     @cached_property
     def setup(self) -> Setup:
@@ -115,6 +125,8 @@ class Pipeline:
         targets = lists.for_platform(toolkit.platform)
         machine = self._machine(targets)
         plan = self._make_plan(targets or fallback_list(has_gpus=bool(machine.gpus)), machine)
+        if records.exists(self.build.root):
+            plan = self._with_sharing(plan)
         try:
             plan = spelling.with_options(plan, self.project, self.build, compiler)
         except NoAnswer as problem:
@@ -126,6 +138,28 @@ class Pipeline:
                 plan = plan.with_diagnostics(linking.check_device_link(link.name, plan.sources_at(paths)))
         _log_plan(plan)
         return plan
+
+    def macro_use(self, plan: Plan) -> MacroUse:
+        return MacroUse(plan.defines, self._all_possible_includes)
+
+    def input_reader(self, build_dir: Path | None = None) -> InputReader:
+        """A command that looks at an earlier build gives that build's folder."""
+        compiler = self.found_compiler
+        toolkit_folders = include_folders_in(compiler.runtime.cxx_options)
+        if compiler.toolkit.root and not self.build.root.is_relative_to(compiler.toolkit.root):
+            toolkit_folders.append(str(compiler.toolkit.root))
+        places = Places(self.build.root, build_dir or self.build.build_dir, map(Path, toolkit_folders))
+        return InputReader(places, self.includes)
+
+    def option_describer(self, plan: Plan) -> OptionDescriber:
+        return OptionDescriber(self.build, plan, self.compiler, self.macro_use(plan), self.input_reader().places)
+
+    def notes_for_tune(self, plan: Plan) -> BuildNotes:
+        return BuildNotes.of(self.build, plan, self.compiler, self.option_describer(plan))
+
+    @cached_property
+    def _all_possible_includes(self) -> IncludeFinder:
+        return self.includes.widened(self.includes.folders, search_in=self.tree)
 
     def is_relocatable(self, each: GpuCompile, plan: Plan) -> bool:
         """Whether a source may be built as code that must go through a device link. It need not be in the plan."""
@@ -143,6 +177,15 @@ class Pipeline:
             raise CheckFailed(reason)
         for binary in self.build.binaries:
             linking.refuse_if_empty(binary, plan)
+
+    def _with_sharing(self, plan: Plan) -> Plan:
+        from archbuild.tuning.applying import with_sharing
+
+        # A launcher may also pose as the compiler, through a link.
+        launchers = [*self.build.launchers, *launcher.words_in_variables(self.request.environ)]
+        launchers.append(str(plan.toolkit.program))
+        describer = self.option_describer(plan)
+        return with_sharing(plan, self.build.root, self.compiler, describer, self.input_reader(), launchers)
 
     def _asks_for_relocatable(self, *options: str) -> bool:
         if options not in self._relocatable_by_options:

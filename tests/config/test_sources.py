@@ -3,7 +3,7 @@ from support.plans import codes, message, pyproject
 from support.projects import write
 
 import archbuild
-from archbuild.config.globs import Glob
+from archbuild.config.globs import Glob, Tree
 
 
 def plan(root, files, **kernels):
@@ -31,7 +31,7 @@ def images(plan):
 def test_a_glob_takes_the_same_files_by_name_and_from_disk(tmp_path, pattern, matched):
     names = ["a.cu", "csrc/b.cu", "csrc/[x].cu", "csrc/deep/c.cu"]
     write(tmp_path, dict.fromkeys(names, ""))
-    assert set(Glob(pattern).files(tmp_path)) == set(filter(Glob(pattern).matches, names)) == set(matched.split())
+    assert set(Glob(pattern).files(Tree(tmp_path))) == set(filter(Glob(pattern).matches, names)) == set(matched.split())
 
 
 def test_a_declaring_file_forms_a_group_named_by_its_path(tmp_path):

@@ -92,3 +92,15 @@ def test_without_ninja(project):
     assert "found no ninja" in output
     assert len(compiled(output)) == 3
     assert binaries.images(project.library()) == {"sm_80", "sm_90", "sm_90a"}
+
+
+def test_a_new_declaration_compiles_only_the_files_that_can_see_it(tmp_path):
+    asks = 'extern "C" int has_late() {\n#if ARCHBUILD_HAVE_LATE\nreturn 1;\n#endif\nreturn 0; }\n'
+    files = {"late.cu": kernel("late"), "other.cu": kernel("other"), "asks.h": asks, "asks.cpp": '#include "asks.h"'}
+    arguments = "ext_modules=[Extension('ext', ['module.cpp', 'asks.cpp', 'late.cu', 'other.cu'])]"
+    project = SetuptoolsProject(tmp_path, arguments, files, {"targets": "8.6"})
+    project.build()
+    for declaration, answer in (("needs: cp_async", "1"), ("", "0")):
+        write(tmp_path, {"late.cu": kernel("late", declaration)})
+        assert sorted(compiled(project.build())) == ["asks.cpp", "late.cu"]
+        assert project.evaluate("import ctypes, ext; print(ctypes.CDLL(ext.__file__).has_late())") == answer

@@ -163,6 +163,11 @@ def bitsandbytes_wheel_for_windows():
     return _wheel("bitsandbytes", "0.50.2", "win_amd64")
 
 
+def gsplat_wheel():
+    """It holds the CUDA sources, which gsplat compiles on first use."""
+    return _wheel("gsplat", "1.5.3")
+
+
 def causal_conv1d_sdist():
     """pip runs an sdist's setup.py even to download it, and this one imports torch."""
     download = ["env", f"PYTHONPATH={torch()}", "CAUSAL_CONV1D_SKIP_CUDA_BUILD=TRUE", sys.executable, "-m", "pip"]

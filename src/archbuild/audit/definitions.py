@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from archbuild.config.comments import without_comments_and_strings
+from archbuild.config.comments import DIRECTIVE, without_comments_and_strings
 
-_DIRECTIVE = re.compile(r"(?m)^[ \t]*#(?:\\\n|[^\n])*")
 _MACRO = re.compile(r"#\s*define\s+(?P<name>\w+)(?:\((?P<parameters>[^)]*)\))?(?P<body>.*)", re.DOTALL)
 _OPENS_A_SCOPE = re.compile(r"(?:\bnamespace\b[\w\s:]*|\bextern\s*)$")
-_NAME = re.compile(r"[A-Za-z_]\w*")
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
 _DECLARED_NAME = re.compile(r"\b(\w+)(?=\s*(?:<[^(){};]*>\s*)?(?:::\s*~?\w+\s*)?\()")
 """A name before a list of parameters, or the class in front of such a name."""
 _INSTANTIATION = re.compile(r"(?<!extern)\s+template\s+(?!<)")
@@ -33,7 +32,7 @@ class Definitions:
 
 def macros_in(text: str) -> list[re.Match[str]]:
     """The #define lines of a file, each with its name, parameters and body."""
-    directives = _DIRECTIVE.findall(without_comments_and_strings(text))
+    directives = [directive[0] for directive in DIRECTIVE.finditer(without_comments_and_strings(text))]
     return [macro for directive in directives if (macro := _MACRO.search(directive.replace("\\\n", " ")))]
 
 
@@ -46,7 +45,7 @@ def definitions_in(source: str, included_macros: Sequence[re.Match[str]] = ()) -
 
     found = Definitions()
     expanded = set()
-    pending = [_DIRECTIVE.sub("", without_comments_and_strings(source))]
+    pending = [DIRECTIVE.sub("", without_comments_and_strings(source))]
     while pending:
         for statement, has_body in _outer_statements(pending.pop()):
             found.names.update(_defined_by(statement, has_body=has_body))

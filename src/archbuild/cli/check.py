@@ -7,6 +7,7 @@ from archbuild.errors import CheckFailed
 from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.probing.file_checks import FileCheck
 from archbuild.probing.link_checks import check_links
+from archbuild.probing.probe import Probe
 from archbuild.reporting import github
 from archbuild.wording import counted, lines, some_files
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     found: list[Diagnostic] = []
     with compiling.probing(options) as (plan, base, pool, probes):
-        for of_file in pool.map(lambda probe: FileCheck(probe, base).findings(), probes, counted=True):
+        for of_file in compiling.examine(probes, pool, lambda probe: FileCheck(probe, base).findings(), _outcome):
             found += of_file
         found += check_links(probes)
     findings = graded(found, plan.allow)
@@ -39,6 +40,13 @@ def run(options: argparse.Namespace) -> None:
     if errors:
         files = dict.fromkeys(name for finding in errors for name in finding.sources)
         raise CheckFailed(f"The declarations do not fit the code of {some_files(files)}.")
+
+
+def _outcome(probe: Probe, findings: list[Diagnostic]) -> str:
+    if not probe.planned.built:
+        return f"{probe.source.name}: not built for these targets"
+    codes = dict.fromkeys(finding.code for finding in findings)
+    return f"{probe.source.name}: {', '.join(codes) or 'nothing found'}"
 
 
 def _as_json(finding: Diagnostic) -> dict[str, object]:

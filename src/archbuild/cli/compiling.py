@@ -1,11 +1,11 @@
-"""What `check` and `init` share: their options, and a probe for each file."""
+"""What `check`, `init` and `tune` share: their options, and a probe for each file."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from archbuild.cli import options as shared
 from archbuild.cli import output
@@ -20,6 +20,8 @@ from archbuild.pipeline import Pipeline
 from archbuild.planning.base import Base, resolve_base
 from archbuild.probing.pool import CompilePool, compile_pool
 from archbuild.probing.probe import Probe
+
+_Result = TypeVar("_Result")
 
 
 class Probing(NamedTuple):
@@ -48,7 +50,7 @@ def probing(options: argparse.Namespace) -> Iterator[Probing]:
     request = replace(shared.request_of(options), earlier_host=database.host_compiler)
     pipeline = Pipeline(build, request)
     plan = pipeline.plan()
-    sources = _sources_to_compile(pipeline)
+    sources = sources_to_compile(pipeline)
     given = [*map(cxx.include_option, options.includes), *map(cxx.define_option, options.macros)]
     compiler = pipeline.compiler
     with output.progress() as progress, compile_pool(plan, compiler, progress) as pool:
@@ -56,7 +58,20 @@ def probing(options: argparse.Namespace) -> Iterator[Probing]:
         yield Probing(plan, resolve_base(plan.targets, plan.toolkit), pool, probes)
 
 
-def _sources_to_compile(pipeline: Pipeline) -> list[Source]:
+def examine(
+    probes: list[Probe], pool: CompilePool, work: Callable[[Probe], _Result], outcome: Callable[[Probe, _Result], str]
+) -> list[_Result]:
+    """Does a command's work on each file, and reports the outcome as soon as that file is done."""
+
+    def work_and_tidy_up(probe: Probe) -> _Result:
+        result = work(probe)
+        probe.tidy_up()
+        return result
+
+    return pool.for_each_file(work_and_tidy_up, probes, outcome)
+
+
+def sources_to_compile(pipeline: Pipeline) -> list[Source]:
     if asked := {location(file.path) for file in pipeline.build.files}:
         return [source for source in pipeline.project.sources if source.path in asked]
     # A group may hold host sources too.

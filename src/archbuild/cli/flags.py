@@ -2,12 +2,18 @@
 
 import argparse
 import shlex
+from pathlib import Path
 
 from archbuild.api import plan_named_files
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx
+from archbuild.compilers.interface import Compiler
 from archbuild.errors import ArchbuildError
+from archbuild.files import write_if_changed
+from archbuild.generated import macros
+from archbuild.machine.cache import cache_folder, fingerprint
+from archbuild.model.plan import Plan
 from archbuild.pipeline import Pipeline
 
 
@@ -27,5 +33,14 @@ def run(options: argparse.Namespace) -> None:
     if not source.built:
         # With no flags, the compiler would build it for its default GPU.
         raise ArchbuildError(f"{name} gets no image for these targets, so it must not be compiled.\nLeave it out.")
-    flags = [*source.flags, *cxx.options_for_macros(plan.defines)]
+    flags = [*source.flags, *_macro_options(plan, pipeline.compiler)]
     print("\n".join(flags) if options.lines else shlex.join(flags))
+
+
+def _macro_options(plan: Plan, compiler: Compiler) -> list[str]:
+    """Macros that are too many for a command go into a header, whose name changes with its text."""
+    if macros.fit_a_command(plan.defines):
+        return cxx.options_for_macros(plan.defines)
+    header = cache_folder("macros", build_folder=Path.cwd() / "build") / f"{fingerprint(plan.defines)}.h"
+    write_if_changed(header, macros.definitions(plan.defines))
+    return [compiler.pre_include_option(str(header))]

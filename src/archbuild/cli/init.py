@@ -19,6 +19,7 @@ from archbuild.model.plan import Plan
 from archbuild.model.project import identifier
 from archbuild.probing import kernel_builder
 from archbuild.probing.inference import Declaration, infer
+from archbuild.probing.probe import Probe
 from archbuild.probing.proposal import Proposal, add_table, refuse_to_overwrite
 from archbuild.probing.survey import Survey
 
@@ -51,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _inferred(options: argparse.Namespace, root: Path, listed: list[str]) -> Proposal:
     with compiling.probing(options) as (plan, base, pool, probes):
-        declarations = pool.map(lambda probe: infer(Survey(probe, base), base), probes, counted=True)
+        declarations = compiling.examine(probes, pool, lambda probe: infer(Survey(probe, base), base), _outcome)
     # What concerns single files may no longer hold under the new table.
     output.show_diagnostics(diagnostic for diagnostic in plan.diagnostics if not diagnostic.sources)
 
@@ -64,6 +65,10 @@ def _inferred(options: argparse.Namespace, root: Path, listed: list[str]) -> Pro
         elif declaration:
             files[declaration].append(glob.escape(name))
     return Proposal(listed or _targets(plan, root), _groups(files), notes)
+
+
+def _outcome(probe: Probe, declaration: Declaration) -> str:
+    return f"{probe.source.name}: {declaration.advice}"
 
 
 def _groups(files: dict[Declaration, list[str]]) -> dict[str, dict[str, object]]:

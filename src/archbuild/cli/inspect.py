@@ -31,10 +31,10 @@ def run(options: argparse.Namespace) -> None:
             from archbuild.machine.disassembler import AmdDisassembler
 
             disassembler = AmdDisassembler(os.environ)
-            reader = Reader(lambda units: units, progress, wants_code=lambda unit: True, disassembler=disassembler)
+            reader = Reader(lambda units: units, progress.show, wants_code=lambda unit: True, disassembler=disassembler)
         else:
             # To find a unit's name takes unpacking it, and the JSON has no names.
-            reader = Reader(partial(_units_to_name, [] if options.json else queries), progress)
+            reader = Reader(partial(_units_to_name, [] if options.json else queries), progress.show)
         binaries = _read(options.path, reader)
 
     if options.json:

@@ -19,6 +19,7 @@ COMMANDS = {
     "verify": "check wheels against their plan, and against the GPUs they must serve",
     "check": "compile the sources, and compare what they use with what they declare",
     "init": "work out the declarations, and print a [tool.archbuild] table",
+    "tune": "find the images that can share a run of nvcc's front end, for faster builds",
     "doctor": "show the toolkits, GPUs and settings of this machine, and what is amiss",
 }
 

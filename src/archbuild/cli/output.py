@@ -3,14 +3,18 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from archbuild.cli import tables
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import SCHEMA
 from archbuild.reporting.document import Block, Grid, Heading, markdown, printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -57,16 +61,40 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
         print(diagnostic, file=sys.stderr)
 
 
+class ProgressReport:
+    """Writes a line to stderr for each file that is done. On a terminal, a bar below those shows what is going on."""
+
+    def __init__(self, bar: "Progress | None" = None) -> None:
+        self._bar = bar
+        if bar:
+            self._task = bar.add_task("", total=1)
+
+    def show(self, title: str, fraction_done: float | None = None) -> None:
+        if self._bar:
+            self._bar.start()
+            self._bar.update(self._task, description=printable(title), completed=fraction_done, refresh=False)
+
+    def file_is_done(self, number: int, total: int, outcome: str) -> None:
+        print(f"[{number}/{total}] {printable(outcome)}", file=sys.stderr, flush=True)
+        if number < total:
+            self.show(outcome, number / total)
+        else:
+            self.close()
+
+    def close(self) -> None:
+        """Takes the bar away, so that results can be printed."""
+        if self._bar:
+            self._bar.stop()
+
+
 @contextmanager
-def progress() -> Iterator[Callable[[str, float], None]]:
-    """Gives a function that takes what is being worked on, and the fraction done. It draws only on a terminal."""
+def progress() -> Iterator[ProgressReport]:
     if not sys.stderr.isatty():
-        yield lambda name, fraction: None
+        yield ProgressReport()
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda name, fraction: bar.update(task, description=printable(name), completed=fraction, refresh=False)
+    with closing(ProgressReport(Progress(*columns, console=Console(stderr=True), transient=True))) as report:
+        yield report

@@ -7,6 +7,7 @@ from archbuild.cli import tables
 from archbuild.cli.tables import Cell, styled
 from archbuild.hardware.images import Coverage
 from archbuild.model.plan import Plan, SourcePlan
+from archbuild.reporting.plan import sharing_in_words
 
 
 class _Mark(NamedTuple):
@@ -73,6 +74,9 @@ def _gpu_columns(plan: Plan) -> list[_Column]:
 
 def _detail_columns(plan: Plan) -> list[_Column]:
     columns = [_Column(Cell("Images", "bold"), list(map(_images, plan.sources.values())))]
+    if any(source.shared for source in plan.sources.values()):
+        shared = [Cell(sharing_in_words(source.shared)) for source in plan.sources.values()]
+        columns.append(_Column(Cell("Shared front ends", "bold"), shared))
     declared = list(map(_declared, plan.sources.values()))
     if any(cell.text for cell in declared):
         columns.append(_Column(Cell("Declares", "bold"), declared))

@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
     for text in options.require or ():
         required += parse_queries(text, "--require", os.environ)
     with output.progress() as progress:
-        reader = Reader(progress=progress, disassembler=AmdDisassembler(os.environ))
+        reader = Reader(progress=progress.show, disassembler=AmdDisassembler(os.environ))
         verdicts = {wheel: judge(wheel, required, reader) for wheel in options.wheels}
 
     blocks: list[Block] = []

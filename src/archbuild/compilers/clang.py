@@ -22,6 +22,7 @@ _DEVICE_ONLY = "--cuda-device-only"
 _STAGES = {
     Stage.PREPROCESSED: (_DEVICE_ONLY, "-E"),
     Stage.LISTING: (_DEVICE_ONLY, "-S"),
+    Stage.LISTING_WITH_LINES: (_DEVICE_ONLY, "-S", "-gline-tables-only"),
     Stage.MACHINE_CODE: (_DEVICE_ONLY, "-c"),
     Stage.OBJECT: ("-c",),
 }
@@ -132,7 +133,7 @@ class ClangCompiler(Compiler):
     def probe_command(self, job: CompileJob, image: Image, stage: Stage) -> list[str]:
         defaults = ["-std=c++17", "-O3"]
         kept = self.in_effect(job.options).without(Role.ARCHITECTURE, Role.COMPILE_ONLY, Role.LANGUAGE)
-        options = [*defaults, *_for_host_side(job.cxx_options), *kept.words, "-gline-tables-only", "-w"]
+        options = [*defaults, *_for_host_side(job.cxx_options), *kept.words, "-w"]
         task = [*self.image_options([image], job.options), *_STAGES[stage], "-x", self.toolkit.platform, job.source]
         return [str(self.program), *options, *task, "-o", job.output]
 

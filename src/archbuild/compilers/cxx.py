@@ -1,10 +1,10 @@
 """The options of host compilers such as GCC, some of which every GPU compiler takes too."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from archbuild.compilers.options import Options, Role
+from archbuild.compilers.options import Option, Options, Role
 from archbuild.compilers.syntax import CLANG
 
 POSITION_INDEPENDENT = "-fPIC"
@@ -30,6 +30,39 @@ def undefine_option(macro: str) -> str:
 def options_for_macros(macros: Iterable[str]) -> list[str]:
     """Defines each of a plan's macros as 1."""
     return [define_option(macro, 1) for macro in macros]
+
+
+def standard_option(year: str) -> str:
+    return f"-std=c++{year}"
+
+
+def macros_named_in(words: Iterable[str]) -> list[str]:
+    """The names of the macros that some options define or undefine."""
+    return [name for option in parse(words).find(Role.DEFINE, Role.UNDEFINE) for name in _macro_names(option)]
+
+
+def without_macros(words: Iterable[str], names: Collection[str]) -> list[str]:
+    """Drops the options that concern only these macros."""
+    kept: list[str] = []
+    for option in parse(words).items:
+        if option.role not in (Role.DEFINE, Role.UNDEFINE) or not set(_macro_names(option)).issubset(names):
+            kept += option.words
+    return kept
+
+
+def _macro_names(option: Option) -> list[str]:
+    """nvcc takes several in one option, parted by commas."""
+    return re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)", option.value) or [option.value]
+
+
+def pre_include_options(header: str, *, for_msvc: bool = False) -> list[str]:
+    """Has a host compiler read a header before a source's first line."""
+    return [f"/FI{header}"] if for_msvc else ["-include", header]
+
+
+def may_pre_include(text: str) -> bool:
+    """Whether some text that holds options, for any compiler and in any quoting, may name such a header."""
+    return bool(re.search(r"-include(?!-)|-imacros|[/-]FI", text))
 
 
 def dependency_options(depfile: str) -> list[str]:

@@ -11,14 +11,17 @@ from pathlib import Path
 from archbuild import log
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.interface import Compiler
-from archbuild.compilers.options import Option, Role
+from archbuild.compilers.launcher import split_launcher
+from archbuild.compilers.options import Option, Options, Role
 from archbuild.compilers.syntax import NVCC
 from archbuild.compilers.words import split_as_shell
 from archbuild.errors import ArchbuildError
 from archbuild.files import location, read_text
-from archbuild.model.project import GPU_SUFFIXES
+from archbuild.model.project import GPU_SUFFIXES, MACROS_HEADER
 
 NAME = "compile_commands.json"
+DESCRIBED = Path("build/archbuild/described")
+"""Where, within a project, `tune` has the build write down its commands."""
 
 _FOLDERS = (Role.INCLUDE_FOLDER, Role.SYSTEM_INCLUDE_FOLDER)
 _MEANING_OF_SOURCE = (
@@ -33,27 +36,52 @@ _MEANING_OF_SOURCE = (
 )
 _OUTPUT = re.compile(r'.* -o ("(?:\\.|[^"])*"|\S+)')
 """The last such option in a command as CMake writes it. To split thousands of long commands would take seconds."""
-_FROM_AN_EARLIER_PLAN = ("archbuild_guard.h", "ARCHBUILD_HAVE_", "ARCHBUILD_PLANNED")
+_FROM_AN_EARLIER_PLAN = (
+    "archbuild_guard.h",
+    MACROS_HEADER,
+    "ARCHBUILD_HAVE_",
+    "ARCHBUILD_MACROS_",
+    "ARCHBUILD_PLANNED",
+)
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Entry:
     """One file's command, and the folder that it runs in."""
 
     command: tuple[str, ...]
     folder: Path
+    file: str
+    """The source, as the database names it."""
+
+    def options(self, compiler: Compiler) -> Options:
+        """All that the command gives to the compiler, but for the source."""
+        arguments = split_launcher(self.command).words[1:]
+        parsed = compiler.parse(arguments, self.folder).expanded()
+        source = location(self.folder / self.file)
+        items = [
+            each for each in parsed.items if each.role is not Role.INPUT or location(self.folder / each.path) != source
+        ]
+        return Options(tuple(items))
 
 
 @dataclass(frozen=True)
 class Database:
     """The commands of an earlier build, by the location of each source."""
 
-    entries: Mapping[Path, _Entry]
+    entries: Mapping[Path, Entry]
+    folder: Path | None = None
+    """Where the file is."""
 
     @classmethod
     def find(cls, root: Path) -> "Database":
-        """The one in a project or in its build folder; an empty one if there is none."""
-        for path in (root / NAME, root / "build" / NAME, *sorted(root.glob(f"build/*/{NAME}"))):
+        """The one in a project or in its build folder, or else the one that `tune` has asked for. It may be empty."""
+        for path in (
+            root / NAME,
+            root / "build" / NAME,
+            *sorted(root.glob(f"build/*/{NAME}")),
+            root / DESCRIBED / NAME,
+        ):
             if os.path.isfile(path):
                 return cls.read(path)
         return cls({})
@@ -69,10 +97,10 @@ class Database:
             for entry in json.loads(read_text(path)):
                 folder = Path(entry["directory"])
                 command = entry.get("arguments") or split_as_shell(entry["command"])
-                entries[location(folder / entry["file"])] = _Entry(tuple(map(os.fspath, command)), folder)
+                entries[location(folder / entry["file"])] = Entry(tuple(map(os.fspath, command)), folder, entry["file"])
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ArchbuildError(f"{path} is no compilation database ({error!r}).\nGenerate it again.") from None
-        return cls(entries)
+        return cls(entries, path.parent)
 
     @property
     def host_compiler(self) -> HostCompiler | None:
@@ -86,16 +114,18 @@ class Database:
         """Those of a source's options that decide what its text means, made to work from any folder."""
         # A file that the build left out is in no database, and borrows the options of one that is.
         entry = self.entries.get(source) or self._any_gpu_entry
+        words = [] if source in self.entries else compiler.likely_options()
         if not entry:
-            return []
-        words: list[str] = []
-        for option in compiler.parse(entry.command, entry.folder).find(*_MEANING_OF_SOURCE):
+            return words
+        # The system's headers have other text under -O. Where it also reaches GPU code, a probe has its own level.
+        roles = (*_MEANING_OF_SOURCE, Role.OPTIMISATION) if compiler.optimises_host_alone else _MEANING_OF_SOURCE
+        for option in compiler.parse(entry.command, entry.folder).find(*roles):
             if not any(mark in option.value for mark in _FROM_AN_EARLIER_PLAN):
                 words += _from_anywhere(option, entry.folder).words
         return words
 
     @property
-    def _any_gpu_entry(self) -> _Entry | None:
+    def _any_gpu_entry(self) -> Entry | None:
         return next((entry for path, entry in self.entries.items() if path.suffix in GPU_SUFFIXES), None)
 
 

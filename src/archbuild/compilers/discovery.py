@@ -11,9 +11,6 @@ from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers import hip_toolkit, nvcc_wheels
-from archbuild.compilers.clang import is_clang
-from archbuild.compilers.clang_cuda import ClangCuda
-from archbuild.compilers.hip import Hip
 from archbuild.compilers.interface import Compiler
 from archbuild.compilers.launcher import command_in
 from archbuild.compilers.nvcc import Nvcc
@@ -200,6 +197,11 @@ def _open_family(program: Program, platform_for_clang: Platform, setup: Setup) -
         )
     if is_nvcc(banner):
         return Nvcc.open(program, setup)
+    # Every build pays for what is imported, and most have nvcc.
+    from archbuild.compilers.clang import is_clang
+    from archbuild.compilers.clang_cuda import ClangCuda
+    from archbuild.compilers.hip import Hip
+
     if not is_clang(banner):
         raise NoAnswer("is not nvcc, hipcc or clang, by its --version", banner)
     if hip_toolkit.is_hipcc(banner):

@@ -15,6 +15,10 @@ from archbuild.model.build import OptionList, Purpose
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Compression
 from archbuild.model.toolkit import Toolkit
+from archbuild.model.tuning import Sharing
+
+STEP_TIMES = "steps.csv"
+"""The file in which a trial lists its steps, with the time that each took."""
 
 
 class Stage(Enum):
@@ -23,6 +27,8 @@ class Stage(Enum):
     PREPROCESSED = auto()
     LISTING = auto()
     """The GPU's part, as PTX or AMD assembly."""
+    LISTING_WITH_LINES = auto()
+    """The same, with the source line that each instruction comes from. That takes longer."""
     MACHINE_CODE = auto()
     """The GPU's part, assembled."""
     OBJECT = auto()
@@ -119,6 +125,12 @@ class Compiler(ABC):
     serves all images with the same preprocessed source."""
     names_types_by_images: ClassVar[bool] = False
     """Whether Thrust and CUB put a file's list of architectures into the names of their types."""
+    optimises_host_alone: ClassVar[bool] = False
+    """Whether its level of optimisation is that of the host's code, and leaves the GPU's as it is."""
+    preprocessed_suffix: ClassVar[str] = ""
+    """A probe takes a file with this suffix for preprocessed text, which saves it that step. Empty if none does."""
+    shares_front_ends: ClassVar[bool] = False
+    """Whether it can assemble one architecture's listing for later ones, and so translate a source fewer times."""
 
     toolkit: Toolkit
     banner: str = field(default="", kw_only=True)
@@ -208,6 +220,22 @@ class Compiler(ABC):
                 words += option.words
         return words
 
+    def options_that_shape_code(self, words: Sequence[str]) -> list[str]:
+        """Those that could change the GPU code of a source, in words that are the same on every machine."""
+        return []
+
+    def options_after_preprocessing(self, command: Sequence[str]) -> list[str]:
+        """Those of a probe's command that still matter once the preprocessed text is known."""
+        for_preprocessor = (
+            Role.DEFINE,
+            Role.UNDEFINE,
+            Role.INCLUDE_FOLDER,
+            Role.SYSTEM_INCLUDE_FOLDER,
+            Role.PRE_INCLUDE,
+        )
+        of_this_run = (Role.ARCHITECTURE, Role.INPUT, Role.OUTPUT, Role.LANGUAGE_EXTENSION)
+        return self.parse(command).expanded().without(*for_preprocessor, *of_this_run).words
+
     def check_source(
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
     ) -> Iterator[Diagnostic]:
@@ -230,6 +258,10 @@ class Compiler(ABC):
     @abstractmethod
     def image_options(self, images: Sequence[Image], options: Sequence[str] = ()) -> list[str]:
         """The options that emit exactly these images, from a source that has `options` too."""
+
+    def sharing_options(self, images: Sequence[Image], shared: Sharing) -> list[str]:
+        """The same as `image_options`, with front ends shared. Only a compiler that `shares_front_ends` is asked."""
+        raise NotImplementedError
 
     @abstractmethod
     def compression(self, mode: Compression) -> CompressionChoice: ...
@@ -258,7 +290,18 @@ class Compiler(ABC):
 
     @abstractmethod
     def probe_command(self, job: CompileJob, image: Image, stage: Stage) -> list[str]:
-        """Compiles for one image, whatever architectures the options name, and keeps track of source lines."""
+        """Compiles for one image, whatever architectures the options name."""
+
+    def likely_options(self) -> list[str]:
+        """Options that only permit more, for a probe of a source whose real options are not known."""
+        return []
+
+    def trial_command(self, job: CompileJob, images: Sequence[Image], shared: Sharing, folder: Path) -> list[str]:
+        """A whole compile that leaves the result of each step in `folder`, and the host's code as assembly.
+
+        Only a compiler that `shares_front_ends` is asked.
+        """
+        raise NotImplementedError
 
     def assemble_command(self, job: CompileJob, image: Image) -> list[str]:
         """Assembles a listing. Only a compiler that `defers_to_assembler` is asked."""
@@ -267,6 +310,14 @@ class Compiler(ABC):
     @abstractmethod
     def environment(self, environ: Mapping[str, str], threads: int = 1) -> dict[str, str]:
         """The environment for its commands, which hold every option already. `threads` is for each of them."""
+
+    def thread_options(self, threads: int) -> list[str]:
+        """For a build that cannot give a compile its threads through `environment`."""
+        return []
+
+    def thread_variables(self, threads: int) -> dict[str, str]:
+        """The same as words to add to variables of the environment, where a compile cache does not see them."""
+        return {}
 
     def most_threads(self, images: int) -> int:
         """How many threads it can keep busy on a source with this many images."""

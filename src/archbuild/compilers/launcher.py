@@ -1,7 +1,8 @@
 """The program that compiles are started through, such as ccache."""
 
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,20 @@ def command_in(text: str, environ: Mapping[str, str]) -> tuple[str, ...]:
     if shutil.which(text, path=environ.get("PATH")):
         return (text,)
     return split_as_shell(text)
+
+
+def breaks_sharing(command: Iterable[str]) -> bool:
+    """Whether any of these words is sccache.
+
+    It takes nvcc's work apart into steps, and loses each run of the assembler after the first on one PTX file.
+    """
+    return any("sccache" in (Path(word).stem, Path(os.path.realpath(word)).stem) for word in command)
+
+
+def words_in_variables(environ: Mapping[str, str]) -> list[str]:
+    """Those of the launcher that the user has set for nvcc, whether or not there is such a program."""
+    text = environ.get(VARIABLE, "").strip() or environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "").strip()
+    return [text, *text.split(";"), *text.split()] if text else []
 
 
 def split_launcher(command: Sequence[str]) -> Launched:

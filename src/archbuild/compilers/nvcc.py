@@ -11,6 +11,7 @@ from archbuild import log
 from archbuild.compilers import cxx, nvcc_toolkit
 from archbuild.compilers.host import DEFAULT_PROGRAM, HostCompiler
 from archbuild.compilers.interface import (
+    STEP_TIMES,
     CompileJob,
     Compiler,
     CompressionChoice,
@@ -24,6 +25,7 @@ from archbuild.compilers.interface import (
 from archbuild.compilers.nvcc_settings import NvccSettings, without_folded_variables
 from archbuild.compilers.nvcc_wheels import linkable_root
 from archbuild.compilers.options import Option, Options, Role
+from archbuild.compilers.paths import options_without_paths
 from archbuild.compilers.request import Program, Setup
 from archbuild.compilers.syntax import NVCC
 from archbuild.errors import ArchbuildError
@@ -42,8 +44,18 @@ from archbuild.model.build import OptionList, Purpose
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Compression
 from archbuild.model.toolkit import Toolkit
+from archbuild.model.tuning import Sharing
 
-_STAGES = {Stage.PREPROCESSED: "-E", Stage.LISTING: "-ptx", Stage.MACHINE_CODE: "-cubin", Stage.OBJECT: "-c"}
+_STAGES = {
+    Stage.PREPROCESSED: ("-E",),
+    Stage.LISTING: ("-ptx",),
+    Stage.LISTING_WITH_LINES: ("-ptx", "-lineinfo"),
+    Stage.MACHINE_CODE: ("-cubin",),
+    Stage.OBJECT: ("-c",),
+}
+_OF_ONE_RUN = (Role.ARCHITECTURE, Role.COMPILE_ONLY, Role.LANGUAGE, Role.OUTPUT, Role.SIDE_OUTPUT, Role.THREADS)
+"""The options that say what one run of nvcc is to make, and where."""
+_OF_THE_HOST_OR_MACHINE = (Role.HOST_COMPILER, Role.INCLUDE_FOLDER, Role.OPTIMISATION, Role.SYSTEM_INCLUDE_FOLDER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +65,9 @@ class Nvcc(Compiler):
     syntax = NVCC
     defers_to_assembler = True
     names_types_by_images = True
+    optimises_host_alone = True
+    preprocessed_suffix = ".cup"
+    shares_front_ends = True
 
     settings: NvccSettings
     default_architecture: str = ""
@@ -150,6 +165,12 @@ class Nvcc(Compiler):
         host = self.parse(command).last(Role.HOST_COMPILER)
         return [command[0], host.path if host else DEFAULT_PROGRAM]
 
+    def options_that_shape_code(self, words: Sequence[str]) -> list[str]:
+        kept = self.parse(words).expanded().without(*_OF_ONE_RUN, *_OF_THE_HOST_OR_MACHINE).words
+        # Each build of Python has its own setting for the C library's checks.
+        kept = cxx.without_macros(kept, ["_FORTIFY_SOURCE"])
+        return options_without_paths([word for word in kept if word != cxx.DEBUG_INFORMATION], "cuda")
+
     def check_source(
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
     ) -> Iterator[Diagnostic]:
@@ -182,8 +203,12 @@ class Nvcc(Compiler):
         return f'{{ "cuda>={STUBS_OPTION_SINCE}" = ["-static-global-template-stub=true"] }}'
 
     def image_options(self, images: Sequence[Image], options: Sequence[str] = ()) -> list[str]:
+        return self.sharing_options(images, ())
+
+    def sharing_options(self, images: Sequence[Image], shared: Sharing) -> list[str]:
+        front_ends: dict[Image, Image] = dict(shared)
         # One word each, since CMake would de-duplicate a repeated `-gencode`.
-        return [f"-gencode=arch=compute_{image.architecture},code={image}" for image in images]
+        return [f"-gencode=arch=compute_{front_ends.get(image, image).architecture},code={image}" for image in images]
 
     def compression(self, mode: Compression) -> CompressionChoice:
         if mode == "none":
@@ -226,11 +251,22 @@ class Nvcc(Compiler):
         options = self._options_for(job)
         # -dc is both a stage and a setting, and only the setting is wanted.
         relocatable = ["-rdc=true"] if options.relocatable else []
-        kept = options.without(Role.ARCHITECTURE, Role.RELOCATABLE, Role.COMPILE_ONLY, Role.LANGUAGE, Role.THREADS)
-        # These two only permit more, and many projects pass them.
-        permissive = ["--expt-relaxed-constexpr", "--expt-extended-lambda"]
-        task = [*self.image_options([image]), *relocatable, *permissive, "-lineinfo", "-w", _STAGES[stage]]
-        return self._command(kept, job.options, [*task, "-x", "cu", job.source, "-o", job.output])
+        kept = options.without(*_OF_ONE_RUN, Role.RELOCATABLE)
+        # This only permits more, and many projects pass it.
+        permissive = ["--expt-relaxed-constexpr"]
+        task = [*self.image_options([image]), *relocatable, *permissive, "-w", *_STAGES[stage]]
+        language = [] if job.source.endswith(self.preprocessed_suffix) else ["-x", "cu"]
+        return self._command(kept, job.options, [*task, *language, job.source, "-o", job.output])
+
+    def likely_options(self) -> list[str]:
+        return ["--expt-extended-lambda"]
+
+    def trial_command(self, job: CompileJob, images: Sequence[Image], shared: Sharing, folder: Path) -> list[str]:
+        options = self._options_for(job).without(*_OF_ONE_RUN)
+        keeping = ["--keep", "--keep-dir", str(folder), "--time", str(folder / STEP_TIMES)]
+        as_assembly = "-Xcompiler=-S,-g0,-fno-lto"
+        task = [*self.sharing_options(images, shared), *keeping, as_assembly, "-w", "-x", "cu", "-c", job.source]
+        return self._command(options, job.options, [*task, "-o", job.output])
 
     def assemble_command(self, job: CompileJob, image: Image) -> list[str]:
         options = self.in_effect(job.options)
@@ -239,11 +275,15 @@ class Nvcc(Compiler):
         return self._command(options.only(Role.TOOLCHAIN), job.options, task)
 
     def environment(self, environ: Mapping[str, str], threads: int = 1) -> dict[str, str]:
-        changed = without_folded_variables(environ)
-        if threads > 1 and self.toolkit.release >= THREADS_SINCE:
-            # Here the number can change without ninja or a compile cache seeing a new command.
-            changed["NVCC_APPEND_FLAGS"] = f"--threads={threads}"
-        return changed
+        # Here the number of threads can change without ninja or a compile cache seeing a new command.
+        return without_folded_variables(environ) | self.thread_variables(threads)
+
+    def thread_variables(self, threads: int) -> dict[str, str]:
+        options = self.thread_options(threads)
+        return {"NVCC_APPEND_FLAGS": " ".join(options)} if options else {}
+
+    def thread_options(self, threads: int) -> list[str]:
+        return [f"--threads={threads}"] if self.most_threads(threads) > 1 else []
 
     def most_threads(self, images: int) -> int:
         return images if self.toolkit.release >= THREADS_SINCE else 1

@@ -44,6 +44,8 @@ class Role(Enum):
     OUTPUT = auto()
     PRE_INCLUDE = auto()
     RELOCATABLE = auto()
+    SIDE_OUTPUT = auto()
+    """Has a compile write some file beside its result, such as the list of its headers."""
     STANDARD = auto()
     SYSTEM_INCLUDE_FOLDER = auto()
     TEMPLATE_STUBS = auto()
@@ -137,10 +139,24 @@ class Options:
     def without(self, *roles: Role) -> "Options":
         return Options(tuple(option for option in self.items if option.role not in roles))
 
+    def expanded(self) -> "Options":
+        """With what each options file holds in that file's place."""
+        items: list[Option] = []
+        for option in self.items:
+            items += Options(option.in_file).expanded().items if option.in_file else [option]
+        return Options(tuple(items))
+
     def with_only_last(self, *roles: Role) -> "Options":
         """Drops each option with one of these roles that a later one overrides."""
         last = {option.role: option for option in self.items}
         return Options(tuple(each for each in self.items if each.role not in roles or each is last[each.role]))
+
+    def with_first(self, added: "Options") -> "Options":
+        """Puts an option before all others that have its role; at the end, if none has."""
+        (option,) = added.items
+        roles = [each.role for each in self.items]
+        place = roles.index(option.role) if option.role in roles else len(roles)
+        return Options((*self.items[:place], option, *self.items[place:]))
 
     @property
     def relocatable(self) -> bool:

@@ -42,7 +42,11 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
             diagnostics += compiler.check_source(source.name, images, [*lists, of_groups], build.purpose)
             words = [word for options in (*lists, of_groups) for word in options.words]
             flags_by_kind[kind] = (*compiler.image_options(images, words), *compression.options, *group_flags)
-        sources[source.name] = replace(planned, flags=flags_by_kind[kind])
+        flags = flags_by_kind[kind]
+        if planned.shared:
+            sharing = compiler.sharing_options(planned.device_images, planned.shared)
+            flags = (*sharing, *compression.options, *planned.group_flags)
+        sources[source.name] = replace(planned, flags=flags)
     return replace(plan, sources=sources, compression_flags=compression.options).with_diagnostics(diagnostics)
 
 

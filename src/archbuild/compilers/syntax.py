@@ -34,6 +34,18 @@ NVCC = Syntax(
     Rule(Role.RELOCATABLE, Form.SEPARATE, "--relocatable-device-code -rdc"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "--device-c -dc", means="true"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "--device-w -dw", means="false"),
+    Rule(
+        Role.SIDE_OUTPUT,
+        Form.SEPARATE,
+        "--dependency-output -MF --dependency-target-name -MT --keep-dir -keep-dir --time -time "
+        "--output-directory -odir",
+    ),
+    Rule(
+        Role.SIDE_OUTPUT,
+        Form.SWITCH,
+        "--generate-dependencies-with-compile -MD --generate-nonsystem-dependencies-with-compile -MMD "
+        "--generate-dependency-targets -MP --keep -keep --save-temps -save-temps --objdir-as-tempdir -objtemp",
+    ),
     Rule(Role.STANDARD, Form.SEPARATE, "--std -std"),
     Rule(Role.SYSTEM_INCLUDE_FOLDER, Form.SEPARATE, "--system-include"),
     # Under CMake, nvcc hands what it does not know to the host compiler, which takes these two joined as well.
@@ -60,13 +72,13 @@ NVCC = Syntax(
     Rule(
         Role.OTHER,
         Form.SEPARATE,
-        "--dependency-output -MF --dependency-target-name -MT --library --library-path --output-directory -odir "
+        "--library --library-path "
         "--archiver-binary -arbin --cudart -cudart --cudadevrt -cudadevrt --optimization-info -opt-info "
         "--Ofast-compile -Ofc --dopt -dopt --ftemplate-backtrace-limit -ftemplate-backtrace-limit "
         "--ftemplate-depth -ftemplate-depth --machine -m --split-compile -split-compile "
         "--device-entity-has-hidden-visibility -device-entity-has-hidden-visibility "
         "--split-compile-extended -split-compile-extended --fdevice-time-trace -fdevice-time-trace "
-        "--keep-dir -keep-dir --time -time --input-drive-prefix -idp --dependency-drive-prefix -ddp "
+        "--input-drive-prefix -idp --dependency-drive-prefix -ddp "
         "--drive-prefix -dp --entries -e --maxrregcount -maxrregcount --ftz -ftz --prec-div -prec-div "
         "--prec-sqrt -prec-sqrt --fmad -fmad --default-stream -default-stream --Werror -Werror "
         "--diag-error -diag-error --diag-suppress -diag-suppress --diag-warn -diag-warn --host-linker-script -hls "

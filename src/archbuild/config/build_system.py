@@ -16,13 +16,15 @@ def describes_a_package(root: Path) -> bool:
     return os.path.isfile(root / "pyproject.toml") and bool(_PACKAGE_TABLE.search(read_text(root / "pyproject.toml")))
 
 
+def names_scikit_build(root: Path) -> bool:
+    """Whether scikit-build-core is the project's backend, by itself or within archbuild's wrapper."""
+    return os.path.isfile(root / "pyproject.toml") and bool(_SCIKIT_BUILD.search(read_text(root / "pyproject.toml")))
+
+
 def build_system_of(root: Path) -> BuildSystem:
     """setuptools is the guess for a project with no sign of another, since it needs no file of its own."""
     if os.path.isfile(root / "setup.py") and "cpp_extension" in read_text(root / "setup.py"):
         return BuildSystem.TORCH
-    names_scikit_build = os.path.isfile(root / "pyproject.toml") and _SCIKIT_BUILD.search(
-        read_text(root / "pyproject.toml")
-    )
-    if os.path.isfile(root / "CMakeLists.txt") or names_scikit_build:
+    if os.path.isfile(root / "CMakeLists.txt") or names_scikit_build(root):
         return BuildSystem.CMAKE
     return BuildSystem.SETUPTOOLS

@@ -15,15 +15,18 @@ _ARCH_MACRO = "__CUDA_ARCH_FEAT_SM1"
 _KEYWORDS = ("needs", "wants")
 _MAY_DECLARE = re.compile(r"(?:needs|wants|archbuild)\s*[:\uff1a]")
 # Literals are matched only so that what they hold is passed over. Unclosed ones run to the end of their line or file.
+# Nothing here repeats a group for each character, since Python keeps some fifty bytes for each such repeat.
 _TOKEN = re.compile(
-    r"""(?P<comment>//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z))
+    r"""(?P<comment>//[^\n]*(?:(?<=\\)\n[^\n]*)*|/\*.*?(?:\*/|\Z))
       | R"(?P<delimiter>[^\s()\\]{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)   # a raw string
-      | "(?:\\.|[^"\\\n])*"?                                            # a string
-      | (?<![\w.])[0-9](?:'?[\w.])*                                     # a number, which may hold a quote: 1'000
-      | '(?:\\.|[^'\\\n])*'?                                            # a character
+      | ".*?(?:(?<!\\)(?:\\\\)*(?:"|(?=\n))|\Z)                         # a string, up to a quote that is not escaped
+      | (?<![\w.])[0-9][\w.]*(?:'[\w.]+)+                               # a number that holds a quote: 1'000
+      | '.*?(?:(?<!\\)(?:\\\\)*(?:'|(?=\n))|\Z)                         # a character
     """,
     re.VERBOSE | re.DOTALL,
 )
+DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(?P<keyword>\w*)(?P<rest>[^\n]*(?:(?<=\\)\n[^\n]*)*)")
+"""A line for the preprocessor, with the lines that backslashes join to it."""
 _DECLARATION = re.compile(
     r"(?P<prefix>archbuild\s*:\s*)?(?P<keyword>[^\s:]*)\s*(?P<colon>:?)(?P<words>.*)", re.IGNORECASE
 )
@@ -89,7 +92,7 @@ def without_comments(text: str) -> str:
 
 
 def without_comments_and_strings(text: str) -> str:
-    """Numbers and characters go too."""
+    """Characters go too."""
     return _TOKEN.sub(" ", text)
 
 

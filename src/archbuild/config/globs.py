@@ -3,8 +3,10 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase, translate
+from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +15,34 @@ _OUTPUT_FOLDERS = {"build", "dist", "_skbuild"}
 """These are passed over at the top of a project alone: `csrc/build` may well hold sources."""
 _FOREIGN_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 _MARKS_OF_FOREIGN_FOLDERS = {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"}
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class Names:
+    """Many files' names, sorted by their parts, so that a pattern need not be tried on each of them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.all = list(names)
+
+    @cached_property
+    def by_part(self) -> dict[str, list[str]]:
+        """For each folder's or file's own name, the paths that have it in any place."""
+        paths = defaultdict(list)
+        for name in self.all:
+            for part in set(name.split("/")):
+                paths[part].append(name)
+        return dict(paths)
+
+
+class Tree:
+    """The files of a project. However many patterns and searches ask for a folder, it is walked once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._walk = cache(lambda start, depth: Names(walk(root, start, depth)))
+
+    def under(self, start: str = "", depth: int | None = None) -> Names:
+        return self._walk(start, depth)
 
 
 class Glob:
@@ -21,7 +51,7 @@ class Glob:
     def __init__(self, pattern: str) -> None:
         self._text = posixpath.normpath(pattern.replace("\\", "/"))
         parts = self._text.split("/")
-        self._fixed_parts = list(takewhile(lambda part: not re.search(r"[*?[]", part), parts))
+        self._fixed_parts = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
         self._other_parts = parts[len(self._fixed_parts) :]
 
     def matches(self, name: str) -> bool:
@@ -42,14 +72,23 @@ class Glob:
                 positions = {n + 1 for n in positions if n < len(parts) and fnmatchcase(parts[n], pattern)}
         return len(parts) in positions
 
-    def files(self, root: Path) -> list[str]:
-        """The names of the files under `root` that match."""
-        if os.path.isfile(root / self._text):
+    def among(self, names: Names) -> list[str]:
+        """The names that match."""
+        parts = self._text.split("/")
+        with_plain_part = [names.by_part.get(part, []) for part in parts if not _WILDCARD.search(part)]
+        candidates = min(with_plain_part, key=len, default=names.all)
+        # This looser test is many times quicker.
+        has_last_part = re.compile(translate(f"*{parts[-1]}")).match
+        return [name for name in candidates if name == self._text or (has_last_part(name) and self.matches(name))]
+
+    def files(self, tree: Tree) -> list[str]:
+        """The names of the project's files that match."""
+        if os.path.isfile(tree.root / self._text):
             return [self._text]
         if not self._other_parts:
             return []
         depth = None if "**" in self._other_parts else len(self._other_parts) - 1
-        return [name for name in walk(root, "/".join(self._fixed_parts), depth) if self.matches(name)]
+        return self.among(tree.under("/".join(self._fixed_parts), depth))
 
 
 class _Folder(NamedTuple):

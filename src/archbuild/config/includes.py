@@ -2,68 +2,121 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from archbuild.config.comments import without_comments
-from archbuild.config.globs import walk
+from archbuild.config.comments import DIRECTIVE, without_comments
+from archbuild.config.globs import Tree
 from archbuild.errors import ArchbuildError
 from archbuild.files import read_text
 
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]')
-_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(?P<keyword>\w+)(?P<rest>(?:\\\n|[^\n])*)")
+_ANY_INCLUDE = re.compile(r'#[ \t]*include(?:[ \t]*["<](?P<name>[^">\n\0]+)[">]|(?P<other>[ \t]+[\w\\/]|_next\b))')
+_ARCHBUILD_NAME = re.compile(r"ARCHBUILD\w*")
 _TESTS_THE_GPU = re.compile(r"__CUDA_ARCH|__gfx|__GFX|__amdgcn_|ARCHBUILD_HAVE_")
+
+
+class Scan(NamedTuple):
+    """What is kept of a file's text."""
+
+    included: tuple[str, ...]
+    """The names in its #include lines."""
+    hides_includes: bool
+    """Whether it includes something that only a preprocessor can name, as with `#include KERNEL_HEADER`."""
+    archbuild_names: frozenset[str]
+    """Its words that may be archbuild's macros, or the start of one."""
+    size: int
 
 
 class IncludeFinder:
     """Which file includes which, for one list of include folders. Each file is read once."""
 
-    def __init__(self, folders: Sequence[str], *, search_under: Path | None = None) -> None:
-        """Where the folders are not known, `search_under` is a folder in which a header may be anywhere."""
-        self._search_under = search_under
-        self._in_folders = cache(lambda name: _first_file(folders, name))
+    def __init__(self, folders: Sequence[str], *, search_in: Tree | None = None) -> None:
+        """Where the folders are not known, `search_in` is a tree in which a header may be anywhere."""
+        self.folders = folders
+        self._search_in = search_in
+        self._in_folders = cache(lambda name: _files_in(folders, name))
         self._find = cache(self._find_afresh)
         self._unguarded_includes = cache(self._find_unguarded)
         self._includes: dict[str, tuple[str, ...]] = {}
+        self._scans: dict[str, Scan] = {}
 
-    def closure(self, source: str) -> list[str]:
-        """The source and every header that it may include, taking every branch of every condition."""
-        return _reached_from(source, self.includes_of)
+    def with_folders(self, folders: Sequence[str]) -> "IncludeFinder":
+        """A finder that looks elsewhere. It does not read again what this one has read."""
+        other = IncludeFinder(folders)
+        other._scans = self._scans
+        return other
+
+    def widened(self, folders: Sequence[str], *, search_in: Tree | None = None) -> "IncludeFinder":
+        """The same, for a finder that takes every file which a name could mean."""
+        other = _WideFinder(folders, search_in=search_in)
+        other._scans = self._scans
+        return other
+
+    def closure(self, *sources: str) -> list[str]:
+        """The sources and every header that they may include, taking every branch of every condition."""
+        return _reached_from(sources, self.includes_of)
+
+    def scan(self, path: str, text: str | None = None) -> Scan:
+        """A caller that has read the file gives its text."""
+        if path not in self._scans:
+            self._scans[path] = _scan(text_or_nothing(path) if text is None else text)
+        return self._scans[path]
 
     def includes_of(self, path: str, text: str | None = None) -> tuple[str, ...]:
-        """The headers that a file names, as far as they are found. A caller that has read the file gives its text."""
+        """The headers that a file names, as far as they are found."""
         if path not in self._includes:
-            names = _INCLUDE.findall(text_or_nothing(path) if text is None else text)
-            self._includes[path] = self._found(path, names)
+            self._includes[path] = self._found(path, self.scan(path, text).included)
         return self._includes[path]
 
     def unguarded_closure(self, source: str, macros: Sequence[str]) -> list[str]:
         """Leaves out what is included under `#if 0`, or under a test of the GPU or of one of these macros."""
-        return _reached_from(source, lambda path: self._unguarded_includes(path, tuple(macros)))
+        return _reached_from([source], lambda path: self._unguarded_includes(path, tuple(macros)))
 
     def _find_unguarded(self, path: str, macros: tuple[str, ...]) -> tuple[str, ...]:
         return self._found(path, list(_unguarded_names(text_or_nothing(path), macros)))
 
     def _found(self, includer: str, names: Sequence[str]) -> tuple[str, ...]:
         folder = os.path.dirname(includer)
-        return tuple(path for name in names if (path := self._find(folder, name)))
+        return tuple(path for name in names for path in self._find(folder, name))
 
-    def _find_afresh(self, folder: str, name: str) -> str | None:
-        if path := _first_file([folder], name) or self._in_folders(name):
-            return path
-        ending = os.sep + os.path.normpath(name)
-        candidates = [path for path in self._files_by_name[os.path.basename(name)] if path.endswith(ending)]
-        return max(candidates, key=lambda path: len(os.path.commonpath([path, os.path.abspath(folder)])), default=None)
+    def _find_afresh(self, folder: str, name: str) -> list[str]:
+        """The file that a compiler would take, if there is one."""
+        if paths := _files_in([folder], name) or self._in_folders(name):
+            return paths[:1]
 
-    @cached_property
-    def _files_by_name(self) -> dict[str, list[str]]:
-        files = defaultdict(list)
-        if root := self._search_under:
-            for name in walk(root):
-                files[os.path.basename(name)].append(os.path.join(root, name))
-        return files
+        def nearness(path: str) -> int:
+            return len(os.path.commonpath([path, os.path.abspath(folder)]))
+
+        return sorted(self._anywhere(name), key=nearness, reverse=True)[:1]
+
+    def _anywhere(self, name: str) -> list[str]:
+        if not self._search_in:
+            return []
+        same_names = self._search_in.under().by_part.get(os.path.basename(name), ())
+        paths = [os.path.join(self._search_in.root, each) for each in same_names]
+        return [path for path in paths if path.endswith(os.sep + os.path.normpath(name))]
+
+
+class _WideFinder(IncludeFinder):
+    """For folders that belong to several compiles, each of which may find another file under one name."""
+
+    def _find_afresh(self, folder: str, name: str) -> list[str]:
+        return list(dict.fromkeys([*_files_in([folder], name), *self._in_folders(name), *self._anywhere(name)]))
+
+
+def _scan(text: str) -> Scan:
+    included = []
+    hides_includes = False
+    for line in _ANY_INCLUDE.finditer(text):
+        if line["name"]:
+            included.append(line["name"])
+        # Comments speak of "#include lines" too.
+        elif not text[text.rfind("\n", 0, line.start()) + 1 : line.start()].strip():
+            hides_includes = True
+    return Scan(tuple(included), hides_includes, frozenset(_ARCHBUILD_NAME.findall(text)), len(text))
 
 
 def text_or_nothing(path: str) -> str:
@@ -74,17 +127,14 @@ def text_or_nothing(path: str) -> str:
         return ""
 
 
-def _first_file(folders: Sequence[str], name: str) -> str | None:
-    for folder in folders:
-        path = os.path.normpath(os.path.join(folder, name))
-        if os.path.isfile(path):
-            return path
-    return None
+def _files_in(folders: Sequence[str], name: str) -> list[str]:
+    paths = [os.path.normpath(os.path.join(folder, name)) for folder in folders]
+    return list(filter(os.path.isfile, paths))
 
 
-def _reached_from(source: str, includes_of: Callable[[str], Sequence[str]]) -> list[str]:
+def _reached_from(sources: Sequence[str], includes_of: Callable[[str], Sequence[str]]) -> list[str]:
     reached: dict[str, None] = {}
-    pending = [source]
+    pending = list(sources)
     while pending:
         path = pending.pop()
         if path not in reached:
@@ -97,9 +147,9 @@ def _unguarded_names(text: str, macros: Sequence[str]) -> Iterator[str]:
     # For each open condition: whether it tests the GPU in any branch so far, and whether this branch is `#if 0`.
     tests_gpu: list[bool] = []
     is_off: list[bool] = []
-    for directive in _DIRECTIVE.finditer(without_comments(text)):
+    for directive in DIRECTIVE.finditer(without_comments(text)):
         keyword, rest = directive["keyword"], directive["rest"].strip()
-        is_test = bool(_TESTS_THE_GPU.search(rest)) or not set(macros).isdisjoint(re.findall(r"\w+", rest))
+        is_test = bool(_TESTS_THE_GPU.search(rest)) or any(word[0] in macros for word in re.finditer(r"\w+", rest))
         if keyword.startswith("if"):
             tests_gpu.append(is_test)
             is_off.append(rest == "0")

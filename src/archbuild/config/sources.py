@@ -4,16 +4,17 @@ import os
 import posixpath
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from archbuild.compilers.flags import include_folders_in
 from archbuild.config.comments import Declarations, read_declarations, without_comments_and_strings
 from archbuild.config.copies import check_copies
-from archbuild.config.globs import Glob, walk
+from archbuild.config.globs import Glob, Names, Tree
 from archbuild.config.includes import IncludeFinder, text_or_nothing
 from archbuild.config.names import SourceNames
 from archbuild.errors import ArchbuildError, closest
@@ -45,27 +46,27 @@ _HAS_GPU_CODE = re.compile(r"(?:__global__|__device__|_DEVICE\b)[^;{]*\{|\btempl
 """The body of a GPU function or of a template, a launch, or inline assembly."""
 
 
-def load_project(settings: Settings, build: Build, finder: IncludeFinder) -> Project:
+def load_project(settings: Settings, build: Build, tree: Tree, finder: IncludeFinder) -> Project:
     """Reads the files to plan, and learns of the others that are declared for."""
-    loader = _Loader(settings, build, finder)
+    loader = _Loader(settings, build, tree, finder)
     loader.add_files_of_groups()
     if build.scan or build.files:
         loader.add_all_gpu_files()
     return loader.read()
 
 
-def include_finder(settings: Settings, build: Build) -> IncludeFinder:
+def include_finder(settings: Settings, build: Build, tree: Tree) -> IncludeFinder:
     """For the project's own headers, under the flags of any platform and release."""
     folders = list(build.include_folders)
     for group in settings.groups:
         for entry in group.flags:
             folders += include_folders_in(entry.flags)
     paths = dict.fromkeys(Path(os.path.normpath(build.root / folder)) for folder in folders)
-    own = [str(path) for path in paths if _may_be_own(path, build.root)]
-    return IncludeFinder(own, search_under=build.root if build.scan else None)
+    own = [str(path) for path in paths if may_be_own(path, build.root)]
+    return IncludeFinder(own, search_in=tree if build.scan else None)
 
 
-def _may_be_own(folder: Path, root: Path) -> bool:
+def may_be_own(folder: Path, root: Path) -> bool:
     """Installed headers declare nothing, and are many. In a monorepo, the project's own may lie beside its folder."""
     if folder.is_relative_to(root):
         return "site-packages" not in folder.relative_to(root).parts
@@ -76,8 +77,9 @@ def _may_be_own(folder: Path, root: Path) -> bool:
 class _Loader:
     """Collects the project's files, each by its location, and then reads them."""
 
-    def __init__(self, settings: Settings, build: Build, finder: IncludeFinder) -> None:
+    def __init__(self, settings: Settings, build: Build, tree: Tree, finder: IncludeFinder) -> None:
         self._root = build.root
+        self._tree = tree
         self._settings = settings
         self._scan = build.scan
         self._finder = finder
@@ -101,14 +103,14 @@ class _Loader:
                     # The hipified copies of a group's other files exist only in a build for HIP.
                     may_be_copies = pattern.endswith(".hip") and any(matches.values())
                     diagnostics = self._hip_diagnostics if may_be_copies else self._diagnostics
-                    diagnostics.append(_unmatched(pattern, group, self._root))
+                    diagnostics.append(_unmatched(pattern, group, self._tree))
                 for location in locations:
                     groups = self._groups_of.setdefault(location, [])
                     if group not in groups:
                         groups.append(group)
 
     def add_all_gpu_files(self) -> None:
-        for name in walk(self._root):
+        for name in self._tree.under().all:
             if name.endswith(GPU_SUFFIXES):
                 self._groups_of.setdefault(self._names.location(self._root / name), [])
 
@@ -143,11 +145,22 @@ class _Loader:
 
     def _matching(self, glob: Glob) -> list[str]:
         """A build's files are matched by name too, since they may not exist yet, or lie in a build folder."""
-        locations = [self._names.location(self._root / name) for name in glob.files(self._root)]
-        for location, known_as in self._given_names.items():
-            if any(map(glob.matches, known_as)):
-                locations.append(location)
+        locations = [self._names.location(self._root / name) for name in glob.files(self._tree)]
+        for name in glob.among(self._names_of_given):
+            locations += self._given_by_name[name]
         return locations
+
+    @cached_property
+    def _given_by_name(self) -> dict[str, list[str]]:
+        locations = defaultdict(list)
+        for location, known_as in self._given_names.items():
+            for name in known_as:
+                locations[name].append(location)
+        return locations
+
+    @cached_property
+    def _names_of_given(self) -> Names:
+        return Names(self._given_by_name)
 
     def _read_source(self, name: str, location: str, file: BuildFile) -> Source:
         text = "" if file.generated else read_text(file.path)
@@ -218,21 +231,21 @@ def _with_declarations(recipe: Recipe, declared: Declarations) -> Recipe:
     return replace(recipe, needs=tuple(needs), wants=tuple(wants))
 
 
-def _unmatched(pattern: str, group: Group, root: Path) -> Diagnostic:
+def _unmatched(pattern: str, group: Group, tree: Tree) -> Diagnostic:
     return Diagnostic(
         "unmatched-sources",
         "warning",
         f"{group.place}: the pattern '{pattern}' matches no file.",
         cost="Any file that it was meant for is built without this group's declarations.",
-        cure=_cure_for_pattern(pattern, root),
+        cure=_cure_for_pattern(pattern, tree),
     )
 
 
-def _cure_for_pattern(pattern: str, root: Path) -> str:
-    if os.path.isdir(root / pattern):
+def _cure_for_pattern(pattern: str, tree: Tree) -> str:
+    if os.path.isdir(tree.root / pattern):
         return f"That is a folder. Did you mean '{pattern.rstrip('/')}/*.cu'?"
     candidates = set()
-    for name in walk(root):
+    for name in tree.under().all:
         if name.endswith(GPU_SUFFIXES):
             candidates.add(name)
             candidates.add(posixpath.join(posixpath.dirname(name), "*.cu"))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.files import write_if_changed
+from archbuild.generated.macros import definitions
 from archbuild.hardware.facts import Platform
 from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu, known_gpus
 from archbuild.hardware.images import AmdImage, CudaImage, Image
@@ -49,9 +50,7 @@ def write_header(plan: Plan, folder: Path) -> None:
 def render_header(plan: Plan) -> str:
     """The text holds no name but as a C identifier, and nothing that differs between two builds of one plan."""
     signature = _signature(plan.toolkit.platform)
-    blocks = [_START]
-    blocks += [f"#ifndef {macro}\n#define {macro} 1\n#endif\n" for macro in plan.defines]
-    blocks.append(signature.helpers)
+    blocks = [_START, definitions(plan.defines), signature.helpers]
     blocks += [_function(group, signature) for group in plan.groups]
     blocks.append("#endif\n")
     return "\n".join(blocks)

@@ -35,6 +35,11 @@ class Gpu:
         return self.number % 10
 
     @property
+    def schedules_threads_apart(self) -> bool:
+        """Whether the threads of a warp, the group that shares one instruction stream, may take different paths."""
+        return self.platform == "cuda" and self.number >= int(NVIDIA["independent-scheduling"]["since"])
+
+    @property
     def known(self) -> bool:
         """Whether archbuild's data has it. A new compiler may offer others."""
         return self in _KNOWN

@@ -17,6 +17,7 @@ from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.plan import Plan
 from archbuild.reporting.github import annotate, report_plan
+from archbuild.reporting.plan import images_in_words
 from archbuild.wording import series
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
@@ -78,7 +79,7 @@ def _summary(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
     files_by_images = defaultdict(list)
     for name, source in plan.sources.items():
         if source.path in compiled:
-            files_by_images[" ".join(source.images) or "not built"].append(name)
+            files_by_images[images_in_words(source)].append(name)
     for images, names in files_by_images.items():
         yield f"{series(names, limit=5)}: {images}"
 

@@ -63,10 +63,12 @@ class Tail:
         return self._kept.decode(errors="replace")
 
 
-def run(command: Sequence[str | Path], environ: Mapping[str, str], timeout: float | None = None) -> Finished:
+def run(
+    command: Sequence[str | Path], environ: Mapping[str, str], timeout: float | None = None, folder: Path | None = None
+) -> Finished:
     """Runs a program for its output, which is asked for in English. Raises NoAnswer if it does not start or end."""
     start = time.perf_counter()
-    process = _start(command, {**environ, "LC_ALL": "C"})
+    process = _start(command, {**environ, "LC_ALL": "C"}, folder)
     try:
         output, _ = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
@@ -107,11 +109,13 @@ def show(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
-def _start(command: Sequence[str | Path], environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+def _start(
+    command: Sequence[str | Path], environ: Mapping[str, str], folder: Path | None = None
+) -> "subprocess.Popen[bytes]":
     log.debug("Running %s", shlex.join(map(str, command)))
     try:
         return subprocess.Popen(
-            command, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
     except OSError as error:
         raise NoAnswer(f"cannot be run ({error.strerror})") from None

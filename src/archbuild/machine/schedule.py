@@ -32,9 +32,17 @@ class Schedule:
 
 
 def for_this_machine(
-    loads: Sequence[Load], environ: Mapping[str, str], *, own_threads: int | None = None, most_jobs: int | None = None
+    loads: Sequence[Load],
+    environ: Mapping[str, str],
+    *,
+    own_threads: int | None = None,
+    most_jobs: int | None = None,
+    earlier_threads: int | None = None,
 ) -> Schedule:
-    """`own_threads` is a number that the project gives nvcc itself, and `most_jobs` the build system's own limit."""
+    """`own_threads` is a number that the project gives nvcc itself, and `most_jobs` the build system's own limit.
+
+    A build that has the threads in its commands gives `earlier_threads`, since a new number would compile all again.
+    """
     cores = usable_cores()
     threads = count_in(environ, "NVCC_THREADS") if own_threads is None else own_threads
     if threads == 0:
@@ -44,22 +52,28 @@ def for_this_machine(
     if limit and threads:
         chosen = Schedule(limit, threads)
         reason = "both were asked for"
-    elif limit:
-        # People limit the jobs to save memory, so archbuild's own threads count against the limit.
-        chosen = choose(loads, limit, slots=limit)
-        reason = f"a limit of {limit} was asked for"
     else:
-        memory = usable_memory()
-        slots = max(1, memory // BYTES_PER_THREAD) if memory else cores
-        chosen = choose(loads, cores, slots=slots, threads=threads)
-        reason = f"there are {cores} cores, and memory for {slots} threads"
+        # People limit the jobs to save memory, so archbuild's own threads count against the limit.
+        slots = limit or _threads_that_fit() or cores
+        if not threads and earlier_threads and earlier_threads <= slots:
+            threads = earlier_threads
+        chosen = choose(loads, limit or cores, slots=slots, threads=threads)
+        reason = f"a limit of {limit} was asked for" if limit else f"there are {cores} cores, and memory for {slots}"
     log.debug("Jobs: %d, with at most %d threads each, since %s.", chosen.jobs, chosen.threads, reason)
     return chosen
 
 
+def _threads_that_fit() -> int | None:
+    memory = usable_memory()
+    return max(1, memory // BYTES_PER_THREAD) if memory else None
+
+
 def choose(loads: Sequence[Load], cores: int, *, slots: int, threads: int | None = None) -> Schedule:
     """The schedule that should end first, of those that never run more than `slots` threads."""
-    thread_counts = [threads] if threads else list(range(1, min(cores, slots) + 1))
+    # A file's images may take very different times. With a few more threads than cores, the slow ones start early and
+    # share the cores, where the last of them would otherwise run alone.
+    most_threads = max(cores, min(2 * cores, max((load.parts for load in loads), default=1)))
+    thread_counts = [threads] if threads else list(range(1, min(most_threads, slots) + 1))
     durations = dict(_estimate(loads, cores, slots, count) for count in thread_counts)
     # Of equals, the one with most jobs and then most threads: they also cover for a wrong estimate.
     return min(durations, key=lambda schedule: (durations[schedule], -schedule.jobs, -schedule.threads))

@@ -29,6 +29,7 @@ PlanCode = Literal[
     "target-dropped",
     "targets-guessed",
     "toolkit-too-old",
+    "tuning-stale",
     "unknown-declaration",
     "unknown-gpu",
     "unmatched-sources",

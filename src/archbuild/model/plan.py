@@ -11,6 +11,7 @@ from archbuild.hardware.images import Coverage, Image
 from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
 from archbuild.model.target import ListKind, Target
 from archbuild.model.toolkit import Toolkit
+from archbuild.model.tuning import Sharing
 
 SCHEMA = 1
 """The version of every JSON value that archbuild writes."""
@@ -35,6 +36,8 @@ class SourcePlan:
     needs_tensor_cores: bool = False
     flags: tuple[str, ...] = ()
     """All of its options. The planner leaves them to the pipeline, which has the compiler spell them."""
+    shared: Sharing = ()
+    """What the project's tuning has found for it. The pipeline adds this too."""
 
     @property
     def built(self) -> bool:
@@ -44,6 +47,11 @@ class SourcePlan:
     def images(self) -> tuple[str, ...]:
         """The names of its images."""
         return tuple(map(str, self.device_images))
+
+    @property
+    def front_end_runs(self) -> int:
+        """How often the compiler translates the source for a GPU. SASS and PTX of one architecture take one run."""
+        return len({image.machine_code for image in self.device_images}) - len(self.shared)
 
 
 class Choice(NamedTuple):
@@ -85,6 +93,8 @@ class Plan:
     allow: frozenset[str]
     compression_flags: tuple[str, ...] = ()
     """What a device link takes besides its sources' images. Like their `flags`, the pipeline adds this."""
+    tuning_inputs: tuple[Path, ...] = ()
+    """The files that the sharing of front ends rests on. A build must plan again when one of them changes."""
 
     @property
     def ok(self) -> bool:
@@ -125,10 +135,14 @@ class Plan:
             "schema": SCHEMA,
             "toolkit": {"platform": self.toolkit.platform, "version": str(version) if version else None},
             "targets": {"from": self.targets_from, "list": self.target_names},
-            "sources": {
-                name: {"images": list(source.images), "flags": list(source.flags), "coverage": dict(source.coverage)}
-                for name, source in self.sources.items()
-            },
+            "sources": {name: _source_json(source) for name, source in self.sources.items()},
             "defines": list(self.defines),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }
+
+
+def _source_json(source: SourcePlan) -> dict[str, Any]:
+    fields = {"images": list(source.images), "flags": list(source.flags), "coverage": dict(source.coverage)}
+    if source.shared:
+        fields["shared"] = {str(each.image): str(each.front_end) for each in source.shared}
+    return fields

@@ -19,6 +19,9 @@ Compression = Literal["size", "speed", "none"]
 
 GPU_SUFFIXES = (".cu", ".hip")
 HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
+OWN_MACRO_PREFIX = "ARCHBUILD_HAVE_"
+MACROS_HEADER = "archbuild_macros.h"
+"""The generated header that defines those macros."""
 
 
 def identifier(name: str) -> str:
@@ -67,7 +70,7 @@ class Group:
 
     @property
     def own_macro(self) -> str:
-        return f"ARCHBUILD_HAVE_{identifier(self.name).upper()}"
+        return f"{OWN_MACRO_PREFIX}{identifier(self.name).upper()}"
 
     @property
     def macros(self) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""What `check`, `init` and `doctor` learn by running the compiler."""
+"""What `check`, `init`, `tune` and `doctor` learn by running the compiler."""

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 
 from archbuild.files import from_here
 from archbuild.hardware.features import Feature, has
@@ -31,6 +31,7 @@ class FileCheck:
         self._name = probe.source.name
         self._images = readable(probe.planned.device_images)
         self._survey = Survey(probe, base)
+        self._proposal = cache(lambda: infer(self._survey, base))
 
     def findings(self) -> list[Diagnostic]:
         if refusal := self._refusal():
@@ -47,14 +48,10 @@ class FileCheck:
     def _finding(self, code: CheckCode, level: Level, summary: str, cure: str, cost: str = "") -> Diagnostic:
         return Diagnostic(code, level, summary, (self._name,), cost=cost, cure=cure)
 
-    @cached_property
-    def _proposal(self) -> Declaration:
-        return infer(self._survey, self._base)
-
     def _advice(self) -> str:
         planned = self._probe.planned
         instead = ", in place of what it declares now" if planned.needs or planned.wants else ""
-        return f"To mend it, {self._proposal.advice}{instead}."
+        return f"To mend it, {self._proposal().advice}{instead}."
 
     def _refusal(self) -> Diagnostic | None:
         """`missing-need`: the compiler refuses the file for one of its planned images."""
@@ -116,7 +113,7 @@ class FileCheck:
                 f"but {series(dark_on)} {agree(len(dark_on), 'runs', 'run')} {series(picked)}, without it."
             )
             # A declaration can ask for the image only if some feature tells it apart.
-            if any(map(self._would_gain_a_feature, dark_on)) and self._proposal:
+            if any(map(self._would_gain_a_feature, dark_on)) and self._proposal():
                 cure = self._advice()
             else:
                 cure = self._cure_by_image(dark_on[0], line)
@@ -128,7 +125,7 @@ class FileCheck:
         return bool(self._survey.features(self._survey.own_images(gpu)[-1]) - has_now)
 
     def _cure_by_image(self, gpu: Gpu, line: Line) -> str:
-        image = next(own for own in self._survey.own_images(gpu) if line in self._probe.preprocessed(own).lines)
+        image = next(own for own in self._survey.own_images(gpu) if line in self._probe.own_lines(own))
         allowed = Declaration(images=tuple(map(str, in_order({*self._images, image}))))
         return f"To mend it, {allowed.advice}; or add {image} to the targets, for every file."
 
@@ -139,12 +136,14 @@ class FileCheck:
         if not picked or not own_images or picked.machine_code == own_images[-1]:
             return []
         best = own_images[-1]
-        lines = self._lines_only_in(best, [picked, *self._older_images(gpu)])
+        lines = self._probe.lines_only_in(best, [picked, *self._older_images(gpu)])
         if not lines:
             return []
-        listing = self._probe.listed(best).listing
+        listing = self._probe.listed_with_lines(best).listing
         # With fewer features than the pick has, its own image would be taking a fallback.
-        if not listing or self._survey.features(best) < self._survey.features(picked):
+        if not listing or self._survey.features_of(listing) < self._survey.features_of(
+            self._probe.listed(picked).listing
+        ):
             return []
 
         # Headers are full of paths that nothing calls, so there only the lines that became code count.
@@ -159,14 +158,6 @@ class FileCheck:
     def _older_images(self, gpu: Gpu) -> list[Image]:
         """A line that an older NVIDIA GPU has was not written for this one. AMD's processors have no such order."""
         return [image for image in self._images if isinstance(image, CudaImage) and image.gpu <= gpu]
-
-    def _lines_only_in(self, image: Image, others: list[Image]) -> list[Line]:
-        elsewhere = [self._probe.preprocessed(other).lines for other in others]
-        lines = []
-        for line, content in self._probe.preprocessed(image).lines.items():
-            if all(other.get(line) != content for other in elsewhere):
-                lines.append(line)
-        return lines
 
     def _redundant_images(self) -> Iterator[Diagnostic]:
         """`redundant-image`: `cover = "minimal"` would drop only images whose source is that of their replacement."""

@@ -65,10 +65,12 @@ class _Inference:
         self._survey = survey
         self._working: dict[Gpu, list[Image]] = {}
         found: set[Feature] = set()
+        working = survey.working_images()
         for gpu in survey.gpus:
-            for image in filter(survey.works, survey.own_images(gpu)):
-                self._working.setdefault(gpu, []).append(image)
-                found |= survey.features(image)
+            for image in survey.telling_images(gpu):
+                if image in working:
+                    self._working.setdefault(gpu, []).append(image)
+                    found |= survey.features(image)
         # Among equals, the data lists the more demanding feature later.
         used = [feature for feature in reversed(list(BUILTIN_FEATURES.values())) if feature in found]
         self._used = sorted(narrowest_first(used, survey.platform), key=lambda feature: feature.is_format)
@@ -130,4 +132,7 @@ class _Inference:
             return len(self._survey.features(image))
 
         # max() keeps the first of equals, and each GPU's images start with the plain one.
-        return in_order(max(images, key=feature_count) for images in self._working.values())
+        best = []
+        for gpu in self._working:
+            best.append(max(filter(self._survey.works, self._survey.own_images(gpu)), key=feature_count))
+        return in_order(best)

@@ -1,19 +1,23 @@
-"""Reads what compilers write: preprocessed source, and listings, which are PTX or AMD assembly."""
+"""Reads listings, which are PTX or AMD assembly."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from hashlib import sha256
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from archbuild.binaries.names import plain_name
 from archbuild.hardware.facts import Platform
 
-VERSIONED_NAMESPACE = re.compile(r"(?:\d+)?(?:THRUST|CUB)_\d+_(?:SM_)?[\d_]*NS|\d*_V_\d+_SM(?:_\d+)+")
-"""Thrust and CUB put the list of architectures into the name of an inline namespace."""
+VERSIONED_NAMESPACE = re.compile(
+    r"(?<!\d)\d*(?:THRUST|CUB)_\d+(?:_SM)?(?:_\d{2,3}0)+(?:_NS)?|(?<!\d)\d*_V_\d+_SM(?:_\d{2,3}0)+"
+)
+"""Thrust and CUB put the list of architectures into the name of a namespace. In a symbol, its length comes first."""
 
-_LINE_MARKER = re.compile(r'# (?P<number>\d+) "(?P<path>.*)"[ \d]*')
+_MAY_BE_VERSIONED = re.compile(r"_(?:(?<=THRUST_)|(?<=CUB_)|V_)\d")
+_TARGET = re.compile(r"\.target sm_\w+")
+_NAME_OF_FILE = re.compile(r"_(?:INTERNAL|GLOBAL__N_)_[0-9a-f]{8}_\d+_\w+?_[0-9a-f]{8}")
+"""nvcc makes up such a name for each compile, and puts it into private symbols."""
 _FILE_DIRECTIVE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+(?:"[^"]*"\s+)?"([^"]*)"')
 _LINE_DIRECTIVES = re.compile(r"(?m)^\s*\.(?:loc|file)\s.*$")
 _DEBUG_SECTION = re.compile(r"(?m)^\s*\.section\s")
@@ -36,40 +40,13 @@ class Line(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True)
-class Preprocessed:
-    """A source as the compiler sees it for one image, or the errors that stopped it."""
-
-    digest: bytes = b""
-    """Equal for two images when the compiler sees the same tokens."""
-    lines: Mapping[Line, int] = field(default_factory=dict)
-    """Each line of the project's own code, with a hash of its text."""
-    uses_thrust: bool = False
-    errors: str = ""
-
-
-def read_preprocessed(text: str, foreign_folders: tuple[str, ...], arch_value: str) -> Preprocessed:
-    """`arch_value` is what __CUDA_ARCH__ expands to. A line that differs only in that is the same path of the code."""
-    text, namespaces = VERSIONED_NAMESPACE.subn("NS", text)
-    digest = sha256()
-    own_lines: dict[Line, str] = defaultdict(str)
-    path = ""
-    number = 0
-    is_own = False
-    for line in text.split("\n"):
-        if line.startswith("# ") and (marker := _LINE_MARKER.fullmatch(line)):
-            path = marker["path"]
-            number = int(marker["number"])
-            # The preprocessor's own text comes from "<built-in>" and the like.
-            is_own = not path.startswith(("<", *foreign_folders))
-            continue
-        if tokens := line.strip():
-            digest.update(f"{tokens}\n".encode(errors="replace"))
-            if is_own:
-                own_lines[Line(path, number)] += tokens
-        number += 1
-    hashes = {place: hash(tokens.replace(arch_value, "")) for place, tokens in own_lines.items()}
-    return Preprocessed(digest.digest(), hashes, bool(namespaces))
+def unversioned(text: str) -> str:
+    """The same text for every list of architectures, where only Thrust's and CUB's namespaces differ."""
+    # The pattern is slow on megabytes of text, of which a few lines at most can match.
+    if not _MAY_BE_VERSIONED.search(text):
+        return text
+    lines = text.split("\n")
+    return "\n".join(VERSIONED_NAMESPACE.sub("2NS", line) if _MAY_BE_VERSIONED.search(line) else line for line in lines)
 
 
 @dataclass(frozen=True)
@@ -93,7 +70,10 @@ class Listing:
     shared_kernels: frozenset[str]
     """The symbols of kernels that another file could define too."""
     emitted: frozenset[Line]
-    """The source lines that became code."""
+    """The source lines that became code, if the compiler was asked to tell."""
+    size: int
+    digest: int
+    """Equal, within one run, for two images whose PTX is the same but for its target."""
 
 
 class _Language(NamedTuple):
@@ -138,16 +118,24 @@ def read_listing(text: str, platform: Platform) -> Listing:
         stores = bool(re.search(language.store, body))
         kernels[name] = Kernel(_mnemonics(body), stores, gives_up=len(re.findall(language.giving_up, body)))
 
+    digest = hash(_NAME_OF_FILE.sub("", unversioned(_TARGET.sub("", bare))))
     visible = re.findall(r"\.(?:visible|weak) \.entry\s+([\w$]+)", bare)
     # An unnamed namespace, or one that is named by the images, keeps a kernel apart from other files'.
     shared = [symbol for symbol in visible if "_GLOBAL__N" not in symbol and not VERSIONED_NAMESPACE.search(symbol)]
-    return Listing(_mnemonics("\n".join(functions.values())), kernels, frozenset(shared), _emitted_lines(text))
+    return Listing(
+        _mnemonics("\n".join(functions.values())), kernels, frozenset(shared), _emitted_lines(text), len(text), digest
+    )
 
 
 def retargeted(ptx: str, image_name: str) -> str:
     """The same PTX for another image. Its lines for a debugger go, since they would count in the assembled size."""
-    ptx = re.sub(r"\.target sm_\w+", f".target {image_name}", ptx)
+    ptx = _TARGET.sub(f".target {image_name}", ptx)
     return _DEBUG_SECTION.split(_LINE_DIRECTIVES.sub("", ptx))[0]
+
+
+def is_for_debugging(ptx: str) -> bool:
+    """Such PTX is not optimised, and so still has the code that can never run."""
+    return bool(re.search(r"\.target sm_\w+, debug", ptx))
 
 
 def _emitted_lines(text: str) -> frozenset[Line]:
@@ -185,4 +173,6 @@ def _with_callees(symbol: str, functions: Mapping[str, str]) -> str:
 
 def _mnemonics(body: str) -> str:
     """Symbols are left out: a kernel may well be named after an instruction that it lacks."""
-    return "".join(f"{word}\n" for word in sorted(set(_MNEMONIC.findall(body))))
+    # The pattern is slow, and a listing has the same few words over and over.
+    words = " ".join(set(body.split())) + " "
+    return "".join(f"{word}\n" for word in sorted(set(_MNEMONIC.findall(words))))

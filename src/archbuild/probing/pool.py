@@ -1,4 +1,4 @@
-"""Runs the compiles of `check` and `init`, as many at once as the machine allows."""
+"""Runs the compiles of `check`, `init` and `tune`, as many at once as the machine allows."""
 
 import os
 import tempfile
@@ -6,19 +6,23 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
+from archbuild.compilers import cxx
 from archbuild.compilers.interface import Compiler
 from archbuild.errors import ArchbuildError
-from archbuild.generated.header import write_header
+from archbuild.generated.header import render_header, write_header
+from archbuild.generated.macros import in_every_command, write_macro_headers
 from archbuild.machine import process, schedule
+from archbuild.machine.cache import fingerprint
 from archbuild.model.plan import Plan
+from archbuild.model.project import MACROS_HEADER
+from archbuild.probing.store import Store
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-Progress = Callable[[str, float], None]
-"""Takes what is being worked on, and the fraction done."""
 
 _MORE_THAN_ANY_MACHINE_HAS_CORES = 1024
 
@@ -31,48 +35,87 @@ class Compiled(NamedTuple):
     seconds: float
 
 
+class Progress(Protocol):
+    """Shows the user how far the work is."""
+
+    def show(self, title: str) -> None: ...
+
+    def file_is_done(self, number: int, total: int, outcome: str) -> None: ...
+
+
 class CompilePool:
-    """What the probes of all files share: a compiler, a folder, and a bound on the compiles that run at once."""
+    """What the probes of all files share: a compiler, earlier results, and a bound on the compiles that run at once."""
 
     def __init__(self, plan: Plan, compiler: Compiler, folder: Path, progress: Progress) -> None:
         self.plan = plan
         self.compiler = compiler
         self.folder = folder
+        self.store = Store(compiler)
+        self.options_for_macros = self._write_headers()
+        """They give a source the plan's macros and header, and are written for a host compiler."""
         self._progress = progress
-        self._fraction_done = 0.0
         plenty_of_work = [schedule.Load(1)] * _MORE_THAN_ANY_MACHINE_HAS_CORES
         self._jobs = schedule.for_this_machine(plenty_of_work, os.environ, own_threads=1).jobs
         # Work is spread at several levels, so the bound is on the compilers, not on the threads that wait for them.
         self._slots = threading.Semaphore(self._jobs)
-        write_header(plan, folder)
 
-    def run(self, command: Sequence[str], title: str) -> Compiled:
+    def run(self, command: Sequence[str], title: str, *, threads: int = 1, folder: Path | None = None) -> Compiled:
         with self._slots:
-            self._progress(title, self._fraction_done)
+            self._progress.show(title)
             try:
-                finished = process.run(command, self.compiler.environment(os.environ))
+                finished = process.run(command, self.compiler.environment(os.environ, threads), folder=folder)
             except process.NoAnswer as problem:
                 raise ArchbuildError(problem.describe(command[0])) from None
         if finished.succeeded:
             return Compiled("", finished.seconds)
         return Compiled(finished.output.strip() or f"status {finished.status}", finished.seconds)
 
-    def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, counted: bool = False) -> list[_Result]:
-        """Does the work for all items at once. With `counted`, the progress bar follows these items."""
-        items = list(items)
-        threads = ThreadPoolExecutor(self._jobs)
+    def threads_for(self, files: int) -> int:
+        """The threads that each compile may have, when each of this many files has one compile at a time."""
+        return max(1, self._jobs // max(1, files))
+
+    def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        """Does the work for all items at once."""
+        # A thread also reads results or waits for another's, and no core should be idle meanwhile.
+        return self._map(work, items, threads=2 * self._jobs)
+
+    def for_each_file(
+        self, work: Callable[[_Item], _Result], files: Sequence[_Item], outcome: Callable[[_Item, _Result], str]
+    ) -> list[_Result]:
+        """The same for a command's files, each of which is reported as soon as it is done."""
+        numbers = count(1)
+        reporting = threading.Lock()
+
+        def work_and_report(file: _Item) -> _Result:
+            result = work(file)
+            with reporting:
+                self._progress.file_is_done(next(numbers), len(files), outcome(file, result))
+            return result
+
+        return self._map(work_and_report, files, threads=self._jobs)
+
+    def _map(self, work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> list[_Result]:
+        executor = ThreadPoolExecutor(threads)
         try:
-            results = []
-            for result in threads.map(work, items):
-                results.append(result)
-                if counted:
-                    self._fraction_done = len(results) / len(items)
-            return results
+            return list(executor.map(work, items))
         finally:
-            threads.shutdown(cancel_futures=True)
+            executor.shutdown(cancel_futures=True)
+
+    def _write_headers(self) -> list[str]:
+        """Their folder is named after their text, so that the commands are the same in the next run."""
+        folder = self.store.folder / f"include-{fingerprint([render_header(self.plan)])}"
+        write_header(self.plan, folder)
+        write_macro_headers(self.plan, folder)
+        os.utime(folder)
+        own_macros = cxx.options_for_macros(in_every_command(self.plan))
+        return [cxx.include_option(folder), *cxx.pre_include_options(MACROS_HEADER), *own_macros]
 
 
 @contextmanager
 def compile_pool(plan: Plan, compiler: Compiler, progress: Progress) -> Iterator[CompilePool]:
     with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-        yield CompilePool(plan, compiler, Path(folder), progress)
+        pool = CompilePool(plan, compiler, Path(folder), progress)
+        try:
+            yield pool
+        finally:
+            pool.store.prune()

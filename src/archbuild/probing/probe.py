@@ -1,10 +1,12 @@
-"""Compiles one source for one image at a time, no further than asked, and each distinct text once."""
+"""Compiles one source for one image at a time, no further than asked, and never the same text twice."""
 
+import os
+import shutil
 import sysconfig
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,12 +16,13 @@ from archbuild.compilers.interface import CompileJob, Stage
 from archbuild.files import from_here
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.project import Source
-from archbuild.probing.listings import Listing, Preprocessed, read_listing, read_preprocessed, retargeted
+from archbuild.probing.listings import Line, Listing, is_for_debugging, read_listing, retargeted
 from archbuild.probing.pool import Compiled, CompilePool
+from archbuild.probing.preprocessed import Preprocessed, foreign_folders, own_lines, read_output, read_preprocessed
 from archbuild.probing.rejections import feature_behind
+from archbuild.probing.store import is_mishap
 
 _Result = TypeVar("_Result")
-_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/bin/")
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ class Built:
     seconds: float = 0
     size: int = 0
     """The bytes of its machine code, if it was assembled."""
-    made_for: Image | None = None
+    made_for: str = ""
     """The image whose listing this is, which may be another with the same preprocessed source."""
+    key: str = ""
+    """The name of the listing's text, in the store and in the probe's folder."""
 
 
 class Probe:
@@ -47,9 +52,11 @@ class Probe:
         self.toolkit = pool.plan.toolkit
         self.planned = pool.plan.sources[source.name]
         self._folder = Path(tempfile.mkdtemp(dir=pool.folder))
+        self._store = pool.store
+        self._foreign = foreign_folders(self.toolkit)
         self._results: dict[object, Future[Any]] = {}
 
-        self._cxx_options = [cxx.include_option(pool.folder), *cxx.options_for_macros(pool.plan.defines), *cxx_options]
+        self._cxx_options = [*pool.options_for_macros, *cxx_options]
         self.options = list(options)
         # Other images than the planned ones are tried too, so every group's flags count.
         for group in source.groups:
@@ -62,14 +69,55 @@ class Probe:
         image = image.machine_code
         return self._once((Stage.PREPROCESSED, image), lambda: self._preprocess(image))
 
+    def lines_only_in(self, image: Image, others: Sequence[Image]) -> list[Line]:
+        """The lines of the project's own code that are compiled for one image, and for none of the others."""
+        text = self.preprocessed(image)
+        elsewhere = [self.preprocessed(other) for other in others]
+        if text.errors or any(other.own_digest == text.own_digest for other in elsewhere):
+            return []
+        key = self._key(image, "lines", str(image), *(each.exact_digest for each in (text, *elsewhere)))
+        if kept := self._store.get(key):
+            return [Line(*line) for line in kept["lines"]]
+        own, *theirs = self.pool.map(self.own_lines, [image, *others])
+        lines = [line for line, content in own.items() if all(other.get(line) != content for other in theirs)]
+        self._store.put(key, {"lines": lines}, text.files)
+        return lines
+
+    def own_lines(self, image: Image) -> Mapping[Line, int]:
+        """These are seldom needed and take megabytes, so they are not kept between runs."""
+        image = image.machine_code
+        return self._once(("lines", image), lambda: self._read_own_lines(image))
+
     def listed(self, image: Image) -> Built:
         """Compiles as far as PTX, or AMD assembly."""
         image = image.machine_code
         text = self.preprocessed(image)
         if text.errors:
             return Built(None, text.errors)
-        key = text.digest if self.compiler.defers_to_assembler else image
-        return self._once((Stage.LISTING, key), lambda: self._list(image))
+        key = self._listing_key(image, text)
+        return self._once(key, lambda: self._list(image, Stage.LISTING, key))
+
+    def listed_with_lines(self, image: Image) -> Built:
+        """The same, with the source lines that became code."""
+        image = image.machine_code
+        text = self.preprocessed(image)
+        if text.errors:
+            return Built(None, text.errors)
+        key = self._key(image, "listing with lines", str(image), text.exact_digest)
+        return self._once(key, lambda: self._list(image, Stage.LISTING_WITH_LINES, key))
+
+    def learn(self, image: Image | None, text: Preprocessed, listing: str) -> None:
+        """Keeps a listing that some other compile of this source has made."""
+        if image and not is_for_debugging(listing):
+            result = {"text": listing, "made_for": str(image), "seconds": 0}
+            self._store.put(self._listing_key(image, text), result, text.files)
+
+    def tidy_up(self) -> None:
+        """Frees the disk and the memory that preprocessed texts take. They are made again if they are needed."""
+        for key in [key for key in self._results if isinstance(key, tuple) and key[0] == "lines"]:
+            del self._results[key]
+        for path in self._folder.glob("preprocessed-*"):
+            shutil.rmtree(path)
 
     def assembled(self, image: Image) -> Built:
         """Compiles as far as it takes to know that the compiler accepts every instruction."""
@@ -94,35 +142,89 @@ class Probe:
                 mine.set_exception(error)
         return shared.result()
 
+    def _command(self, image: Image, stage: Stage, output: str = "") -> list[str]:
+        return self.compiler.probe_command(
+            CompileJob(self._path, output, self.options, self._cxx_options), image, stage
+        )
+
     def _compile(self, image: Image, stage: Stage, output: Path) -> Compiled:
-        job = CompileJob(self._path, str(output), self.options, self._cxx_options)
-        return self.pool.run(self.compiler.probe_command(job, image, stage), f"{self.source.name} for {image}")
+        return self.pool.run(self._command(image, stage, str(output)), f"{self.source.name} for {image}")
+
+    def _key(self, image: Image, *parts: str) -> str:
+        """For a result that follows from preprocessed text, whichever macros and folders have led to that text."""
+        command = self._command(image, Stage.LISTING)
+        return self._store.key(command, *self.compiler.options_after_preprocessing(command), *parts)
+
+    def _listing_key(self, image: Image, text: Preprocessed) -> str:
+        for_whom = "any image" if self.compiler.defers_to_assembler else str(image)
+        return self._key(image, "listing", for_whom, text.digest)
 
     def _preprocess(self, image: Image) -> Preprocessed:
-        output = self._folder / f"{image}.ii"
+        command = self._command(image, Stage.PREPROCESSED)
+        key = self._store.key_of_command(command, Path.cwd())
+        folders = list(map(os.path.abspath, self.compiler.parse(command).include_folders))
+        kept = self._store.get(key)
+        if kept and kept.pop("stamp") == self._store.stamp(kept["files"], folders):
+            return Preprocessed(**kept)
+
+        output = self._text_path(image)
         if errors := self._compile(image, Stage.PREPROCESSED, output).errors:
             return Preprocessed(errors=errors)
-        text = output.read_text(encoding="utf-8", errors="replace")
-        output.unlink()
-        # The compiler's and the system's headers differ for most images, and are no path of the project's.
-        foreign_folders: tuple[str, ...] = _SYSTEM_FOLDERS
-        if self.toolkit.root and self.toolkit.root != Path("/usr"):
-            foreign_folders += (f"{self.toolkit.root}/",)
-        arch_value = f"{image.number}0" if isinstance(image, CudaImage) else ""
-        return read_preprocessed(text, foreign_folders, arch_value)
+        text = read_preprocessed(read_output(output), self._foreign)
+        self._store.put(key, {**asdict(text), "stamp": self._store.stamp(text.files, folders)}, text.files)
+        return text
 
-    def _listing_path(self, image: Image | None) -> Path:
-        return self._folder / f"{image}.s"
+    def _text_path(self, image: Image) -> Path:
+        """Its name is the same for each image, since nvcc puts that into symbols."""
+        folder = self._folder / f"preprocessed-{image}"
+        folder.mkdir(exist_ok=True)
+        return folder / f"text{self.compiler.preprocessed_suffix}"
 
-    def _list(self, image: Image) -> Built:
-        output = self._listing_path(image)
-        compiled = self._compile(image, Stage.LISTING, output)
-        # Newer nvcc has ptxas look over the PTX, whose verdict belongs to the next stage.
-        refused_later = self.compiler.defers_to_assembler and compiled.errors.startswith("ptxas ") and output.exists()
-        if compiled.errors and not refused_later:
-            return Built(None, compiled.errors)
-        listing = read_listing(output.read_text(encoding="utf-8", errors="replace"), self.toolkit.platform)
-        return Built(listing, seconds=compiled.seconds, made_for=image)
+    def _read_own_lines(self, image: Image) -> Mapping[Line, int]:
+        path = self._text_path(image)
+        if self.preprocessed(image).errors:
+            return {}
+        if not path.exists():
+            # Under the usual name, another thread could take it for whole while it is being written.
+            path = path.with_suffix(".again")
+            if self._compile(image, Stage.PREPROCESSED, path).errors:
+                return {}
+        return own_lines(read_output(path), self._foreign, f"{image.number}0" if isinstance(image, CudaImage) else "")
+
+    def _translate(self, image: Image, stage: Stage, output: Path) -> Compiled:
+        """Runs the front end, on the preprocessed text if this run has made one."""
+        text = self._text_path(image)
+        if self.compiler.preprocessed_suffix and text.exists():
+            job = CompileJob(str(text), str(output), self.options, self._cxx_options)
+            compiled = self.pool.run(self.compiler.probe_command(job, image, stage), f"{self.source.name} for {image}")
+            if not is_mishap(compiled.errors):
+                return compiled
+        return self._compile(image, stage, output)
+
+    def _list(self, image: Image, stage: Stage, key: str) -> Built:
+        text = self.preprocessed(image)
+        # Messages name lines, so a refusal is kept only for as long as no line moves.
+        refusal_key = self._key(image, "refusal", key, text.exact_digest)
+        if refusal := self._store.get(refusal_key):
+            return Built(None, refusal["errors"])
+
+        output = self._folder / f"{key}.s"
+        if result := self._store.get(key):
+            output.write_text(result["text"], encoding="latin-1", errors="replace")
+        else:
+            compiled = self._translate(image, stage, output)
+            # Newer nvcc has ptxas look over the PTX, whose verdict belongs to the next stage.
+            refused_later = (
+                self.compiler.defers_to_assembler and compiled.errors.startswith("ptxas ") and output.exists()
+            )
+            if compiled.errors and not refused_later:
+                if not is_mishap(compiled.errors):
+                    self._store.put(refusal_key, {"errors": compiled.errors}, text.files)
+                return Built(None, compiled.errors)
+            result = {"text": read_output(output), "made_for": str(image), "seconds": compiled.seconds}
+            self._store.put(key, result, text.files)
+        listing = read_listing(result["text"], self.toolkit.platform)
+        return Built(listing, seconds=result["seconds"], made_for=result["made_for"], key=key)
 
     def _assemble(self, image: Image) -> Built:
         listed = self.listed(image)
@@ -135,22 +237,31 @@ class Probe:
                 return self._assemble_ptx(listed, image)
 
     def _assemble_ptx(self, listed: Built, image: CudaImage) -> Built:
-        result = self._run_assembler(listed, image)
+        result = self._assembled_from(listed, image)
         # Borrowed PTX may hold an instruction that the compiler chose for the other image, and not the source.
-        if result.errors and listed.made_for != image and not feature_behind(result.errors, "cuda", image):
-            own = self._list(image)
-            return own if own.errors else self._run_assembler(own, image)
+        if result.errors and listed.made_for != str(image) and not feature_behind(result.errors, "cuda", image):
+            key = self._key(image, "listing", str(image), self.preprocessed(image).digest)
+            own = self._list(image, Stage.LISTING, key)
+            return own if own.errors else self._assembled_from(own, image)
         return result
 
-    def _run_assembler(self, listed: Built, image: CudaImage) -> Built:
-        output = self._folder / f"{image}.cubin"
-        if self.compiler.defers_to_assembler:
-            ptx = output.with_suffix(".ptx")
-            text = self._listing_path(listed.made_for).read_text(encoding="latin-1")
-            ptx.write_text(retargeted(text, str(image)), encoding="latin-1")
-            command = self.compiler.assemble_command(CompileJob(str(ptx), str(output), self.options), image)
-            compiled = self.pool.run(command, f"{self.source.name} for {image}")
-        else:
-            compiled = self._compile(image, Stage.MACHINE_CODE, output)
-        size = 0 if compiled.errors else output.stat().st_size
-        return replace(listed, errors=compiled.errors, seconds=listed.seconds + compiled.seconds, size=size)
+    def _assembled_from(self, listed: Built, image: CudaImage) -> Built:
+        key = self._key(image, "machine code", str(image), listed.key, listed.made_for)
+        result = self._store.get(key)
+        if not result:
+            output = self._folder / f"{image}.cubin"
+            compiled = self._run_assembler(listed, image, output)
+            size = 0 if compiled.errors else output.stat().st_size
+            result = {"errors": compiled.errors, "seconds": compiled.seconds, "size": size}
+            if not is_mishap(compiled.errors):
+                self._store.put(key, result, self.preprocessed(image).files)
+        return replace(listed, errors=result["errors"], seconds=listed.seconds + result["seconds"], size=result["size"])
+
+    def _run_assembler(self, listed: Built, image: CudaImage, output: Path) -> Compiled:
+        if not self.compiler.defers_to_assembler:
+            return self._compile(image, Stage.MACHINE_CODE, output)
+        ptx = output.with_suffix(".ptx")
+        text = (self._folder / f"{listed.key}.s").read_text(encoding="latin-1")
+        ptx.write_text(retargeted(text, str(image)), encoding="latin-1")
+        command = self.compiler.assemble_command(CompileJob(str(ptx), str(output), self.options), image)
+        return self.pool.run(command, f"{self.source.name} for {image}")

@@ -3,17 +3,16 @@
 import os
 import shlex
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from archbuild import log
 from archbuild.config.settings import FILE_NAME, read_settings
-from archbuild.errors import ArchbuildError, CheckFailed, report, suggestion
+from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.announce import announce
-from archbuild.integrations.cmake import audit_notes, generated_sources, graph, memory, settings
+from archbuild.integrations.cmake import audit_setup, generated_sources, graph, memory, settings
 from archbuild.integrations.cmake.checks import check_targets
 from archbuild.integrations.cmake.compiles import Compiles, with_targets
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description, read_description
@@ -28,26 +27,12 @@ from archbuild.pipeline import Pipeline, Request
 _Answer = Callable[[Description, Build, Request], Iterator[str]]
 
 
-def main(step: str, request_file: str, *details: str) -> int:
-    """Takes one step, and gives the status to exit with."""
+def respond(step: str, request: Path) -> None:
+    """Writes the answer beside the request."""
     answers: dict[str, _Answer] = {"find-compiler": _find_compiler, "query": _query, "apply": _apply}
-    path = Path(request_file)
-    try:
-        log.enable_if_asked(os.environ)
-        if step == "check-generated":
-            generated_sources.check(path)
-        elif step == "audit":
-            # The readers of binaries would slow every configure down.
-            from archbuild.integrations.cmake import audit
-
-            audit.run(path, *(detail.partition("=")[2] for detail in details))
-        elif step == "watch-unmanaged":
-            write_if_changed(path.with_suffix(".cmake"), _watch_unmanaged(read_description(path)))
-        else:
-            write_if_changed(path.with_suffix(".cmake"), _ask(answers[step], read_description(path)))
-    except ArchbuildError as error:
-        return report(error)
-    return 0
+    cmake = read_description(request)
+    script = _watch_unmanaged(cmake) if step == "watch-unmanaged" else _ask(answers[step], cmake)
+    write_if_changed(request.with_suffix(".cmake"), script)
 
 
 def _ask(answer: _Answer, cmake: Description) -> str:
@@ -127,10 +112,11 @@ def _apply(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     pipeline.enforce(plan)
 
     sources = [source for target in cmake.targets.values() for source in graph.sources_of(cmake, target)]
-    yield _watch(pipeline, generated={source.path for source in sources if source.generated})
+    yield _watch(pipeline, plan.tuning_inputs, generated={source.path for source in sources if source.generated})
     yield from Reply(compiles, pipeline, plan).commands()
     yield from generated_sources.arrange_check(cmake, plan, pipeline.build.root)
-    yield from audit_notes.arrange(cmake, pipeline, plan)
+    yield from audit_setup.arrange(cmake, pipeline, plan)
+    pipeline.notes_for_tune(plan).write(cmake.binary_dir)
 
 
 def _ruled_out_by_queries(cmake: Description, build: Build, request: Request) -> list[Path]:
@@ -146,11 +132,12 @@ def _plan(cmake: Description, pipeline: Pipeline) -> Plan:
     return pipeline.plan(memory.users_architectures(cmake, pipeline.request.environ, pipeline.compiler))
 
 
-def _watch(pipeline: Pipeline, generated: Container[Path] = ()) -> str:
+def _watch(pipeline: Pipeline, others: Iterable[Path] = (), generated: Container[Path] = ()) -> str:
     """Any source could gain a declaration, so a change to any of them plans again."""
     sources = [source for source in pipeline.project.sources if source.path not in generated]
     paths = [source.path for source in sources]
     # A header is watched only while it declares, or else each edit of one would configure again.
     paths += dict.fromkeys(pipeline.build.root / each.name for source in sources for each in source.included)
-    existing = [path.as_posix() for path in (pipeline.build.root / FILE_NAME, *paths) if path.exists()]
+    watched = dict.fromkeys((pipeline.build.root / FILE_NAME, *paths, *others))
+    existing = [path.as_posix() for path in watched if path.exists()]
     return command("_archbuild_watch", as_list(existing))

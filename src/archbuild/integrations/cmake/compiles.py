@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from archbuild.compilers import cxx, launcher
 from archbuild.compilers.flags import include_folders_in
 from archbuild.hardware.facts import Platform, language_of
 from archbuild.integrations.cmake import graph
@@ -12,6 +13,7 @@ from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.expressions import options_in_list, options_in_string
 from archbuild.model.build import Build, GpuCompile, Link, OptionList
 from archbuild.model.project import BuildFile
+from archbuild.tuning.options import COMPILED_IN_SEVERAL_WAYS
 
 _CURE_IF_EMPTY = "Add a target GPU that they serve, or create it only if archbuild_query(<group> BUILT ...) says so."
 
@@ -34,13 +36,32 @@ class Compiles:
         language = language_of(self.platform)
         sources = graph.gpu_sources_of(self.cmake, target)
         common = self._options_of_target(target, language) if sources else []
+        of_target = self._other_words(target, language) if sources else []
         compiles = []
         for source in sources:
             place = f"A compile property of {source.path.name}"
             own = options_in_string(place, source.compile_flags, language)
             own += options_in_list(place, source.compile_options, language)
-            compiles.append(GpuCompile(source.path, (*common, *own), relocatable=self._is_separable(target)))
+            other_words = (*of_target, *_macro_options(source.definitions, language), *_items(source.include_folders))
+            compiles.append(GpuCompile(source.path, (*common, *own), self._is_separable(target), other_words))
         return compiles
+
+    def _other_words(self, target: CMakeTarget, language: str) -> list[str]:
+        settings = target.settings
+        definitions = [settings["DIRECTORY_DEFINITIONS"], settings["COMPILE_DEFINITIONS"]]
+        for other in graph.dependencies(self.cmake, target):
+            definitions.append(other.settings["INTERFACE_COMPILE_DEFINITIONS"])
+        words = [word for text in definitions for word in _macro_options(text, language)]
+        if settings["CUDA_STANDARD"]:
+            words.append(cxx.standard_option(settings["CUDA_STANDARD"]))
+        # What a generator expression gives may change with its condition, or with the configuration.
+        texts = [*definitions, settings["COMPILE_OPTIONS"], settings["COMPILE_FLAGS"]]
+        words += [item for text in texts for item in _items(text) if "$<" in item]
+        if any("CONFIG" in word for word in words if "$<" in word):
+            words.append(f"(configuration {settings['CMAKE_BUILD_TYPE']})")
+        if self.cmake.has_several_configurations:
+            words.append(COMPILED_IN_SEVERAL_WAYS)
+        return words
 
     def _options_of_target(self, target: CMakeTarget, language: str) -> list[OptionList]:
         """In the order in which CMake writes them."""
@@ -64,6 +85,16 @@ class Compiles:
                 return False  # CMake has no such property for HIP.
 
 
+def _items(text: str) -> list[str]:
+    return list(filter(None, text.split(";")))
+
+
+def _macro_options(definitions: str, language: str) -> list[str]:
+    """For a property such as COMPILE_DEFINITIONS."""
+    lists = options_in_list("", definitions, language) if definitions else []
+    return [cxx.define_option(word) for options in lists for word in options.words]
+
+
 def with_targets(build: Build, compiles: Compiles, ruled_out: Iterable[Path]) -> Build:
     """The build with the files, compiles and links of the managed targets, and the files that a query ruled out."""
     cmake = compiles.cmake
@@ -80,11 +111,16 @@ def with_targets(build: Build, compiles: Compiles, ruled_out: Iterable[Path]) ->
             device_links.append(Link(name, compiles.of(graph.unlinked_parts(cmake, target))))
     lists = dict.fromkeys(options for each in compiles.of(cmake.managed) for options in each.options)
     options = [word for each in lists for word in each.words]
+    launchers = [cmake.value(launcher.VARIABLE)]
+    launchers += [target.settings[f"{language_of(compiles.platform)}_COMPILER_LAUNCHER"] for target in cmake.managed]
+    # The older way to set a launcher holds for every language.
+    launchers += [target.settings["RULE_LAUNCH_COMPILE"] for target in cmake.managed]
     return replace(
         build,
         files=(*_files_of_other_targets(cmake), *map(BuildFile, ruled_out), *_managed_files(cmake)),
         include_folders=(*_include_folders(cmake, language_of(compiles.platform)), *include_folders_in(options)),
         compiles=compiles.of(cmake.managed),
+        launchers=tuple(word for text in launchers for word in (*_items(text), *text.split())),
         binaries=tuple(binaries),
         device_links=tuple(device_links),
     )

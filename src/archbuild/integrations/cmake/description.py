@@ -49,6 +49,8 @@ class CMakeSource:
     generated: bool
     compile_options: str
     compile_flags: str
+    definitions: str
+    include_folders: str
 
     @property
     def on_gpu(self) -> bool:
@@ -106,6 +108,11 @@ class Description:
     def managed(self) -> list[CMakeTarget]:
         return [target for target in self.targets.values() if target.managed]
 
+    @property
+    def has_several_configurations(self) -> bool:
+        """Whether one build folder serves Debug, Release and the others."""
+        return self.generator != "Ninja" and not self.generator.endswith("Makefiles")
+
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
 
@@ -158,7 +165,7 @@ def _facts(cmake: Description, target: CMakeTarget) -> Facts:
     for name, value in target.settings.items():
         if value and name.endswith(("_COMPILER_ID", "_COMPILER_VERSION")):
             facts[name.removeprefix("CMAKE_")] = value
-    if cmake.generator == "Ninja" or cmake.generator.endswith("Makefiles"):
+    if not cmake.has_several_configurations:
         facts["CONFIG"] = target.settings["CMAKE_BUILD_TYPE"]
     return facts
 
@@ -173,16 +180,14 @@ class _SourceList:
         self._possible = possible_items(text, facts)
         self._plain = set("".join(part if isinstance(part, str) else ";" for part in parse(text)).split(";"))
 
-    def add(
-        self, written: str, spelt: str, entry: str, language: str, generated: str, options: str, flags: str
-    ) -> None:
-        """`written` is the path as the list has it."""
+    def add(self, written: str, spelt: str, entry: str, language: str, generated: str, *properties: str) -> None:
+        """`written` is the path as the list has it. `properties` are the last fields of a CMakeSource."""
         if self._has_expressions and written not in self._possible:
             return
         # A file that is missing can only be one that the build will make.
         unreadable = is_true(generated) or not os.path.exists(spelt)
         in_expression = self._has_expressions and written not in self._plain
         entry = "" if self._is_file_set else entry
-        source = CMakeSource(spelt, location(Path(spelt)), entry, in_expression, language, unreadable, options, flags)
+        source = CMakeSource(spelt, location(Path(spelt)), entry, in_expression, language, unreadable, *properties)
         if source.compiled:
             self._sources.append(source)

@@ -1,5 +1,6 @@
 """The script that CMake runs. It imports the archbuild that it is part of, whichever Python runs it."""
 
+import gc
 import os
 import sys
 
@@ -11,9 +12,12 @@ if __name__ == "__main__":
     site = os.path.dirname(os.path.dirname(os.path.dirname(here)))
     sys.path[:] = [site, *(entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here))]
 
+    # Imports make many objects and no garbage, so the usual rate of collection only slows a short run down.
+    gc.set_threshold(100_000)
+
     # Some dependencies load only when they are used, so any step may find one missing.
     try:
-        from archbuild.integrations.cmake.bridge import main
+        from archbuild.integrations.cmake.steps import main
 
         sys.exit(main(*sys.argv[1:]))
     except ModuleNotFoundError as error:

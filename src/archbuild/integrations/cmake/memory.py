@@ -1,4 +1,4 @@
-"""What archbuild remembers in a build folder, so that a later configure comes to the same target list."""
+"""What archbuild remembers in a build folder, so that a later configure comes to the same commands."""
 
 import json
 import os
@@ -14,8 +14,11 @@ from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake import caller
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description
 from archbuild.integrations.config_settings import TARGETS_VARIABLE
+from archbuild.machine.environment import count_in
 
-_REMEMBERED = (*LIST_VARIABLES, TARGETS_VARIABLE, "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR")
+_THREADS_FILE = "CMakeFiles/archbuild-threads.json"
+_OF_SCHEDULE = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "NVCC_THREADS")
+_REMEMBERED = (*LIST_VARIABLES, TARGETS_VARIABLE, "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR", *_OF_SCHEDULE)
 _NOT_FROM_ENVIRONMENT = [f"CMAKE_{language}_ARCHITECTURES" for language in GPU_LANGUAGES]
 """CMake itself reads these only as its own variables."""
 
@@ -65,6 +68,19 @@ def users_architectures(cmake: Description, environ: Mapping[str, str], compiler
         log.debug("%s is passed over, since '%s' is what CMake puts there.", name, value)
         return {}
     return {name: value} if value else {}
+
+
+def earlier_threads(cmake: Description, environ: Mapping[str, str]) -> int | None:
+    """The threads that nvcc got at the last configure, unless the user has changed a setting for them since."""
+    return count_in(_read(cmake.binary_dir / _THREADS_FILE), _schedule_settings(environ))
+
+
+def remember_threads(cmake: Description, environ: Mapping[str, str], threads: int) -> None:
+    write_if_changed(cmake.binary_dir / _THREADS_FILE, json.dumps({_schedule_settings(environ): str(threads)}))
+
+
+def _schedule_settings(environ: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={environ.get(name, '')}" for name in _OF_SCHEDULE)
 
 
 def _read(path: Path) -> dict[str, str]:

@@ -2,18 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from archbuild.compilers import cxx, launcher
 from archbuild.files import write_if_changed
 from archbuild.generated.header import write_header
+from archbuild.generated.macros import fingerprint_macro, write_macro_headers
 from archbuild.hardware.facts import Platform, language_of
 from archbuild.integrations.cmake import graph
 from archbuild.integrations.cmake.compiles import Compiles
 from archbuild.integrations.cmake.description import CMakeSource, CMakeTarget
+from archbuild.integrations.cmake.macros import TargetMacros
+from archbuild.integrations.cmake.pool import make_pool
 from archbuild.integrations.cmake.script import as_list, command, conditional, literal
-from archbuild.model.plan import Plan
+from archbuild.model.plan import Plan, SourcePlan
 from archbuild.pipeline import Pipeline
 from archbuild.planning.linking import device_link_images
 
@@ -42,19 +46,28 @@ class Reply:
         self._launcher = self._own_launcher()
         of_targets = [target.settings[f"{self._language}_COMPILER_LAUNCHER"] for target in cmake.managed]
         self._may_be_cached = bool(self._launcher) or any(of_targets)
+        self._macros = {target: TargetMacros(cmake, target, pipeline, plan) for target in cmake.managed}
+        self._macro_use = pipeline.macro_use(plan)
+        self._pool = make_pool(compiles, pipeline, plan)
 
     def commands(self) -> Iterator[str]:
         write_header(self._plan, self._header_folder)
+        write_macro_headers(self._plan, self._header_folder)
         write_if_changed(self._header_folder / _GUARD_NAME, _GUARD)
-        # A source's properties belong to a directory, and several of its targets may share the source.
-        done: set[tuple[Path, str]] = set()
         for target in self._cmake.managed:
             yield from self._for_target(target)
             yield from self._leave_out_unbuilt(target)
-            for source in graph.gpu_sources_of(self._cmake, target):
-                if (target.source_dir, source.spelt) not in done:
-                    done.add((target.source_dir, source.spelt))
-                    yield from self._for_source(target, source)
+        yield from self._for_sources()
+        if self._pool.targets:
+            yield from self._for_pool()
+
+    def _for_pool(self) -> Iterator[str]:
+        targets = as_list(target.name for target in self._pool.targets)
+        yield command("_archbuild_use_pool", targets, self._pool.jobs)
+        # A compile cache would miss whenever another build got another number of threads, unless it cannot see that.
+        if self._may_be_cached:
+            for name, text in self._compiler.thread_variables(self._pool.threads).items():
+                yield command("_archbuild_add_to_environment", targets, self._language, name, text)
 
     def _own_launcher(self) -> tuple[str, ...]:
         """Only archbuild's variable counts here, since CMake applies its own by itself."""
@@ -62,10 +75,11 @@ class Reply:
         return launcher.launcher_for(self._language, {"PATH": os.environ.get("PATH", ""), launcher.VARIABLE: text})
 
     def _for_target(self, target: CMakeTarget) -> Iterator[str]:
-        definitions = as_list(f"{macro}=1" for macro in self._plan.defines)
+        definitions = as_list(self._macros[target].definitions())
         guard = conditional(f"$<COMPILE_LANGUAGE:{self._language}>", [self._compiler.pre_include_option(_GUARD_NAME)])
         link_options = conditional(_device_link_condition(self._plan.toolkit.platform), self._link_options(target))
-        yield command("_archbuild_manage_target", target.name, self._language, definitions, guard, link_options)
+        options = ";".join([*self._macros[target].options(), guard])
+        yield command("_archbuild_manage_target", target.name, self._language, definitions, options, link_options)
 
         set_property = ("set_property", "TARGET", target.name)
         if self._launcher:
@@ -98,19 +112,51 @@ class Reply:
         options = self._compiler.device_link_options(images, source_options, bool(relocatable))
         return [*options, *plan.compression_flags]
 
-    def _for_source(self, target: CMakeTarget, source: CMakeSource) -> Iterator[str]:
-        planned = self._plan.source_at(source.path)
-        if not planned or not planned.built:
-            return
+    def _for_sources(self) -> Iterator[str]:
+        # A source's properties belong to a directory, and several of its targets may share the source.
+        users: dict[tuple[Path, str], dict[CMakeTarget, CMakeSource]] = defaultdict(dict)
+        for target in self._cmake.managed:
+            for source in graph.sources_of(self._cmake, target):
+                users[target.source_dir, source.spelt][target] = source
+
+        # Thousands of sources have few lists of options between them, and CMake is slow with each command.
+        paths_by_options: dict[tuple[CMakeTarget, tuple[str, ...]], list[str]] = defaultdict(list)
+        for by_target in users.values():
+            target, source = max(by_target.items(), key=lambda pair: pair[1].on_gpu)
+            options = self._macro_fingerprint(by_target)
+            if source.on_gpu:
+                planned = self._plan.source_at(source.path)
+                if not planned or not planned.built:
+                    continue
+                yield from self._claim(target, source)
+                options += [*planned.flags, *self._threads(by_target, planned), cxx.define_option(_GUARD_MACRO)]
+            if options:
+                paths_by_options[target, tuple(options)].append(source.spelt)
+
+        for (target, flags), paths in paths_by_options.items():
+            spelt = self._compiler.for_compile_cache(flags) if self._may_be_cached else flags
+            in_managed = conditional(_IN_MANAGED_TARGET, spelt)
+            yield command("_archbuild_set_source_options", target.name, as_list(paths), in_managed)
+
+    def _threads(self, targets: Iterable[CMakeTarget], planned: SourcePlan) -> list[str]:
+        """The option that gives a source its threads, unless the environment does, or the project has its own pool."""
+        if self._may_be_cached or not all(target in self._pool.targets for target in targets):
+            return []
+        return self._compiler.thread_options(min(self._pool.threads, len(planned.device_images)))
+
+    def _macro_fingerprint(self, by_target: dict[CMakeTarget, CMakeSource]) -> list[str]:
+        """The option that spares a source a new compile when a macro changes that it does not name."""
+        if not all(self._macros[target].can_spare(source) for target, source in by_target.items()):
+            return []
+        use = self._macro_use.of(str(next(iter(by_target.values())).path))
+        return [] if use is None else [cxx.define_option(fingerprint_macro(use))]
+
+    def _claim(self, target: CMakeTarget, source: CMakeSource) -> Iterator[str]:
+        """Makes sure that the GPU's compiler gets a source, and can take it."""
         self._compiler.check_paths(source.spelt)
-        path = as_list([source.spelt])
         # Left to its suffix, a source of the other vendor's kind would be passed over in silence.
         if source.path.suffix != _own_suffix(self._plan.toolkit.platform) and source.language != self._language:
-            yield command("_archbuild_set_language", target.name, path, self._language)
-        flags = [*planned.flags, cxx.define_option(_GUARD_MACRO)]
-        if self._may_be_cached:
-            flags = self._compiler.for_compile_cache(flags)
-        yield command("_archbuild_set_source_options", target.name, path, conditional(_IN_MANAGED_TARGET, flags))
+            yield command("_archbuild_set_language", target.name, as_list([source.spelt]), self._language)
 
     def _leave_out_unbuilt(self, target: CMakeTarget) -> Iterator[str]:
         sources = graph.sources_of(self._cmake, target)
@@ -118,8 +164,9 @@ class Reply:
         if not unbuilt:
             return
         entries = []
+        own = set(target.sources)
         for source in unbuilt:
-            if source in target.sources and source.entry and not source.in_expression:
+            if source in own and source.entry and not source.in_expression:
                 entries.append(source.entry)
             else:
                 yield command("_archbuild_skip_source", target.name, as_list([source.spelt]))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from archbuild.files import location
 from archbuild.integrations.setuptools.dialect import Dialect
@@ -11,7 +12,7 @@ from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
 from archbuild.model.project import BuildFile
 
 
-def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, common_folders: Sequence[str]) -> Build:
+def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, command: Any) -> Build:
     files: list[BuildFile] = []
     links: list[Link] = []
     required: list[Link] = []
@@ -28,7 +29,7 @@ def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, commo
             required.append(link)
         link_options.append(OptionList(_place(job), tuple(dialect.device_link_options(job) or ())))
 
-    folders = [*(folder for job in jobs for folder in job.all_include_folders), *common_folders]
+    folders = [*(folder for job in jobs for folder in job.all_include_folders), *(command.include_dirs or ())]
     return Build(
         Path.cwd(),
         Purpose.LINK,
@@ -36,6 +37,8 @@ def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, commo
         build_dir=build_dir,
         include_folders=tuple(map(os.fspath, folders)),
         compiles=tuple(each for link in links for each in link.compiles),
+        common_words=tuple(dialect.common_options(command.compiler)),
+        launchers=dialect.own_launcher(),
         binaries=tuple(required),
         device_links=tuple(links),
         link_options=tuple(link_options),
@@ -50,7 +53,8 @@ def describe_extension(job: Job, dialect: Dialect) -> Link:
 
 def describe_source(job: Job, source: str, dialect: Dialect) -> GpuCompile:
     options = OptionList(_place(job), tuple(job.arguments_for("nvcc")))
-    return GpuCompile(location(dialect.declaring_file(source)), (options,))
+    other_words = (*job.macro_options(), *(job.extra_preargs or ()))
+    return GpuCompile(location(dialect.declaring_file(source)), (options,), other_words=other_words)
 
 
 def _place(job: Job) -> str:

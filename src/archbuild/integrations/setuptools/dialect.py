@@ -10,7 +10,7 @@ from archbuild.compilers.interface import CompileJob, Compiler
 from archbuild.compilers.launcher import Launched, split_launcher
 from archbuild.compilers.request import Setup
 from archbuild.integrations.config_settings import current_request
-from archbuild.integrations.setuptools.jobs import Job, Recorder
+from archbuild.integrations.setuptools.jobs import Job, Recorder, macro_options
 from archbuild.model.build import BuildSystem
 from archbuild.pipeline import Request
 
@@ -33,6 +33,14 @@ class Dialect:
         """None unless the project asks for a device link, whatever its flags."""
         return None
 
+    def common_options(self, host: Any) -> list[str]:
+        """What setuptools' object for the C compiler adds to every GPU source, as far as it bears on the code."""
+        return [*cxx.inherited_by_gpu_code(host.compiler_so), *macro_options(host.macros)]
+
+    def own_launcher(self) -> tuple[str, ...]:
+        """What the build system would put in front of the GPU's compiler, unless archbuild is given a launcher."""
+        return ()
+
     def host_command(self, recorder: Recorder, job: Job, source: str, options: Sequence[str]) -> Launched:
         return split_launcher(recorder.command(job, source, [*job.arguments_for("cxx"), *options]))
 
@@ -53,8 +61,7 @@ def _cxx_options(job: Job, host: Any) -> list[str]:
     options = [*cxx.inherited_by_gpu_code(host.compiler_so), cxx.POSITION_INDEPENDENT]
     if job.debug:
         options.append(cxx.DEBUG_INFORMATION)
-    for name, *value in [*(job.macros or ()), *host.macros]:
-        options.append(cxx.define_option(name, *value) if value else cxx.undefine_option(name))
+    options += [*job.macro_options(), *macro_options(host.macros)]
     for folder in [*(job.include_dirs or ()), *host.include_dirs]:
         options.append(cxx.include_option(folder))
     return [*options, *(job.extra_preargs or ())]

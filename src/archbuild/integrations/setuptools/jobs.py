@@ -23,6 +23,11 @@ def has_gpu_sources(extensions: Iterable[Any]) -> bool:
     return any(Job.of(ext).gpu_sources for ext in extensions)
 
 
+def macro_options(macros: Iterable[tuple[Any, ...]]) -> list[str]:
+    """For macros as setuptools holds them."""
+    return [cxx.define_option(name, *value) if value else cxx.undefine_option(name) for name, *value in macros]
+
+
 @dataclass(frozen=True)
 class Job:
     """One extension's call of `compile`, whose parameters have these names and this order."""
@@ -75,6 +80,9 @@ class Job:
         """With those among its arguments."""
         arguments = [*self.arguments_for("cxx"), *self.arguments_for("nvcc")]
         return [*map(os.fspath, self.include_dirs or ()), *include_folders_in(arguments)]
+
+    def macro_options(self) -> list[str]:
+        return macro_options(self.macros or ())
 
     def arguments_for(self, key: Literal["cxx", "nvcc"]) -> list[str]:
         """One list of the table, where "nvcc" stands for any GPU compiler; or else the list that both share."""

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from archbuild.config.copies import is_hipified
 from archbuild.config.globs import walk
+from archbuild.errors import ArchbuildError
 from archbuild.files import from_here
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job
 from archbuild.model.build import Build
 from archbuild.model.project import GPU_SUFFIXES
 from archbuild.pipeline import Pipeline, Request
+from archbuild.tuning import records
 
 
 def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dialect) -> Iterator[str]:
@@ -19,6 +22,8 @@ def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dial
     folders = [*common_folders, *(folder for job in jobs for folder in job.all_include_folders)]
     own_folders = [folder for folder in map(from_here, folders) if _in_project(folder)]
     pipeline = Pipeline(Build(Path.cwd(), include_folders=tuple(own_folders)), Request())
+
+    yield from _tuning_files(pipeline)
 
     # On ROCm, torch has put translations in the place of the project's own files.
     sources = [str(dialect.declaring_file(source)) for job in jobs for source in job.sources]
@@ -28,6 +33,17 @@ def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dial
         for path in map(from_here, pipeline.includes.closure(source)):
             if _in_project(path) and os.path.isfile(path):
                 yield path
+
+
+def _tuning_files(pipeline: Pipeline) -> Iterator[str]:
+    """The records, and the headers that tuning has seen the compiler read, though no #include line shows them."""
+    if not records.exists(pipeline.build.root):
+        return
+    yield records.FILE_NAME
+    with suppress(ArchbuildError):
+        for of_source in records.read_records(pipeline.build.root).values():
+            headers = [name for record in of_source for name in record.inputs.other_headers]
+            yield from filter(os.path.isfile, filter(_in_project, headers))
 
 
 def _for_the_other_vendor(sources: Sequence[str], root: Path) -> list[str]:

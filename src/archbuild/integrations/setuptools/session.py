@@ -14,7 +14,9 @@ from archbuild.compilers import database
 from archbuild.errors import ArchbuildError, exiting_on_error
 from archbuild.files import from_here, location
 from archbuild.generated.header import render_header, write_header
+from archbuild.generated.macros import write_macro_headers
 from archbuild.generated.manifest import write_manifest
+from archbuild.integrations import describing
 from archbuild.integrations.announce import announce, explain_failure
 from archbuild.integrations.config_settings import is_ours
 from archbuild.integrations.setuptools import ninja, patches
@@ -25,6 +27,7 @@ from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.proof import Proof
 from archbuild.integrations.setuptools.steps import Compilation, StepMaker
 from archbuild.model.plan import Plan
+from archbuild.model.tuning import Options
 from archbuild.pipeline import Pipeline
 from archbuild.planning.linking import has_lost_its_kernels
 
@@ -57,6 +60,9 @@ class Session:
         self._maker: StepMaker | None = None
         self._proof: Proof | None = None
         self._finished: dict[str, bool] = {}
+        self._options_for_tune: dict[str, Options] = {}
+        # `archbuild tune` runs the build only to learn its commands.
+        self._describe_into = os.environ.get(describing.VARIABLE)
         patches.when_metadata_is_written(command.distribution, self.write_manifest)
 
     def write_manifest(self, folder: Path) -> None:
@@ -68,7 +74,7 @@ class Session:
 
     def conclude(self) -> None:
         """Says what the audit has found, once every extension has had its turn. That may end the build."""
-        if self._proof:
+        if self._proof and not self._describe_into:
             with exiting_on_error():
                 self._proof.conclude(self._finished)
 
@@ -84,13 +90,7 @@ class Session:
             return list(their_compile(sources, *arguments, **named))
 
         def link_objects(objects: list[str], output: str, **named: Any) -> None:
-            compilation = self._compilations.get(ext.name) or Compilation([], [], {})
-            if compilation.gpu_objects:
-                self._link(lambda changed: their_link(objects, output, **changed), named, compilation)
-            else:
-                their_link(objects, output, **named)
-            if self._proof:
-                self._proof.check(ext.name, Path(output), compilation.gpu_objects)
+            self._link_and_check(ext, Path(output), lambda changed: their_link(objects, output, **changed), named)
 
         try:
             with ExitStack() as stack:
@@ -122,7 +122,7 @@ class Session:
                 raise CompileError(f"{source}, a source of {job.name}, does not exist")
         jobs = self._jobs(job)
         maker = self._maker
-        if not maker or not all(map(maker.planned, job.gpu_sources)):
+        if not maker or self._must_plan_again(job, maker):
             maker = self._plan(jobs)
         if has_lost_its_kernels(describe_extension(job, self._dialect), maker.plan):
             raise _LeftOut
@@ -132,10 +132,18 @@ class Session:
         wanted = []
         for each in (job, *ahead):
             compilation = self._compilations[each.name] = maker.compilation(each)
+            self._options_for_tune.update(maker.options_for_tune(each))
             wanted += [step for step in compilation.steps if step not in self._done]
         if wanted:
             self._run(wanted, maker)
         return list(self._compilations[job.name].objects)
+
+    def _must_plan_again(self, job: Job, maker: StepMaker) -> bool:
+        """A project may generate an extension's sources, or change its options, when that extension's turn comes."""
+        if not all(map(maker.planned, job.gpu_sources)):
+            return True
+        options_matter = bool(self._describe_into or maker.plan.tuning_inputs)
+        return options_matter and not maker.has_foreseen(job)
 
     def _predictable(self, jobs: list[Job]) -> list[Job]:
         """The jobs that can join the pool before their turn. An optional one may fail, and must do so alone."""
@@ -146,10 +154,10 @@ class Session:
         return [job for job in jobs if job.ready and not job.extension.optional]
 
     def _plan(self, jobs: list[Job]) -> StepMaker:
-        """Plans all extensions. That happens again for a source that a project generates between two of them."""
+        """Plans all extensions. That happens again where a project changes things between two of them."""
         self._refuse_unfit_build()
         earlier = self._maker.plan if self._maker else None
-        build = describe_build(jobs, self._dialect, self._base, self._command.include_dirs or ())
+        build = describe_build(jobs, self._dialect, self._base, self._command)
         pipeline = Pipeline(build, self._dialect.request())
         plan = pipeline.plan()
         announce(_news_in(plan, earlier), {location(file.path) for file in pipeline.build.files}, in_backend=True)
@@ -162,6 +170,7 @@ class Session:
 
         self._maker = StepMaker(pipeline, plan, self._dialect, self._recorder, self._folder)
         write_header(plan, self._maker.header_folder)
+        write_macro_headers(plan, self._maker.header_folder)
         if self._proof:
             self._proof.follow(pipeline, plan, jobs)
         else:
@@ -185,7 +194,11 @@ class Session:
     def _run(self, wanted: list[Step], maker: StepMaker) -> None:
         steps = [step for compilation in self._compilations.values() for step in compilation.steps]
         database_folder = self._base if self._folder.is_relative_to(self._base) else self._folder
+        database_folder = Path(self._describe_into or database_folder)
         ninja.write_database(database_folder / database.NAME, steps)
+        replace(maker.notes_for_tune, options=self._options_for_tune).write(database_folder)
+        if self._describe_into:
+            return
         runner = ninja.Runner(maker.compiler, self._job_limit)
         if self._ninja:
             succeeded = runner.with_ninja(self._ninja, self._folder, steps, wanted)
@@ -195,6 +208,19 @@ class Session:
             explain_failure(str(runner.tail), maker.plan.sources, maker.compiler.doubts())
             raise CompileError("a compile failed, with the message above")
         self._done.update(wanted)
+
+    def _link_and_check(
+        self, ext: Any, module: Path, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any]
+    ) -> None:
+        if self._describe_into:
+            return
+        compilation = self._compilations.get(ext.name) or Compilation([], [], {})
+        if compilation.gpu_objects:
+            self._link(link, arguments, compilation)
+        else:
+            link(arguments)
+        if self._proof:
+            self._proof.check(ext.name, module, compilation.gpu_objects)
 
     def _link(self, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any], made: Compilation) -> None:
         """Has setuptools link, with the GPU's runtime added to its `arguments`."""

@@ -5,29 +5,27 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from archbuild.compilers import cxx
 from archbuild.compilers.interface import CompileJob, DeviceLinkJob
 from archbuild.compilers.launcher import Launched, launcher_for
-from archbuild.config.includes import IncludeFinder
+from archbuild.config.macro_use import may_bring_macros_in
 from archbuild.files import from_here, location, write_if_changed
+from archbuild.generated import macros
 from archbuild.hardware.facts import language_of
-from archbuild.integrations.setuptools.description import describe_source
+from archbuild.integrations.loads import Loads
+from archbuild.integrations.setuptools.description import describe_extension, describe_source
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, Recorder, is_gpu_source
 from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.stable_paths import StablePaths
 from archbuild.machine.cache import fingerprint
-from archbuild.machine.schedule import Load
 from archbuild.model.plan import Plan, SourcePlan
+from archbuild.model.project import MACROS_HEADER
+from archbuild.model.tuning import Options
 from archbuild.pipeline import Pipeline
 from archbuild.planning.linking import device_link_images
-
-_IMPLICIT_HEADER_BYTES = 2**20
-_OWN_CODE_WEIGHT = 20
-"""A source's own code is all compiled, while most of a header is only parsed."""
 
 
 @dataclass(frozen=True)
@@ -49,17 +47,28 @@ class StepMaker:
         self.plan = plan
         self.compiler = pipeline.compiler
         self.header_folder = folder / "include"
+        self.notes_for_tune = pipeline.notes_for_tune(plan)
         self._pipeline = pipeline
         self._dialect = dialect
         self._recorder = recorder
         self._folder = folder
         self._paths = StablePaths(folder / "packages")
-        self._finders: dict[tuple[str, ...], IncludeFinder] = {}
-        self._size_of = cache(os.path.getsize)
-        self._for_every_source = [cxx.include_option(self.header_folder), *cxx.options_for_macros(plan.defines)]
+        self._loads = Loads(pipeline.includes, self.compiler)
+        self._macro_use = pipeline.macro_use(plan)
+        own_macros = cxx.options_for_macros(macros.in_every_command(plan))
+        self._for_every_source = [cxx.include_option(self.header_folder), *own_macros]
 
     def planned(self, source: str) -> SourcePlan | None:
         return self.plan.source_at(location(self._dialect.declaring_file(source)))
+
+    def has_foreseen(self, job: Job) -> bool:
+        """Whether the job has the options that the plan was made with."""
+        return set(self._pipeline.build.compiles).issuperset(describe_extension(job, self._dialect).compiles)
+
+    def options_for_tune(self, job: Job) -> dict[str, Options]:
+        paths = [location(self._dialect.declaring_file(source)) for source in job.gpu_sources]
+        described = self.notes_for_tune.options
+        return {name: described[name] for name in self.plan.sources_at(paths) if name in described}
 
     def compilation(self, job: Job) -> Compilation:
         steps: dict[str, Step] = {}
@@ -88,21 +97,21 @@ class StepMaker:
         output = self._output(job, source)
         from_plan = CompileJob(source, output, [*self._for_every_source, *planned.flags])
         brought, command = self._dialect.gpu_command(self._recorder, job, from_plan, compiler)
-        options = compiler.parse(command).renaming_include_folders(self._paths.name_for)
+        options = compiler.parse([*command, *self._macro_fingerprint(source, command)])
+        options = options.with_first(compiler.parse([compiler.pre_include_option(MACROS_HEADER)]))
+        options = options.renaming_include_folders(self._paths.name_for)
         compiler.check_paths(source, options.include_folders)
         compiler.check_paths(output)
 
         language = language_of(compiler.toolkit.platform)
         launcher = launcher_for(language, os.environ) or brought
-        images = len(planned.images)
         stamp = self._stamp(compiler.programs_behind(command), compiler.banner)
         return Step(
             f"{language} {source} for {' '.join(planned.images)}",
             output,
             inputs=(source, stamp, *filter(os.path.isfile, job.depends or ())),
             command=Launched(launcher, tuple(compiler.for_compile_cache(options.words) if launcher else options.words)),
-            # The host's side of a source is one more pass over it.
-            load=Load((images + 1) * self._cost(source, options.include_folders), compiler.most_threads(images)),
+            load=self._loads.on_gpu(source, options.include_folders, planned),
             own_threads=options.threads,
         )
 
@@ -111,15 +120,24 @@ class StepMaker:
         output = self._output(job, source)
         added = [*self._for_every_source, *self.compiler.runtime.cxx_options]
         brought, command = self._dialect.host_command(self._recorder, job, source, added)
-        options = cxx.parse(cxx.with_output(command, output)).renaming_include_folders(self._paths.name_for)
+        options = cxx.parse([*cxx.with_output(command, output), *self._macro_fingerprint(source, command)])
+        options = options.with_first(cxx.parse(cxx.pre_include_options(MACROS_HEADER)))
+        options = options.renaming_include_folders(self._paths.name_for)
         language = "C" if source.endswith(".c") else "CXX"
         return Step(
             f"{language} {source}",
             output,
             inputs=(source, self._stamp([command[0]]), *filter(os.path.isfile, job.depends or ())),
             command=Launched(launcher_for(language, os.environ) or brought, tuple(options.words)),
-            load=Load(self._cost(source, options.include_folders)),
+            load=self._loads.on_host(source, options.include_folders),
         )
+
+    def _macro_fingerprint(self, source: str, command: Sequence[str]) -> list[str]:
+        """The option that spares a source a new compile when a macro changes that it does not name."""
+        use = self._macro_use.of(os.path.abspath(source))
+        if use is None or may_bring_macros_in(" ".join(command)):
+            return []
+        return [cxx.define_option(macros.fingerprint_macro(use))]
 
     def _output(self, job: Job, source: str) -> str:
         """An object is named after its source, unless that would lead out of the folder or trouble a compiler."""
@@ -139,12 +157,6 @@ class StepMaker:
         stamp = self._folder / "compilers" / fingerprint(programs)
         write_if_changed(stamp, "\n".join([*lines, banner]))
         return str(stamp)
-
-    def _cost(self, source: str, folders: Sequence[str]) -> int:
-        """An estimate of one pass over a source, from the bytes that it reads."""
-        finder = self._finders.setdefault(tuple(folders), IncludeFinder(folders))
-        bytes_read = sum(map(self._size_of, finder.closure(source)))
-        return _IMPLICIT_HEADER_BYTES + bytes_read + _OWN_CODE_WEIGHT * self._size_of(source)
 
     def _device_linked_among(self, job: Job, sources: list[str]) -> list[str]:
         """The relocatable ones; or all, if none is and the project asks for a device link anyway."""

@@ -4,14 +4,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch.utils import cpp_extension
 
 from archbuild.compilers.discovery import Candidate
 from archbuild.compilers.interface import CompileJob, Compiler
-from archbuild.compilers.launcher import Launched, command_in, split_launcher
+from archbuild.compilers.launcher import Launched, command_in, split_launcher, words_in_variables
 from archbuild.integrations.setuptools.dialect import Dialect
-from archbuild.integrations.setuptools.jobs import Job, Recorder
+from archbuild.integrations.setuptools.jobs import Job, Recorder, macro_options
 from archbuild.integrations.torch import patches
 from archbuild.model.build import BuildSystem
 from archbuild.model.toolkit import ChosenBy, Origin
@@ -45,6 +46,15 @@ class TorchDialect(Dialect):
 
     def device_link_options(self, job: Job) -> Sequence[str] | None:
         return self.device_links.get(job.name)
+
+    def common_options(self, host: Any) -> list[str]:
+        """torch gives the GPU's compiler none of Python's own options."""
+        return macro_options(host.macros)
+
+    def own_launcher(self) -> tuple[str, ...]:
+        if words_in_variables(os.environ):
+            return ()
+        return _own_nvcc().launcher if _own_nvcc().words else patches.launcher_of(cpp_extension)
 
     def host_command(self, recorder: Recorder, job: Job, source: str, options: Sequence[str]) -> Launched:
         launcher, command = super().host_command(recorder, job, source, options)

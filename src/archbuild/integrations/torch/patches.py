@@ -20,6 +20,12 @@ def take_device_link_options(ext: Any) -> Sequence[str] | None:
     return list(ext.extra_compile_args.pop("nvcc_dlink"))
 
 
+def launcher_of(cpp_extension: Any) -> tuple[str, ...]:
+    """The compile cache that torch puts in front of nvcc by itself, if one is on PATH. Older releases put none."""
+    wrap = getattr(cpp_extension, "_wrap_compiler", None)
+    return tuple(wrap(["nvcc"])[:-1]) if wrap else ()
+
+
 def original_of(source: str) -> str:
     """The absolute path of the file that the project named.
 

@@ -1,0 +1,169 @@
+"""`archbuild tune` finds the images that can share a run of nvcc's front end, and records that for builds."""
+
+import argparse
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from archbuild.cli import compiling, output, tune_tasks
+from archbuild.config.settings import FILE_NAME as PROJECT_FILE
+from archbuild.errors import ArchbuildError, CheckFailed
+from archbuild.model.tuning import Record, sharing_for
+from archbuild.probing.pool import CompilePool, compile_pool
+from archbuild.probing.trial import Failed
+from archbuild.probing.tuner import Task, Tuner
+from archbuild.reporting.document import Block, Grid
+from archbuild.reporting.plan import sharing_in_words
+from archbuild.tuning import records as stored
+from archbuild.tuning.records import FILE_NAME, Records
+from archbuild.wording import counted, lines, some_files
+
+_QUOTED_LINES = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    compiling.add_arguments(parser)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--write", action="store_true", help=f"record the result in {FILE_NAME}")
+    either.add_argument("--check", action="store_true", help="prove the records again, and fail if one does not hold")
+
+
+def run(options: argparse.Namespace) -> None:
+    pipeline = tune_tasks.pipeline_of(options)
+    root = pipeline.build.root
+    if not pipeline.compiler.shares_front_ends:
+        reason = "only nvcc can assemble one architecture's code for another"
+        print(f"{pipeline.compiler.toolkit} cannot share front ends, since {reason}. There is nothing to tune.")
+        return
+    records = _read(root, options)
+    work = tune_tasks.gather(options, pipeline)
+    with output.progress() as progress, compile_pool(work.plan, work.pipeline.compiler, progress) as pool:
+        tasks = work.tasks(pool)
+        tuner = Tuner(work.pipeline, pool, work.reader)
+        gone = [] if options.files else sorted(name for name in records if not work.has_source(name))
+        if options.check:
+            _check(tasks, records, gone, tuner, pool)
+        else:
+            for name in gone:
+                del records[name]
+            _tune(tasks, records, tuner, pool, root if options.write else None)
+
+
+def _read(root: Path, options: argparse.Namespace) -> Records:
+    if options.check and not stored.exists(root):
+        raise CheckFailed(f"There is no {FILE_NAME} in {root} to check.\nRun `archbuild tune --write`, and commit it.")
+    try:
+        return stored.read_records(root)
+    except stored.Unreadable as error:
+        if options.check:
+            raise CheckFailed(str(error)) from None
+        print(f"note: {str(error).splitlines()[0]} Every file is tuned afresh.", file=sys.stderr)
+        return {}
+
+
+def _tune(tasks: list[Task], records: Records, tuner: Tuner, pool: CompilePool, write_into: Path | None) -> None:
+    results = {task.name: tuner.current(task, records.get(task.name, ())) for task in tasks}
+    stale = [task for task in tasks if not results[task.name]]
+    failures: dict[str, str] = {}
+
+    def tune(task: Task) -> None:
+        try:
+            results[task.name] = tuner.tune(task, pool.threads_for(len(stale)))
+        except Failed as failure:
+            failures[task.name] = str(failure)
+
+    pool.for_each_file(tune, stale, lambda task, _: f"{task.name}: {_outcome(task, results[task.name])}")
+    output.show(_report(tasks, results, compiled=len(stale) - len(failures)), "text")
+    if write_into:
+        for task in stale:
+            if record := results[task.name]:
+                records[task.name] = [*_still_of_use(records.get(task.name, []), record), record]
+        _write(write_into, records)
+    elif len(stale) > len(failures):
+        print("Run again with --write to record this. Nothing is compiled twice.")
+    if failures:
+        raise _does_not_compile(failures)
+
+
+def _still_of_use(earlier: list[Record], new: Record) -> list[Record]:
+    """Those for other toolkits or packages stay. If they are stale, `--check` with that toolkit will say so."""
+    return [each for each in earlier if (each.toolkit, each.inputs.packages) != (new.toolkit, new.inputs.packages)]
+
+
+def _write(root: Path, records: Records) -> None:
+    is_new = not stored.exists(root)
+    stored.write_records(root, records)
+    print(f"Wrote {root / FILE_NAME}. Commit it, and builds will use it.")
+    if is_new and (root / PROJECT_FILE).exists():
+        # A folder that CMake has configured cannot watch a file that was not there, but it does watch this one.
+        with suppress(OSError):
+            (root / PROJECT_FILE).touch()
+
+
+def _outcome(task: Task, record: Record | None) -> str:
+    if not record:
+        return "does not compile"
+    if shared := sharing_for(task.subject.images, record.classes):
+        return sharing_in_words(shared)
+    return f"nothing is shared, since {record.obstacle or 'its code differs for these images'}"
+
+
+def _report(tasks: list[Task], results: dict[str, Record | None], *, compiled: int) -> list[Block]:
+    if not tasks:
+        return ["No file has two plain SASS images, so there is nothing to share."]
+    rows = []
+    obstacles = []
+    for task in tasks:
+        record = results[task.name]
+        if record and sharing_for(task.subject.images, record.classes):
+            rows.append([task.name, f"{record.seconds:.1f} s", f"{record.seconds_saved:.1f} s", _outcome(task, record)])
+        else:
+            obstacles.append(f"{task.name}: {_outcome(task, record)}.")
+    seconds = sum(record.seconds for record in results.values() if record)
+    saved = sum(record.seconds_saved for record in results.values() if record)
+    total = f"Sharing saves {saved:.1f} of {seconds:.1f} CPU seconds in each clean build."
+    current = sum(map(bool, results.values())) - compiled
+    done = f"Tuned {counted(compiled, 'file')}" + (f", and kept {counted(current, 'record')}." if current else ".")
+    table = [Grid(["File", "Compile", "Saved", "Shared"], rows)] if rows else []
+    return [*table, *obstacles, f"{done} {total}" if rows else done]
+
+
+def _check(tasks: list[Task], records: Records, gone: list[str], tuner: Tuner, pool: CompilePool) -> None:
+    recorded = [task for task in tasks if records.get(task.name)]
+    faults = dict.fromkeys(gone, "stale, since the project has no such source any more")
+    failures: dict[str, str] = {}
+
+    def check(task: Task) -> None:
+        record, reason = tuner.verdict(task, records[task.name])
+        try:
+            if not record:
+                faults[task.name] = f"stale, since {reason}"
+            elif fault := tuner.fault_in(task, record, pool.threads_for(len(recorded))):
+                faults[task.name] = f"wrong, since {fault}"
+        except Failed as failure:
+            failures[task.name] = str(failure)
+            faults[task.name] = "not proved, since the source does not compile"
+
+    pool.for_each_file(check, recorded, lambda task, _: f"{task.name}: {faults.get(task.name, 'holds').split(',')[0]}")
+    for name in sorted(faults):
+        print(f"The record of {name} is {faults[name]}.")
+    if untuned := [task.name for task in tasks if not records.get(task.name)]:
+        print(f"There is no record of {some_files(untuned)}.")
+    print(f"Checked {counted(len(recorded) + len(gone), 'record')}: {counted(len(faults), 'fault')}.")
+    if failures:
+        raise CheckFailed(str(_does_not_compile(failures)))
+    if faults:
+        wrong = any(fault.startswith("wrong") for fault in faults.values())
+        cure = f"Delete {FILE_NAME}, and run" if wrong else "Run"
+        raise CheckFailed(
+            f"The tuning of {some_files(sorted(faults))} does not hold.\n{cure} `archbuild tune --write`."
+        )
+
+
+def _does_not_compile(failures: dict[str, str]) -> ArchbuildError:
+    first = min(failures)
+    said = failures[first].splitlines()[:_QUOTED_LINES]
+    cure = "Mend that. If the build generates a header or has other options, build first and give --compile-commands."
+    return ArchbuildError(
+        lines(f"{some_files(sorted(failures))} did not compile. For {first}, nvcc said:", *said, cure)
+    )

@@ -1,0 +1,32 @@
+"""The steps for which the CMake package starts Python.
+
+Most of a step's time goes into imports, and the build waits for it. So each loads only the modules that it needs.
+"""
+
+import os
+from pathlib import Path
+
+from archbuild import log
+from archbuild.errors import ArchbuildError, report
+
+
+def main(step: str, request_file: str, *details: str) -> int:
+    """Takes one step, and gives the status to exit with."""
+    request = Path(request_file)
+    try:
+        log.enable_if_asked(os.environ)
+        if step == "check-generated":
+            from archbuild.integrations.cmake import generated_sources
+
+            generated_sources.check(request)
+        elif step == "audit":
+            from archbuild.integrations.cmake import audit
+
+            audit.run(request, *(detail.partition("=")[2] for detail in details))
+        else:
+            from archbuild.integrations.cmake import bridge
+
+            bridge.respond(step, request)
+    except ArchbuildError as error:
+        return report(error)
+    return 0

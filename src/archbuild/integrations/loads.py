@@ -1,0 +1,43 @@
+"""Estimates how much work each compile is, so that a build can share out its cores."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+
+from archbuild.compilers.interface import Compiler
+from archbuild.config.includes import IncludeFinder
+from archbuild.machine.schedule import Load
+from archbuild.model.plan import SourcePlan
+
+_IMPLICIT_HEADER_BYTES = 2**20
+_OWN_CODE_WEIGHT = 20
+"""A source's own code is all compiled, while most of a header is only parsed."""
+
+
+class Loads:
+    """Goes by the bytes that a compile reads."""
+
+    def __init__(self, finder: IncludeFinder, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._finder_for = cache(finder.with_folders)
+        self._header_bytes = cache(self._add_up_headers)
+
+    def on_host(self, source: str, folders: Sequence[str]) -> Load:
+        return Load(self._one_pass(source, tuple(folders)))
+
+    def on_gpu(self, source: str, folders: Sequence[str], planned: SourcePlan) -> Load:
+        front_ends = planned.front_end_runs
+        # The host's side of a source is one more pass over it.
+        cost = (front_ends + 1) * self._one_pass(source, tuple(folders))
+        return Load(cost, self._compiler.most_threads(len(planned.device_images)))
+
+    def _one_pass(self, source: str, folders: tuple[str, ...]) -> int:
+        finder = self._finder_for(folders)
+        path = os.path.abspath(source)
+        headers = self._header_bytes(folders, finder.includes_of(path))
+        return _IMPLICIT_HEADER_BYTES + headers + _OWN_CODE_WEIGHT * finder.scan(path).size
+
+    def _add_up_headers(self, folders: tuple[str, ...], included: tuple[str, ...]) -> int:
+        """Thousands of sources may start with the same #include lines."""
+        finder = self._finder_for(folders)
+        return sum(finder.scan(path).size for path in finder.closure(*included))

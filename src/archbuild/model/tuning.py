@@ -1,0 +1,100 @@
+"""What `archbuild tune` finds out about a source, and what a build makes of that.
+
+nvcc makes an image in two steps. Its *front end* translates the source into PTX for one architecture, which takes most
+of the time, and its assembler turns that PTX into SASS. Where several architectures get the same PTX, one run of the
+front end can serve them all.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from archbuild.hardware.images import CudaImage, Image
+
+
+class Shared(NamedTuple):
+    """SASS that is assembled from the PTX of an older architecture."""
+
+    image: CudaImage
+    front_end: CudaImage
+
+
+Sharing = tuple[Shared, ...]
+Classes = tuple[tuple[CudaImage, ...], ...]
+"""Sets of plain SASS images, within each of which the code is the same whichever member's PTX it is made from."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of a source that could change its code, as far as they can be known without running a build tool."""
+
+    declared: tuple[str, ...]
+    """From the project's declarations: the flags of its groups, and the plan's macros."""
+    environment: tuple[str, ...]
+    """From variables such as CUDAFLAGS."""
+    build: tuple[str, ...] | None
+    """From setup.py or CMake. None where no hook has described the compile."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Where a source's text comes from. Paths are portable: they start from the project, or from its build folder."""
+
+    include_folders: tuple[str, ...]
+    other_headers: tuple[str, ...]
+    """Those that the compiler read, and that no #include line leads to without a preprocessor."""
+    digest: str
+    """Of the source and all of those headers."""
+    packages: Mapping[str, str]
+    """The version of each Python package that it takes headers from, such as torch."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """What was proved for one source, and all that the proof rests on."""
+
+    toolkit: str
+    """The CUDA release."""
+    images: tuple[CudaImage, ...]
+    """The plain SASS images that were compared."""
+    classes: Classes
+    options: Options
+    inputs: Inputs
+    command: str
+    """A digest of the whole command that it was compiled with. Only `tune` can compare that."""
+    unread_macros: tuple[str, ...] = ()
+    """Macros that none of its files names. To set them otherwise changes nothing."""
+    obstacle: str = ""
+    """Why nothing is shared, if that is so."""
+    seconds: float = 0
+    """What a compile took without sharing."""
+    seconds_saved: float = 0
+
+
+def plain_sass(images: Iterable[Image]) -> tuple[CudaImage, ...]:
+    """The images that may share, oldest first. One with a suffix has instructions that no other's PTX could hold."""
+    plain = [image for image in images if isinstance(image, CudaImage) and not image.ptx and not image.suffix]
+    return tuple(sorted(plain, key=lambda image: image.number))
+
+
+def classes_among(images: Sequence[Image], classes: Classes) -> Classes:
+    """The parts of the classes that a file with these images can share. The first of each gives the PTX."""
+    parts: list[list[CudaImage]] = []
+    for members in classes:
+        previous: CudaImage | None = None
+        for image in plain_sass(set(members).intersection(images)):
+            # A GPU runs the same SASS differently if that is marked as coming from the PTX of the other kind.
+            is_another_kind = previous and previous.gpu.schedules_threads_apart != image.gpu.schedules_threads_apart
+            # PTX that ships must be the architecture's own, so that front end runs in any case.
+            if not previous or is_another_kind or replace(image, ptx=True) in images:
+                parts.append([])
+            parts[-1].append(image)
+            previous = image
+    return tuple(tuple(part) for part in parts if len(part) > 1)
+
+
+def sharing_for(images: Sequence[Image], classes: Classes) -> Sharing:
+    shared = []
+    for first, *others in classes_among(images, classes):
+        shared += [Shared(image, replace(first, ptx=True)) for image in others]
+    return tuple(shared)

@@ -1,0 +1,131 @@
+"""Keeps what compiles have shown, so that a later run of `check`, `init` or `tune` need not repeat them.
+
+A result is kept under all that it depends on, and so is never out of date: it is only no longer asked for. Whatever
+goes wrong here costs a compile and nothing else.
+"""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import lz4.frame
+
+from archbuild import __version__
+from archbuild.compilers.interface import Compiler
+from archbuild.machine.cache import cache_folder
+
+_MOST_BYTES = 2 * 2**30
+_MOST_SECONDS_UNUSED = 30 * 24 * 3600
+_READ_BY_COMPILERS = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "CUDAFE_FLAGS", "PTXAS_FLAGS", "INCLUDES")
+_MISHAP = re.compile(
+    r"(?i)killed|signal|memory exhausted|out of memory|bad_alloc|no space|(?:cannot|not) (?:open|write)"
+)
+
+
+def is_mishap(errors: str) -> bool:
+    """Whether a compile may have failed for the machine's sake rather than the source's, so that it could yet pass."""
+    return bool(errors) and ("error" not in errors or bool(_MISHAP.search(errors)))
+
+
+class Store:
+    """The results of one compiler, in the user's cache folder."""
+
+    def __init__(self, compiler: Compiler, folder: Path | None = None) -> None:
+        self.folder = folder or cache_folder("probes")
+        self._compiler = compiler
+        self._start = time.time()
+        self._content_of = cache(_content_digest)
+        self._names_in = cache(_names_in)
+        self._stamp_of_program = cache(_stamp_of_program)
+
+    def key(self, command: Sequence[str], *parts: str) -> str:
+        """For a result that depends on `parts`, and on the compilers that a command such as this one starts."""
+        programs = map(self._stamp_of_program, self._compiler.programs_behind(command))
+        variables = [os.environ.get(name, "") for name in _READ_BY_COMPILERS]
+        toolkit = self._compiler.toolkit
+        return _digest([__version__, self._compiler.banner, str(toolkit.foreign_parts), *programs, *variables, *parts])
+
+    def key_of_command(self, command: Sequence[str], folder: Path) -> str:
+        """For the result of this very command, run in this folder. Its `stamp` must be compared besides."""
+        return self.key(command, str(folder), *self._compiler.parse(command, folder).expanded().words)
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        # lz4 reports a damaged file, whose checksum does not fit, as a RuntimeError.
+        with suppress(OSError, RuntimeError, ValueError):
+            result: dict[str, Any] = json.loads(lz4.frame.decompress((self.folder / key).read_bytes()))
+            os.utime(self.folder / key)
+            return result
+        return None
+
+    def put(self, key: str, result: dict[str, Any], files_read: Iterable[str]) -> None:
+        """Nothing is kept if a file was edited while the compiler ran, since it may have read either version."""
+        if any(map(self._is_newer_than_start, files_read)):
+            return
+        with suppress(OSError):
+            handle, draft = tempfile.mkstemp(dir=self.folder)
+            with open(handle, "wb") as file:
+                file.write(lz4.frame.compress(json.dumps(result).encode(), content_checksum=True))
+            os.replace(draft, self.folder / key)
+
+    def stamp(self, files_read: Sequence[str], include_folders: Sequence[str]) -> str:
+        """A value that changes if a compile would now read other text: if a file changes, or a new one hides it."""
+        read_from = {os.path.dirname(path) for path in files_read}
+        searched = {*read_from, *include_folders}
+        for folder in read_from:
+            for inner in (os.path.relpath(folder, top) for top in include_folders if folder.startswith(top + os.sep)):
+                searched.update(os.path.join(top, inner) for top in include_folders)
+        return _digest([*map(self._content_of, files_read), *map(self._names_in, sorted(searched))])
+
+    def prune(self) -> None:
+        """Removes what has long been unused, and then the least recently used until the rest is small enough."""
+        kept_bytes = 0
+        with suppress(OSError):
+            entries = sorted(os.scandir(self.folder), key=lambda entry: entry.stat().st_mtime, reverse=True)
+            for entry in entries:
+                kept_bytes += entry.stat().st_size
+                last_use = entry.stat().st_mtime
+                is_surplus = kept_bytes > _MOST_BYTES and entry.is_file()
+                if is_surplus or last_use < self._start - _MOST_SECONDS_UNUSED:
+                    (os.unlink if entry.is_file() else shutil.rmtree)(entry.path)
+
+    def _is_newer_than_start(self, path: str) -> bool:
+        # archbuild's own headers are written as a run begins, under a name that follows from their text.
+        if path.startswith(str(self.folder)):
+            return False
+        with suppress(OSError, ValueError):
+            status = os.stat(path)
+            return any(self._start <= moment <= time.time() for moment in (status.st_mtime, status.st_ctime))
+        return False
+
+
+def _digest(texts: Iterable[str]) -> str:
+    return sha256("\0".join(texts).encode("utf-8", "surrogateescape")).hexdigest()
+
+
+def _content_digest(path: str) -> str:
+    # A #line directive may name a file that does not exist.
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            return sha256(Path(path).read_bytes()).hexdigest()
+    return ""
+
+
+def _names_in(folder: str) -> str:
+    with suppress(OSError, ValueError):
+        return _digest(sorted(os.listdir(folder)))
+    return ""
+
+
+def _stamp_of_program(program: str) -> str:
+    """Without its path or date, since a build may start a copy of the nvcc that `check` starts."""
+    path = os.path.realpath(shutil.which(program) or program)
+    return f"{os.path.basename(path)} {os.path.getsize(path)}" if os.path.isfile(path) else path

@@ -1,0 +1,1 @@
+"""Keeps what `archbuild tune` has proved, and tells a build which of it still holds."""
