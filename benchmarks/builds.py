@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from corpora import BASE, BY_HAND, ONE_LIST, TARGETS, Corpus
-from measure import Cost, Row, best_of, run
+from measure import Cost, Row, in_turn, run
 from support import binaries, toolchains
 from support.projects import write
 
@@ -27,6 +27,7 @@ version = "1"
 build-dir = "build"
 """
 _TABLE = f'[tool.archbuild]\ntargets = "{TARGETS}"\n'
+_WITH_ARCHBUILD = "find_package(archbuild CONFIG REQUIRED)\narchbuild_apply(k)"
 _GPUS = (75, 80, 86, 89, 90, 100, 103, 120, 121)
 
 
@@ -52,7 +53,22 @@ def _tensor_instructions(folder: Path) -> dict[tuple[str, int], set[str]]:
     return found
 
 
-def under_cmake(corpus: Corpus, folder: Path, rounds: int) -> Iterator[Row]:
+def _with_cmake(folder: Path, files: dict[str, str], corpus: Corpus, architectures: str) -> Cost:
+    """A clean build of a wheel. `architectures` are the lines of CMake that choose the images."""
+    lists = (
+        "cmake_minimum_required(VERSION 3.25)\nproject(corpus LANGUAGES CXX CUDA)\n"
+        f"add_library(k MODULE {' '.join(files)})\n"
+        f"target_compile_options(k PRIVATE {' '.join(corpus.options)})\n"
+        # The examples are programs, and each has globals of the same names.
+        "target_link_options(k PRIVATE LINKER:--allow-multiple-definition)\ninstall(TARGETS k DESTINATION .)\n"
+    )
+    shutil.rmtree(folder, ignore_errors=True)
+    write(folder, {**files, "CMakeLists.txt": lists + architectures, "pyproject.toml": _PYPROJECT + _TABLE})
+    environ = {"CUDACXX": nvcc(), "CMAKE_BUILD_PARALLEL_LEVEL": usable_cores()}
+    return run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=folder, env=environ)
+
+
+def under_cmake(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
     def per_file(flags: dict[str, tuple[str, ...]]) -> str:
         lines = (
             f'set_source_files_properties({name} PROPERTIES COMPILE_OPTIONS "{_gencode(each)}")'
@@ -61,47 +77,34 @@ def under_cmake(corpus: Corpus, folder: Path, rounds: int) -> Iterator[Row]:
         return "\n".join(["set_target_properties(k PROPERTIES CUDA_ARCHITECTURES OFF)", *lines])
 
     sides = {
-        "archbuild": "find_package(archbuild CONFIG REQUIRED)\narchbuild_apply(k)",
+        "archbuild": _WITH_ARCHBUILD,
         "hand-written flags": per_file({name: BY_HAND[need] for name, (need, _) in corpus.files.items()}),
         "one list": per_file(dict.fromkeys(corpus.files, ONE_LIST)),
     }
-    start = (
-        "cmake_minimum_required(VERSION 3.25)\nproject(corpus LANGUAGES CXX CUDA)\n"
-        f"add_library(k MODULE {' '.join(corpus.files)})\n"
-        f"target_compile_options(k PRIVATE {' '.join(corpus.options)})\n"
-        # The examples are programs, and each has globals of the same names.
-        "target_link_options(k PRIVATE LINKER:--allow-multiple-definition)\ninstall(TARGETS k DESTINATION .)\n"
-    )
 
     def build(side: str) -> Cost:
-        shutil.rmtree(folder / side, ignore_errors=True)
-        files = {name: text for name, (_, text) in corpus.files.items()}
-        write(folder / side, {**files, "CMakeLists.txt": start + sides[side], "pyproject.toml": _PYPROJECT + _TABLE})
-        environ = {"CUDACXX": nvcc(), "CMAKE_BUILD_PARALLEL_LEVEL": usable_cores()}
-        return run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=folder / side, env=environ)
+        return _with_cmake(folder / side, {name: text for name, (_, text) in corpus.files.items()}, corpus, sides[side])
 
-    ours, by_hand = best_of(rounds, [partial(build, side) for side in list(sides)[:2]])
-    one_list = build("one list")
+    # The one list is far behind, so a single run is enough where that takes minutes.
+    ours, by_hand = in_turn(rounds, [partial(build, side) for side in list(sides)[:2]])
+    if slow_peers:
+        (one_list,) = in_turn(1 if corpus.is_real else rounds, [partial(build, "one list")])
+    else:
+        del sides["one list"]
     found = [_tensor_instructions(folder / side) for side in sides]
-    if not found[0] == found[1] == found[2] or len({name for name, _ in found[0]}) != len(corpus.special):
+    if any(each != found[0] for each in found) or len({name for name, _ in found[0]}) != len(corpus.special):
         sys.exit(f"The builds differ in their tensor-core instructions: {found}")
-    sizes = [next((folder / side).glob("dist/*.whl")).stat().st_size / 2**20 for side in sides]
-    real = corpus.name != "generated"
-    yield Row(
-        f"Clean CMake build, {corpus.name}", "One list", ours.seconds, one_list.seconds, goal=0.5 if real else None
-    )
-    yield Row(
-        f"Clean CMake build, {corpus.name}",
-        "Hand-written flags",
-        ours.seconds,
-        by_hand.seconds,
-        goal=1.03 if real else None,
-    )
-    yield Row(f"Wheel size, {corpus.name}", "One list", sizes[0], sizes[2], "MiB")
+    sizes = [[next((folder / side).glob("dist/*.whl")).stat().st_size / 2**20] for side in sides]
+    measure = f"Clean CMake build, {corpus.name}"
+    if slow_peers:
+        yield Row(measure, "One list", ours.seconds, one_list.seconds, goal=0.5 if corpus.is_real else None)
+    yield Row(measure, "Hand-written flags", ours.seconds, by_hand.seconds, goal=1.02 if corpus.is_real else 1.05)
+    if slow_peers:
+        yield Row(f"Wheel size, {corpus.name}", "One list", sizes[0], sizes[2], "MiB")
     yield Row(f"Wheel size, {corpus.name}", "Hand-written flags", sizes[0], sizes[1], "MiB")
 
 
-def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int) -> Iterator[Row]:
+def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
     files = {**corpus.ordinary, "z_dominant.cu": corpus.dominant}
     # torch's macros would take operators from CUTLASS's half type.
     undone = [
@@ -122,18 +125,27 @@ def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int) -> Iterator[
     environ = {"PYTHONPATH": toolchains.torch(), "CUDA_HOME": nvcc().parents[1], "TORCH_CUDA_ARCH_LIST": TARGETS}
     environ["TORCH_NO_COMPILER_WRAPPER"] = "1"
 
-    def build(side: str) -> Cost:
+    def with_setuptools(side: str) -> Cost:
         shutil.rmtree(folder / side, ignore_errors=True)
         setup = f"from setuptools import Extension, setup\n{sides[side]}"
         write(folder / side, {**files, "setup.py": setup, "pyproject.toml": "" if side == "torch" else _TABLE})
-        cost = run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ)
-        if binaries.image_counts(next((folder / side).glob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
+        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ)
+
+    def build(side: str) -> Cost:
+        cost = with_setuptools(side) if side in sides else _with_cmake(folder / side, files, corpus, _WITH_ARCHBUILD)
+        if binaries.image_counts(next((folder / side).rglob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
             sys.exit(f"{side} built other images")
         return cost
 
-    theirs, *hooks = best_of(rounds, [partial(build, side) for side in sides])
-    goals = (0.7, 1.15) if corpus.name != "generated" else (None, None)
-    for name, cost in zip(list(sides)[1:], hooks, strict=True):
+    hooks = ["torch hook", "setuptools hook", "CMake hook"]
+    names = ["torch", *hooks] if slow_peers else hooks
+    results = dict(zip(names, in_turn(rounds, [partial(build, side) for side in names]), strict=True))
+    for name in hooks:
+        runs = results[name]
         measure = f"One dominant file, {corpus.name}, {name}"
-        yield Row(measure, "torch's `BuildExtension`", cost.seconds, theirs.seconds, goal=goals[0])
-        yield Row(measure, "Its CPU seconds over cores", cost.seconds, cost.cpu_seconds / usable_cores(), goal=goals[1])
+        if slow_peers and name in sides:
+            goal = 0.7 if corpus.is_real else None
+            yield Row(measure, "torch's `BuildExtension`", runs.seconds, results["torch"].seconds, goal=goal)
+        spread_over_cores = [seconds / usable_cores() for seconds in runs.cpu_seconds]
+        goal = 1.1 if corpus.is_real else None
+        yield Row(measure, "Its CPU seconds over cores", runs.seconds, spread_over_cores, goal=goal)

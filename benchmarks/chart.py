@@ -1,6 +1,7 @@
 """Draws the README's chart."""
 
 from collections.abc import Sequence
+from statistics import median
 
 from measure import Row
 
@@ -9,7 +10,7 @@ _LEFT, _WIDTH = 190, 400
 
 def draw(rows: Sequence[Row]) -> str:
     """The rows compare one build of archbuild's with each of its peers."""
-    bars = [*((row.against, row.theirs) for row in rows), ("archbuild", rows[0].ours)]
+    bars = [*((row.against, median(row.theirs)) for row in rows), ("archbuild", median(rows[0].ours))]
     longest = max(seconds for _, seconds in bars)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{50 + 32 * len(bars)}"',

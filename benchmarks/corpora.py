@@ -59,6 +59,10 @@ class Corpus:
     options: tuple[str, ...] = ()
 
     @property
+    def is_real(self) -> bool:
+        return self.name != "generated"
+
+    @property
     def files(self) -> dict[str, tuple[str, str]]:
         """Each file's need and text."""
         special = {f"{need}.cu": (need, f"// needs: {need}\n{text}") for need, text in self.special.items()}

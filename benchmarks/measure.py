@@ -7,9 +7,10 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Cost:
     """What one run of a command took."""
 
@@ -20,27 +21,51 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Runs:
+    """Several runs of one command."""
+
+    costs: Sequence[Cost]
+
+    @property
+    def seconds(self) -> list[float]:
+        return [cost.seconds for cost in self.costs]
+
+    @property
+    def cpu_seconds(self) -> list[float]:
+        return [cost.cpu_seconds for cost in self.costs]
+
+    @property
+    def mebibytes(self) -> list[float]:
+        return [cost.mebibytes for cost in self.costs]
+
+
+@dataclass(frozen=True)
 class Row:
-    """One figure, beside a peer's from the same run."""
+    """The figures of some runs, beside a peer's from the same sitting. The ratio is that of their medians."""
 
     measure: str
     against: str
-    ours: float
-    theirs: float
+    ours: Sequence[float]
+    theirs: Sequence[float]
     unit: str = "s"
     goal: float | None = None
 
     @property
     def ratio(self) -> float:
-        return self.ours / self.theirs
+        return median(self.ours) / median(self.theirs)
 
     def __str__(self) -> str:
         verdict = f"{self.goal:g}: {'met' if self.ratio <= self.goal else '**missed**'}" if self.goal else ""
-        figures = (
-            f"{value:.3g} {self.unit}" if value < 1000 else f"{value:.0f} {self.unit}"
-            for value in (self.ours, self.theirs)
-        )
+        figures = map(self._with_spread, (self.ours, self.theirs))
         return f"| {' | '.join([self.measure, self.against, *figures, f'{self.ratio:.3g}', verdict])} |"
+
+    def _with_spread(self, values: Sequence[float]) -> str:
+        least, middle, most = map(_rounded, (min(values), median(values), max(values)))
+        return f"{middle} {self.unit}" if least == most else f"{middle} {self.unit} ({least} to {most})"
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.3g}" if value < 1000 else f"{value:.0f}"
 
 
 # A child's peak memory starts at its parent's, so a small process stands between this one and the command.
@@ -66,6 +91,6 @@ def run(*command: object, cwd: Path | None = None, env: Mapping[str, object] | N
     return Cost(*map(float, result.stdout.split()))
 
 
-def best_of(rounds: int, sides: Sequence[Callable[[], Cost]]) -> list[Cost]:
+def in_turn(rounds: int, sides: Sequence[Callable[[], Cost]]) -> list[Runs]:
     """The sides take turns, so that a slow spell of the machine falls on all of them."""
-    return [min(costs) for costs in zip(*([side() for side in sides] for _ in range(rounds)), strict=True)]
+    return [Runs(costs) for costs in zip(*([side() for side in sides] for _ in range(rounds)), strict=True)]

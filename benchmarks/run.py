@@ -4,34 +4,44 @@ import argparse
 import compileall
 import os
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import builds
 import chart
 import corpora
+import probing
 import tools
-from measure import HEADING
+from measure import HEADING, Row
 
 import archbuild
 
-PARTS = {
-    "plan": tools.planning,
-    "inspect": tools.inspecting,
-    "generated-cmake": lambda folder: builds.under_cmake(corpora.generated(), folder, rounds=2),
-    "generated-dominant": lambda folder: builds.with_a_dominant_file(corpora.generated(), folder, rounds=1),
-    "cutlass-cmake": lambda folder: builds.under_cmake(corpora.cutlass(), folder, rounds=2),
-    "cutlass-dominant": lambda folder: builds.with_a_dominant_file(corpora.cutlass(), folder, rounds=1),
-}
+
+def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[Row]]]:
+    slow_peers = not options.no_slow_peers
+    return {
+        "plan": tools.planning,
+        "generating": tools.generating,
+        "inspect": tools.inspecting,
+        "init": probing.inferring,
+        "gsplat": probing.tuning,
+        "generated-cmake": lambda folder: builds.under_cmake(corpora.generated(), folder, 5, slow_peers),
+        "generated-dominant": lambda folder: builds.with_a_dominant_file(corpora.generated(), folder, 5, slow_peers),
+        "cutlass-cmake": lambda folder: builds.under_cmake(corpora.cutlass(), folder, 2, slow_peers),
+        "cutlass-dominant": lambda folder: builds.with_a_dominant_file(corpora.cutlass(), folder, 1, slow_peers),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}, by a piece of the name (default: all)")
+    parser.add_argument("parts", nargs="*", help="the parts to run, each by a piece of its name (default: all)")
+    parser.add_argument("--no-slow-peers", action="store_true", help="leave out the one list and torch's own build")
     parser.add_argument("--chart", type=Path, help="draw the CMake builds of CUTLASS into this SVG file")
     options = parser.parse_args()
-    chosen = [name for name in PARTS if not options.parts or any(piece in name for piece in options.parts)]
+    parts = _parts(options)
+    chosen = [name for name in parts if not options.parts or any(piece in name for piece in options.parts)]
     if not chosen:
-        parser.error("no part has such a name")
+        parser.error(f"the parts are {', '.join(parts)}")
     for name in [
         name
         for name in os.environ
@@ -43,7 +53,7 @@ def main() -> None:
     print(HEADING)
     for name in chosen:
         with tempfile.TemporaryDirectory() as folder:
-            rows = list(PARTS[name](Path(folder)))
+            rows = list(parts[name](Path(folder)))
         print(*rows, sep="\n", flush=True)
         if name == "cutlass-cmake" and options.chart:
             options.chart.write_text(chart.draw([row for row in rows if row.unit == "s"]))

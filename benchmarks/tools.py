@@ -1,5 +1,6 @@
 """archbuild's own time and memory: planning, configuring and inspecting."""
 
+import os
 import random
 import shutil
 import sys
@@ -10,9 +11,9 @@ from pathlib import Path
 
 from builds import nvcc
 from corpora import BY_HAND, TARGETS
-from measure import Cost, Row, best_of, run
+from measure import Cost, Row, Runs, in_turn, run
 from support import toolchains
-from support.projects import kernel, write
+from support.projects import kernel, script, write
 
 import archbuild
 from archbuild.binaries.elf import read_elf
@@ -21,9 +22,9 @@ from archbuild.binaries.window import Window
 _ARCHBUILD = (sys.executable, "-m", "archbuild")
 
 
-def _project(folder: Path, count: int) -> Path:
-    """Each file is about 4 kB. One in five declares by comment, and one in ten is in a group."""
-    needs = [*BY_HAND, *[""] * 15]
+def _project(folder: Path, count: int, *, all_declare: bool = False) -> Path:
+    """Each file is about 4 kB. One in ten is in a group, and one in five declares by comment, unless all do."""
+    needs = [*filter(None, BY_HAND)] * 5 if all_declare else [*BY_HAND, *[""] * 15]
     files = {
         f"csrc/d{n % 10}/k{n}.cu": "// A line of a licence header, to be passed over.\n" * 80
         + kernel(f"k{n}", needs[n % 20] and f"needs: {needs[n % 20]}")
@@ -35,7 +36,10 @@ def _project(folder: Path, count: int) -> Path:
         "cmake_minimum_required(VERSION 3.25)\nproject(k LANGUAGES CUDA)\nfind_package(archbuild CONFIG REQUIRED)\n"
         "file(GLOB_RECURSE sources csrc/*.cu)\nadd_library(k SHARED ${sources})\narchbuild_apply(k)\n"
     )
-    return write(folder / str(count), {**files, "pyproject.toml": table, "CMakeLists.txt": lists})
+    setup = (
+        "import glob, setuptools\nsetuptools.setup(ext_modules=[setuptools.Extension('k', glob.glob('csrc/*/*.cu'))])"
+    )
+    return write(folder / str(count), {**files, "pyproject.toml": table, "CMakeLists.txt": lists, "setup.py": setup})
 
 
 def planning(folder: Path) -> Iterator[Row]:
@@ -46,21 +50,39 @@ def planning(folder: Path) -> Iterator[Row]:
     def plan(project: Path, *options: str) -> Cost:
         return run(*_ARCHBUILD, "plan", *options, cwd=project, env=environ)
 
-    def configure(project: Path) -> Cost:
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        found = (f"-Darchbuild_ROOT={Path(archbuild.__file__).parent}", f"-DARCHBUILD_PYTHON={sys.executable}")
-        return run(toolchains.cmake("newest"), "-GNinja", "-S", project, "-B", folder / "out", *found, env=environ)
-
     empty = partial(run, nvcc(), "-c", "empty.cu", cwd=folder)
-    table, as_json, compiled, many = best_of(
+    table, as_json, compiled, many = in_turn(
         5, [partial(plan, small), partial(plan, small, "--json"), empty, partial(plan, large)]
     )
     yield Row("`plan`, 1,000 files", "`nvcc -c` of an empty kernel", table.seconds, compiled.seconds, goal=0.5)
     yield Row("`plan --json`, 1,000 files", "`nvcc -c` of an empty kernel", as_json.seconds, compiled.seconds, goal=0.5)
-    configured = best_of(2, [partial(configure, large), partial(configure, small)])
-    for name, (more, fewer) in {"`plan`": (many, table), "CMake's configure step": configured}.items():
-        yield Row(f"{name}, 10,000 files", "1,000 files", more.seconds, fewer.seconds, goal=10)
-        yield Row(f"{name}, 10,000 files, memory", "1,000 files", more.mebibytes, fewer.mebibytes, "MiB", goal=10)
+    yield Row("`plan`, 10,000 files", "1,000 files", many.seconds, table.seconds, goal=10)
+    yield Row("`plan`, 10,000 files, memory", "1,000 files", many.mebibytes, table.mebibytes, "MiB", goal=10)
+
+
+def generating(folder: Path) -> Iterator[Row]:
+    """Everything up to the first compile, for projects in which every file declares."""
+    large, small = (_project(folder, count, all_declare=True) for count in (5000, 500))
+    environ = {"CUDACXX": nvcc()}
+    # The build stops as soon as it has written its ninja file.
+    stand_in = script(folder / "bin/ninja", "exit 1").parent
+
+    def with_cmake(project: Path) -> Cost:
+        shutil.rmtree(project / "build", ignore_errors=True)
+        found = (f"-Darchbuild_ROOT={Path(archbuild.__file__).parent}", f"-DARCHBUILD_PYTHON={sys.executable}")
+        return run(toolchains.cmake("newest"), "-GNinja", "-Bbuild", *found, cwd=project, env=environ)
+
+    def with_setuptools(project: Path) -> Cost:
+        shutil.rmtree(project / "build", ignore_errors=True)
+        until_ninja = '! "$0" setup.py build_ext && ls build/*/archbuild/build.ninja'
+        path = {"PATH": f"{stand_in}{os.pathsep}{os.environ['PATH']}"}
+        return run("sh", "-c", until_ninja, sys.executable, cwd=project, env=environ | path)
+
+    for name, generate in {"CMake": with_cmake, "setuptools": with_setuptools}.items():
+        more, fewer = in_turn(5, [partial(generate, large), partial(generate, small)])
+        measure = f"Generating the build of 5,000 declaring files, {name}"
+        yield Row(measure, "500 files", more.seconds, fewer.seconds, goal=12)
+        yield Row(f"{measure}, memory", "500 files", more.mebibytes, fewer.mebibytes, "MiB", goal=12)
 
 
 def inspecting(folder: Path) -> Iterator[Row]:
@@ -69,9 +91,9 @@ def inspecting(folder: Path) -> Iterator[Row]:
         partial(run, *_ARCHBUILD, "inspect", "--json", library),
         partial(run, toolchains.cuobjdump(), "-lelf", "-lptx", library),
     ]
-    ours, theirs = best_of(3, sides)
+    ours, theirs = in_turn(5, sides)
     yield Row("`inspect`, libtorch_cuda.so", "`cuobjdump -lelf -lptx`", ours.seconds, theirs.seconds, goal=1 / 25)
-    yield Row("`inspect`, libtorch_cuda.so, memory", "The allowance", ours.mebibytes, 200, "MiB", goal=1)
+    yield Row("`inspect`, libtorch_cuda.so, memory", "The allowance", ours.mebibytes, [200], "MiB", goal=1)
 
     yield from _reading_kernels(library, folder / "cubins")
 
@@ -83,9 +105,9 @@ def inspecting(folder: Path) -> Iterator[Row]:
         partial(run, *_ARCHBUILD, "inspect", "--json", wheel),
         partial(run, sys.executable, "-c", unzip, wheel, folder, *libraries),
     ]
-    ours, theirs = best_of(3, sides)
+    ours, theirs = in_turn(5, sides)
     yield Row("`inspect`, torch's wheel", "Unzipping its libraries", ours.seconds, theirs.seconds, goal=1.3)
-    yield Row("`inspect`, torch's wheel, memory", "The allowance", ours.mebibytes, 200, "MiB", goal=1)
+    yield Row("`inspect`, torch's wheel, memory", "The allowance", ours.mebibytes, [200], "MiB", goal=1)
 
 
 def _reading_kernels(library: Path, folder: Path) -> Iterator[Row]:
@@ -97,9 +119,9 @@ def _reading_kernels(library: Path, folder: Path) -> Iterator[Row]:
             assert entry.payload
             (folder / f"{number}.cubin").write_bytes(entry.payload.whole())
     each_in_turn = 'for cubin in "$1"/*; do "$0" --print-code --no-dataflow "$cubin" >/dev/null || exit; done'
-    (ours,) = best_of(3, [partial(run, *_ARCHBUILD, "inspect", "--kernels", "--json", folder)])
-    theirs = run("sh", "-c", each_in_turn, toolchains.nvdisasm(), folder)
+    (ours,) = in_turn(5, [partial(run, *_ARCHBUILD, "inspect", "--kernels", "--json", folder)])
+    theirs = Runs([run("sh", "-c", each_in_turn, toolchains.nvdisasm(), folder)])
     yield Row("`inspect --kernels`, 50 of its cubins", "nvdisasm", ours.seconds, theirs.seconds, goal=1 / 50)
-    whole = run(*_ARCHBUILD, "inspect", "--kernels", "--json", library)
+    whole = Runs([run(*_ARCHBUILD, "inspect", "--kernels", "--json", library)])
     yield Row("`inspect --kernels`, all of it", "nvdisasm on the 50", whole.seconds, theirs.seconds)
-    yield Row("`inspect --kernels`, all of it, memory", "The allowance", whole.mebibytes, 500, "MiB", goal=1)
+    yield Row("`inspect --kernels`, all of it, memory", "The allowance", whole.mebibytes, [500], "MiB", goal=1)
