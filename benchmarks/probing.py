@@ -64,18 +64,21 @@ def tuning(folder: Path) -> Iterator[Row]:
     environ = {"PYTHONPATH": toolchains.torch(), "CUDA_HOME": nvcc().parents[1], "TORCH_NO_COMPILER_WRAPPER": 1}
     environ |= {"MAX_JOBS": cores, "NVCC_THREADS": cores, "XDG_CACHE_HOME": folder / "cache"}
 
-    def build(side: str) -> Cost:
+    def build(side: str, **more: str) -> Cost:
         shutil.rmtree(folder / side / "build", ignore_errors=True)
-        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ)
+        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ | more)
 
     tune = run(*_ARCHBUILD, "tune", "--write", cwd=folder / "tuned", env=environ)
-    ours, theirs = in_turn(1, [partial(build, "tuned"), partial(build, "hand")])
+    without_huge_pages = partial(build, "tuned", GLIBC_TUNABLES="glibc.malloc.hugetlb=0")
+    sharing_alone, theirs, ours = in_turn(1, [without_huge_pages, partial(build, "hand"), partial(build, "tuned")])
     code = [_sass_by_image(next((folder / side).glob("*.so"))) for side in ("tuned", "hand")]
     if code[0] != code[1] or len(code[0]) != len(_GSPLAT_GPUS):
         sys.exit("The tuned build has other SASS than the one with hand-written flags")
     yield Row("Clean torch build, gsplat, tuned", "Hand-written flags", ours.seconds, theirs.seconds, goal=0.55)
-    saved = [theirs.seconds[0] - ours.seconds[0]]
-    yield Row("`tune`, gsplat", "What one clean build then saves", [tune.seconds], saved)
+    yield Row("The same", "Its CPU seconds over cores", ours.seconds, [ours.cpu_seconds[0] / cores])
+    yield Row("The same, without huge pages", "Hand-written flags", sharing_alone.seconds, theirs.seconds)
+    saved = [theirs.seconds[0] - sharing_alone.seconds[0]]
+    yield Row("`tune`, gsplat", "What sharing saves of one clean build", [tune.seconds], saved)
 
 
 def _write_gsplat(folder: Path, hook: str, options: list[str]) -> None:

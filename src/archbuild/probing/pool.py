@@ -17,6 +17,7 @@ from archbuild.generated.header import render_header, write_header
 from archbuild.generated.macros import in_every_command, write_macro_headers
 from archbuild.machine import process, schedule
 from archbuild.machine.cache import fingerprint
+from archbuild.machine.huge_pages import with_huge_pages
 from archbuild.model.plan import Plan
 from archbuild.model.project import MACROS_HEADER
 from archbuild.probing.store import Store
@@ -63,7 +64,8 @@ class CompilePool:
         with self._slots:
             self._progress.show(title)
             try:
-                finished = process.run(command, self.compiler.environment(os.environ, threads), folder=folder)
+                environ = with_huge_pages(self.compiler.environment(os.environ, threads))
+                finished = process.run(command, environ, folder=folder)
             except process.NoAnswer as problem:
                 raise ArchbuildError(problem.describe(command[0])) from None
         if finished.succeeded:

@@ -17,6 +17,7 @@ from archbuild.compilers.launcher import Launched
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.machine import schedule
+from archbuild.machine.huge_pages import with_huge_pages
 from archbuild.machine.process import NoAnswer, Tail, run_aloud, show
 from archbuild.machine.schedule import Load
 
@@ -105,7 +106,8 @@ class Runner:
         own_threads = max(given, default=None)
         chosen = schedule.for_this_machine(loads, os.environ, own_threads=own_threads, most_jobs=self.job_limit)
         # A number that the project gave is in the commands already.
-        return chosen.jobs, self.compiler.environment(os.environ, 1 if given else chosen.threads)
+        environ = self.compiler.environment(os.environ, 1 if given else chosen.threads)
+        return chosen.jobs, with_huge_pages(environ)
 
 
 def _ninja_file(folder: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> str:
