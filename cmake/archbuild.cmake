@@ -82,10 +82,19 @@ endfunction()
 
 # archbuild_query(<group> [IMAGES <variable>] [BUILT <variable>])
 # Gives a group's images as a list, and whether it is built.
+#
+# archbuild_query(TARGETS <variable>)
+# Gives the target list, with words such as `native` and the names of products resolved.
 function(archbuild_query group)
+  if(group STREQUAL "TARGETS" AND ARGC EQUAL 2)
+    _archbuild_query_targets(targets)
+    set("${ARGV1}" "${targets}" PARENT_SCOPE)
+    return()
+  endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "IMAGES;BUILT" "")
   if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT (arg_IMAGES OR arg_BUILT))
-    message(FATAL_ERROR "Usage: archbuild_query(<group> [IMAGES <variable>] [BUILT <variable>])")
+    message(FATAL_ERROR "Usage: archbuild_query(<group> [IMAGES <variable>] [BUILT <variable>]), "
+                        "or archbuild_query(TARGETS <variable>)")
   endif()
   _archbuild_begin()
   _archbuild_record(queried query "${group}")
@@ -104,6 +113,17 @@ function(archbuild_query group)
       set("${arg_${field}}" "${value}" PARENT_SCOPE)
     endif()
   endforeach()
+endfunction()
+
+function(_archbuild_query_targets out)
+  _archbuild_begin()
+  get_property(answered GLOBAL PROPERTY _ARCHBUILD_TARGETS SET)
+  if(NOT answered)
+    get_property(settings GLOBAL PROPERTY _ARCHBUILD_SETTINGS)
+    _archbuild_ask(query "${settings}")
+  endif()
+  get_property(targets GLOBAL PROPERTY _ARCHBUILD_TARGETS)
+  set(${out} "${targets}" PARENT_SCOPE)
 endfunction()
 
 # Settings are read at the first call, so that every answer comes from one plan. The plan itself is applied

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 from hypothesis import settings
+from support import toolchains
 from support.installs import Environment
 from support.projects import REPOSITORY, run
 
@@ -66,3 +67,12 @@ def empty_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def with_torch():
+    return {
+        "PYTHONPATH": toolchains.torch(),
+        "CUDA_HOME": toolchains.cuda_home("13.0"),
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+    }

@@ -10,7 +10,7 @@ from pathlib import Path
 from archbuild import log
 from archbuild.compilers import discovery, launcher, spelling
 from archbuild.compilers.discovery import Candidate
-from archbuild.compilers.flags import include_folders_in
+from archbuild.compilers.flags import include_folders_in, options_that_choose_tools
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.interface import Compiler
 from archbuild.compilers.request import Setup, SourceOptions
@@ -19,7 +19,7 @@ from archbuild.config.globs import Tree
 from archbuild.config.includes import IncludeFinder
 from archbuild.config.lists import ListSources, fallback_list
 from archbuild.config.macro_use import MacroUse
-from archbuild.config.settings import read_settings
+from archbuild.config.settings import Configuration
 from archbuild.config.sources import include_finder, load_project
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.hardware.facts import PLATFORMS, Platform
@@ -31,7 +31,7 @@ from archbuild.model.build import Build, GpuCompile
 from archbuild.model.diagnostic import why_fatal
 from archbuild.model.machine import Machine
 from archbuild.model.plan import Plan
-from archbuild.model.project import Project, Settings
+from archbuild.model.project import Flags, Project, Settings
 from archbuild.model.target import TargetList
 from archbuild.planning import linking
 from archbuild.planning.planner import make_plan
@@ -59,6 +59,8 @@ class Request:
     """How the build starts its compiler. A command leaves that to be told from the project's files."""
     earlier_host: HostCompiler | None = None
     """The host compiler of an earlier build, which tells more than the project's files do."""
+    prefers_local_gpus: bool = False
+    """Whether the result is for this machine alone, so that its GPUs outrank the list in pyproject.toml."""
 
 
 class Pipeline:
@@ -70,8 +72,20 @@ class Pipeline:
         self._relocatable_by_options: dict[tuple[str, ...], bool] = {}
 
     @cached_property
+    def configuration(self) -> Configuration:
+        return Configuration(self.build.root)
+
+    @cached_property
     def settings(self) -> Settings:
-        return read_settings(self.build.root)
+        """With the overrides that hold for this build, which may take a compiler to tell."""
+        environ = self.request.environ
+        if self.configuration.asks_about_toolkit:
+            settings = self.configuration.for_toolkit(environ, self.found_compiler.toolkit, self._has_local_gpu)
+        else:
+            settings = self.configuration.before_toolkit(environ)
+        for override in settings.overrides:
+            log.debug("The override at %s applies.", override)
+        return settings
 
     @cached_property
     def tree(self) -> Tree:
@@ -91,18 +105,17 @@ class Pipeline:
         setup = self.request.setup or Setup.under(build_system_of(self.build.root), self.request.environ)
         if earlier := self.request.earlier_host:
             setup = replace(setup, hosts=replace(setup.hosts, usual=setup.hosts.usual or earlier))
-        # Before a build has said what it compiles, any file that is declared for may be among it.
-        sources = (*self.project.sources, *self.project.unplanned)
-        with_flags = {source.path: tuple(g for g in source.groups if g.flags) for source in sources}
-        kinds = [SourceOptions(each.options, with_flags.get(each.path, ())) for each in self.build.compiles]
+        declared = self._flags_that_choose_tools()
+        kinds = [SourceOptions(each.options, declared.get(each.path, ())) for each in self.build.compiles]
         if not self.build.compiles:
-            kinds = [SourceOptions(groups=groups) for groups in with_flags.values()]
+            of_any_file = self.configuration.before_toolkit(self.request.environ).flags_of(())
+            kinds = [SourceOptions(declared=flags) for flags in declared.values() or [of_any_file]]
         return replace(setup, sources=list(dict.fromkeys(kinds)))
 
     @cached_property
     def found_compiler(self) -> Compiler:
         """The compiler as it is installed."""
-        compiler = _find_compiler(self.settings, self.request, self.setup)
+        compiler = _find_compiler(self.configuration, self.request, self.setup)
         toolkit = compiler.toolkit
         log.debug("The compiler is %s: %s, from %s, for %s.", toolkit, toolkit.program, toolkit.origin, toolkit.cpu)
         for options in compiler.common_options:
@@ -119,13 +132,13 @@ class Pipeline:
         """`more_variables` holds lists that a build system could recognise as the user's only with the compiler."""
         compiler = self.compiler
         toolkit = self.found_compiler.toolkit
-        lists = ListSources(
-            self.settings.targets, self.request.targets, {**self.request.environ, **(more_variables or {})}
-        )
+        lists = ListSources(self.settings, self.request.targets, {**self.request.environ, **(more_variables or {})})
         targets = lists.for_platform(toolkit.platform)
+        if targets and targets.kind == "project" and self.request.prefers_local_gpus and self._local_gpus.gpus:
+            targets = None
         machine = self._machine(targets)
         plan = self._make_plan(targets or fallback_list(has_gpus=bool(machine.gpus)), machine)
-        if records.exists(self.build.root):
+        if self.build.takes_tuning and records.exists(self.build.root):
             plan = self._with_sharing(plan)
         try:
             plan = spelling.with_options(plan, self.project, self.build, compiler)
@@ -192,6 +205,27 @@ class Pipeline:
             self._relocatable_by_options[options] = self.compiler.in_effect(options).relocatable
         return self._relocatable_by_options[options]
 
+    def _flags_that_choose_tools(self) -> dict[Path, tuple[Flags, ...]]:
+        """Each file's declared flags, if any of the project's bear on the compiler. No override has such."""
+        settings = self.configuration.before_toolkit(self.request.environ)
+        if not any(options_that_choose_tools(flags.all_words) for flags in settings.flags_of(settings.groups)):
+            return {}
+        if self.configuration.asks_about_toolkit:
+            project = load_project(settings, self.build, self.tree, include_finder(settings, self.build, self.tree))
+        else:
+            project = self.project
+        # Before a build has said what it compiles, any file that is declared for may be among it.
+        return {source.path: settings.flags_of(source.groups) for source in (*project.sources, *project.unplanned)}
+
+    @cached_property
+    def _local_gpus(self) -> Machine:
+        return local_gpus(self.found_compiler.toolkit.platform, self.request.environ)
+
+    def _has_local_gpu(self) -> bool:
+        """A wheel for release, or for another processor, must not come to depend on the GPU of the machine at hand."""
+        is_for_others = is_set(self.request.environ, "CIBUILDWHEEL") or self.found_compiler.toolkit.cpu != this_cpu()
+        return not is_for_others and bool(self._local_gpus.gpus)
+
     def _machine(self, targets: TargetList | None) -> Machine:
         """Looks for local GPUs only where they matter, since to start a GPU's driver can take seconds."""
         environ = self.request.environ
@@ -202,13 +236,13 @@ class Pipeline:
         builds_for_here = runs_the_result and toolkit.program is not None
         machine = Machine()
         if builds_for_here or not targets or "native" in targets.entries:
-            machine = local_gpus(toolkit.platform, environ)
+            machine = self._local_gpus
         return replace(machine, runs_the_result=runs_the_result, cibuildwheel=cibuildwheel)
 
     def _make_plan(self, targets: TargetList, machine: Machine) -> Plan:
         """Other toolkits take time to ask, so they are looked for only once there is something that one may cure."""
         toolkit = self.found_compiler.toolkit
-        strict = self._strict()
+        strict = self.is_strict()
         if not toolkit.program:
             return make_plan(self.project, targets, toolkit, machine, strict=strict)
         # An error comes again from the second plan, then with the cure in its message.
@@ -220,7 +254,7 @@ class Pipeline:
         machine = replace(machine, other_toolkits=discovery.other_toolkits(toolkit, self.setup))
         return make_plan(self.project, targets, toolkit, machine, strict=strict)
 
-    def _strict(self) -> bool:
+    def is_strict(self) -> bool:
         choices = (
             ("--strict", self.request.strict),
             ("ARCHBUILD_STRICT", switch_in(self.request.environ, "ARCHBUILD_STRICT")),
@@ -239,7 +273,7 @@ def project_root(folder: Path) -> Path:
     return folder.resolve()
 
 
-def choose_platform(settings: Settings, request: Request) -> Platform | None:
+def choose_platform(configuration: Configuration, request: Request) -> Platform | None:
     """The platform that the user or the build has chosen; None when only the installed compilers can tell."""
     asked = {"--platform": request.platform, "ARCHBUILD_PLATFORM": request.environ.get("ARCHBUILD_PLATFORM")}
     for place, text in asked.items():
@@ -251,7 +285,7 @@ def choose_platform(settings: Settings, request: Request) -> Platform | None:
         return request.build_platform
     if request.compiler:
         return None
-    platform = _sole_platform(settings, request)
+    platform = _sole_platform(configuration, request)
     if platform:
         log.debug("The platform is %s, since the target list names no other.", platform)
     return platform
@@ -266,15 +300,16 @@ def _parse_platform(text: str, place: str) -> Platform:
     raise ArchbuildError(f"{place} is '{text}', but the platforms are {series(PLATFORMS)}.\n{hint}".strip())
 
 
-def _sole_platform(settings: Settings, request: Request) -> Platform | None:
-    return ListSources(settings.targets, request.targets, request.environ).sole_platform()
+def _sole_platform(configuration: Configuration, request: Request) -> Platform | None:
+    lists = ListSources(configuration.before_toolkit(request.environ), request.targets, request.environ)
+    return lists.sole_platform(configuration.undecided_platforms(request.environ))
 
 
-def _find_compiler(settings: Settings, request: Request, setup: Setup) -> Compiler:
-    platform = choose_platform(settings, request)
+def _find_compiler(configuration: Configuration, request: Request, setup: Setup) -> Compiler:
+    platform = choose_platform(configuration, request)
     if request.compiler:
         # A clang compiles for both platforms, so the list decides.
-        either = platform or _sole_platform(settings, request) or "hip"
+        either = platform or _sole_platform(configuration, request) or "hip"
         return discovery.open_compiler(request.compiler, platform, setup, either=either)
     platforms = (platform,) if platform else PLATFORMS
     for each in platforms:

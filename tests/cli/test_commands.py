@@ -129,3 +129,32 @@ def test_the_python_api_gives_what_the_command_prints(project):
 def test_planning_loads_no_terminal_library(project):
     code = "import sys, archbuild; archbuild.plan(toolkit='cuda-13.0'); print('rich' in sys.modules)"
     assert run(sys.executable, "-c", code, cwd=project).stdout == "False\n"
+
+
+def test_plan_folds_files_that_are_alike_unless_asked_for_each(tmp_path):
+    write(tmp_path, {f"k{number:02}.cu": "" for number in range(30)} | {"hopper.cu": "// needs: wgmma"})
+    asked = ("plan", "--toolkit=cuda-13.0", "--targets=9.0")
+    for form in ("--format=text", "--format=markdown"):
+        folded = archbuild(*asked, form, cwd=tmp_path).stdout
+        assert ("k00.cu, k01.cu and 28 more" in folded, "hopper.cu" in folded, "k29" in folded) == (True, True, False)
+        assert archbuild(*asked, form, "--all", cwd=tmp_path).stdout.count(".cu") == 31
+
+
+def test_plan_has_a_column_for_a_target_that_is_ptx_alone(tmp_path):
+    write(tmp_path, {"k.cu": ""})
+    shown = archbuild("plan", "--toolkit=cuda-13.0", "--targets=A100;compute_90", cwd=tmp_path).stdout
+    rows = [line.split() for line in shown.splitlines() if line.startswith(("File", "k.cu"))]
+    assert [row[2] for row in rows] == ["[9.0]", "JIT"]
+
+
+def test_flags_lets_a_script_tell_no_image_from_bad_input(tmp_path):
+    write(tmp_path, {"k.cu": "// needs: wgmma"})
+
+    def ask(*options):
+        result = archbuild("flags", "k.cu", "--toolkit=cuda-13.0", *options, cwd=tmp_path, ok=None)
+        return result.returncode, bool(result.stdout)
+
+    assert ask("--targets=8.0") == (2, False)
+    assert ask("--targets=8.0", "--if-empty=skip") == (0, False)
+    assert ask("--targets=9.0", "--if-empty=skip") == (0, True)
+    assert ask("--targets=nonsense", "--if-empty=skip") == (2, False)

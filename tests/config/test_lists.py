@@ -7,7 +7,7 @@ from support.projects import write
 
 import archbuild
 from archbuild import pipeline as api
-from archbuild.config.settings import read_settings
+from archbuild.config.settings import Configuration
 
 
 def chosen(root, **options):
@@ -41,12 +41,12 @@ def test_a_guess_is_a_note_and_under_cibuildwheel_a_warning(tmp_path, monkeypatc
 
 def test_under_cibuildwheel_a_customary_variable_may_not_lose_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
-    assert not plan_one(tmp_path, "8.0;9.0").diagnostics
+    assert not codes(plan_one(tmp_path, "8.0;9.0"), "warning")
     monkeypatch.setenv("CIBUILDWHEEL", "1")
     assert "leaves out 9.0" in message(plan_one(tmp_path, "8.0;9.0;gfx942"), "target-dropped")
-    assert not plan_one(tmp_path, "8.0;8.6;gfx942").diagnostics
+    assert not codes(plan_one(tmp_path, "8.0;8.6;gfx942"), "warning")
     monkeypatch.setenv("ARCHBUILD_TARGETS", "8.0")
-    assert not plan_one(tmp_path, "8.0;9.0").diagnostics
+    assert not codes(plan_one(tmp_path, "8.0;9.0"), "warning")
 
 
 def test_native_without_a_gpu_names_the_setting(tmp_path):
@@ -68,4 +68,4 @@ def test_native_without_a_gpu_names_the_setting(tmp_path):
 )
 def test_platform(tmp_path, listed, environ, request_, platform):
     write(tmp_path, {"pyproject.toml": pyproject({"targets": listed})})
-    assert api.choose_platform(read_settings(tmp_path), api.Request(environ=environ, **request_)) == platform
+    assert api.choose_platform(Configuration(tmp_path), api.Request(environ=environ, **request_)) == platform

@@ -6,8 +6,9 @@ import re
 import sys
 
 import pytest
-from support import binaries, toolchains
+from support import binaries, standins, toolchains
 from support.cmake import CMakeProject
+from support.extensions import SetuptoolsProject, library_in
 from support.projects import REPOSITORY, archbuild, kernel, run, write
 
 PAGE = (REPOSITORY / "docs/migrating.md").read_text()
@@ -17,8 +18,10 @@ EXPECTED = {"plain": {"sm_80", "sm_90"}, "hopper": {"sm_90a"}}
 GROUPS = [
     pytest.param(text, toolkit, images, id=f"{title.partition(':')[0]}, {toolkit[:9]}")
     for title, text in SECTIONS.items()
-    for toolkit, images in re.findall(r"(?m)^\| (.*) \| `(.*)` \|$", text)
+    for toolkit, images in re.findall(r"(?m)^\| ([^|]*) \| `([^|]*)` \|$", text)
 ]
+ROWS = re.compile(r"(?m)^\| CUDA ([\d.]+)(.*?) \| (.*?) \| (.*?) \| (.*?) \|$")
+WHOLE_PROJECTS = [title for title, text in SECTIONS.items() if ROWS.search(text)]
 
 
 def block(text, language):
@@ -35,7 +38,7 @@ def on_path():
 
 
 def test_every_group_is_covered():
-    assert len(GROUPS) == 9
+    assert (len(GROUPS), len(WHOLE_PROJECTS)) == (9, 7)
 
 
 @pytest.mark.parametrize(("text", "toolkit", "images"), GROUPS)
@@ -74,14 +77,9 @@ def test_a_real_projects_group(tmp_path, text, toolkit, images):
     assert found == set(images.split())
 
 
-def test_from_setup_py(tmp_path):
+def test_from_setup_py(tmp_path, with_torch):
     write(tmp_path, {**FILES, "pyproject.toml": TABLE, "setup.py": block(SECTIONS["From setup.py"], "python")})
-    environ = {
-        "PYTHONPATH": toolchains.torch(),
-        "CUDA_HOME": toolchains.cuda_home("13.0"),
-        "TORCH_NO_COMPILER_WRAPPER": "1",
-    }
-    run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=tmp_path, env=environ)
+    run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=tmp_path, env=with_torch)
     assert binaries.images_by_kernel(next(tmp_path.glob("*.so")), *EXPECTED) == EXPECTED
 
 
@@ -97,7 +95,7 @@ def test_from_cuda_architectures(tmp_path, on_path):
     ("release", "targets", "built"),
     [("12.8", "8.0", ["plain"]), ("13.0", "8.0", ["plain"]), ("13.0", "9.0", ["hopper", "plain"])],
 )
-def test_an_optional_extension(tmp_path, release, targets, built):
+def test_an_extension_that_may_be_left_out(tmp_path, release, targets, built):
     table = block(SECTIONS["torchao: an extension that may be left out"], "toml")
     write(tmp_path, {**FILES, "pyproject.toml": f'[project]\nname = "demo"\nversion = "1"\n{table}'})
     environ = {"CUDA_HOME": toolchains.cuda_home(release), "ARCHBUILD_TARGETS": targets}
@@ -116,15 +114,76 @@ def test_an_optional_extension(tmp_path, release, targets, built):
     assert ("H100 (9.0)" in archbuild("verify", wheel, "--require", "H100", ok=None).output) == (targets == "8.0")
 
 
+@pytest.mark.parametrize("title", WHOLE_PROJECTS)
+def test_a_whole_projects_table(tmp_path, title):
+    """The RTX 4090 is a stand-in driver."""
+    rows = ROWS.findall(SECTIONS[title])
+    write(tmp_path, {"pyproject.toml": block(SECTIONS[title], "toml")} | {row[2]: "" for row in rows})
+    for release, circumstances, name, images, macros in rows:
+        environ = dict(re.findall(r"`(\w+)=(.*?)`", circumstances))
+        if "RTX 4090" in circumstances:
+            environ |= {"LD_LIBRARY_PATH": standins.driver(tmp_path / "driver", [89]), "CUDA_VISIBLE_DEVICES": "0"}
+        plan = json.loads(archbuild("plan", "--json", f"--toolkit=cuda-{release}", cwd=tmp_path, env=environ).stdout)
+        planned = " ".join(plan["sources"][name]["images"]) if name in plan["sources"] else "not planned"
+        own_macros = " ".join(macro for macro in plan["defines"] if not macro.startswith("ARCHBUILD_"))
+        assert (planned or "not built", own_macros or "none") == (images, macros)
+
+
+def test_choosing_a_kernel_in_python(tmp_path):
+    text = SECTIONS["SageAttention: choosing a kernel in Python"]
+    files = FILES | {"pyproject.toml": block(text, "toml"), "sage/__init__.py": "", "ask.txt": block(text, "pycon")}
+    arguments = f"packages=['sage'], ext_modules=[Extension('sage._C', {list(FILES)})]"
+    SetuptoolsProject(tmp_path, arguments, files, {}).build()
+    assert "3 passed" in run(sys.executable, "-m", "doctest", "-v", "ask.txt", cwd=tmp_path).stdout
+
+
+def test_compiling_on_first_use(tmp_path, with_torch):
+    write(tmp_path, {**FILES, "pyproject.toml": TABLE})
+    code = block(SECTIONS["gsplat: the same sources, compiled on first use"], "python")
+    run(sys.executable, "-c", code, cwd=tmp_path, env=with_torch | {"TORCH_EXTENSIONS_DIR": tmp_path / "built"})
+    assert binaries.images_by_kernel(tmp_path / "built/ext/ext.so", *EXPECTED) == EXPECTED
+
+
+def test_a_setup_py_that_runs_cmake(tmp_path, on_path):
+    files = {
+        "CMakeLists.txt": block(SECTIONS["From CUDA_ARCHITECTURES"], "cmake"),
+        "setup.py": block(SECTIONS["bitsandbytes: a setup.py that runs CMake"], "python"),
+    }
+    write(tmp_path, {**FILES, **files, "pyproject.toml": TABLE})
+    run(
+        sys.executable, "-c", "from setuptools import build_meta as b; b.build_wheel('dist')", cwd=tmp_path, env=on_path
+    )
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    archbuild("verify", wheel)
+    assert binaries.images_by_kernel(library_in(wheel, tmp_path / "unpacked"), *EXPECTED) == EXPECTED
+
+
+def test_a_generator_that_reads_the_list(tmp_path):
+    text = SECTIONS["vLLM: a generator that reads the list"]
+    generator = "import os, sys; os.mkdir('generated'); open('generated/k.cu', 'w').write(f'// {sys.argv[1:]}')"
+    files = {"pyproject.toml": block(text, "toml"), "generate.py": generator, "plain.cu": kernel("plain")}
+    lists = f"add_library(ext SHARED plain.cu)\narchbuild_apply(ext)\n{block(text, 'cmake')}"
+    project = CMakeProject(tmp_path / "p", lists, files, {})
+    project.configure("-DARCHBUILD_TARGETS=A100", f"-DPython_EXECUTABLE={sys.executable}")
+    assert not (project.root / "generated").exists()
+    assert "generated/k.cu: sm_90a" in project.configure("-DARCHBUILD_TARGETS=A100;H100")
+    assert (project.root / "generated/k.cu").read_text() == "// ['8.0', '9.0']"
+
+
 def test_make(tmp_path, on_path):
     write(tmp_path, {**FILES, "pyproject.toml": TABLE, "Makefile": block(SECTIONS["Make"], "make").encode()})
-    run("make", "csrc/hopper.o", cwd=tmp_path, env=on_path | {"ARCHBUILD_TARGETS": "8.0"}, ok=False)
-    run("make", "csrc/plain.o", "csrc/hopper.o", cwd=tmp_path, env=on_path)
+    run("make", "csrc/hopper.o", cwd=tmp_path, env=on_path | {"ARCHBUILD_TARGETS": "nonsense"}, ok=False)
+    run("make", "csrc/hopper.o", cwd=tmp_path, env=on_path | {"ARCHBUILD_TARGETS": "8.0"})
+    assert b".nv_fatbin" not in (tmp_path / "csrc/hopper.o").read_bytes()
+    run("make", "--always-make", "csrc/plain.o", "csrc/hopper.o", cwd=tmp_path, env=on_path)
     assert {name: binaries.images(tmp_path / f"csrc/{name}.o") for name in EXPECTED} == EXPECTED
 
 
 def test_meson(tmp_path, on_path):
     write(tmp_path, {**FILES, "pyproject.toml": TABLE, "meson.build": block(SECTIONS["Meson"], "meson")})
-    run(toolchains.program("meson"), "setup", "build", cwd=tmp_path, env=on_path | {"CXX": "c++", "NVCC": "nvcc"})
-    run(toolchains.program("meson"), "compile", "-C", "build", cwd=tmp_path, env=on_path)
+    meson, environ = toolchains.program("meson"), on_path | {"CXX": "c++", "NVCC": "nvcc"}
+    run(meson, "setup", "build", cwd=tmp_path, env=environ)
+    run(meson, "compile", "-C", "build", cwd=tmp_path, env=on_path)
     assert binaries.images_by_kernel(tmp_path / "build/libext.so", *EXPECTED) == EXPECTED
+    run(meson, "setup", "--reconfigure", "build", cwd=tmp_path, env=environ | {"ARCHBUILD_TARGETS": "8.0"})
+    assert "hopper.cu" not in (tmp_path / "build/compile_commands.json").read_text()

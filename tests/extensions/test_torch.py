@@ -30,15 +30,6 @@ class Mixed(BuildExtension, Project): pass
 """
 
 
-@pytest.fixture
-def with_torch():
-    return {
-        "PYTHONPATH": toolchains.torch(),
-        "CUDA_HOME": toolchains.cuda_home("13.0"),
-        "TORCH_NO_COMPILER_WRAPPER": "1",
-    }
-
-
 def test_the_example_registers_its_operator(tmp_path, with_torch):
     example = copy_example("torch_project", tmp_path / "example")
     install = ("install", "--no-build-isolation", "--no-deps", "--target", tmp_path / "site", ".")
@@ -48,7 +39,10 @@ def test_the_example_registers_its_operator(tmp_path, with_torch):
     assert found == {"scale": {"sm_80", "sm_86", "sm_90"}, "round_to_fp8": {"sm_89", "sm_90"}}
     assert list(installed_manifest(library)["binaries"]) == [f"torch_project/{library.name}"]
     code = "import torch, torch_project; print(torch.ops.torch_project.scaled_fp8_round.default._schema)"
-    assert "(Tensor x, float factor)" in run(sys.executable, "-c", code, cwd=tmp_path / "site", env=with_torch).stdout
+    code += "; print(torch_project.has_fast_path((8, 6)), torch_project.has_fast_path((8, 9)))"
+    printed = run(sys.executable, "-c", code, cwd=tmp_path / "site", env=with_torch).stdout
+    assert "(Tensor x, float factor)" in printed
+    assert printed.endswith("False True\n")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from support.projects import copy_example, run
 from support.terminal import run_on_terminal
 
 KERNELS = {"scale": {"sm_80", "sm_86", "sm_90"}, "round_to_fp8": {"sm_89", "sm_90"}}
+ASK_ABOUT_FP8 = "import setuptools_project as p; print(*map(p.can_round_to_fp8, ['8.6', '8.9', '9.0']))"
 
 
 @pytest.fixture
@@ -30,6 +31,7 @@ def test_a_wheel_from_the_sdist(example, environment):
     venv.install(next(example.glob("dist/*.whl")))
     assert binaries.images_by_kernel(venv.extension("setuptools_project"), *KERNELS) == KERNELS
     assert "serves no GPU" in venv.evaluate("import setuptools_project as p; p.round_to_fp8(1)", ok=False).stderr
+    assert venv.evaluate(ASK_ABOUT_FP8).stdout == "False True True\n"
 
 
 def test_an_editable_install_with_the_wrapper_and_a_fetched_toolkit(example, environment):
@@ -39,6 +41,7 @@ def test_an_editable_install_with_the_wrapper_and_a_fetched_toolkit(example, env
     library = venv.evaluate("from setuptools_project import _C; print(_C.__file__)").stdout.strip()
     assert library.startswith(str(example))
     assert binaries.images(library) == {"sm_90"}
+    assert venv.evaluate(ASK_ABOUT_FP8).stdout == "False False True\n"
     assert installed_manifest(None, next(venv.folder.glob("lib/*/site-packages")))["targets"]["list"] == ["9.0"]
 
 

@@ -1,11 +1,11 @@
 """The generated header, compiled as strict C and as C++, against the planner's own idea of who is served."""
 
 import pytest
+from support.header import evaluate
 from support.plans import plan_one, project_in, pyproject
-from support.projects import run, write
+from support.projects import write
 
 from archbuild.config.settings import read_settings
-from archbuild.generated.header import render_header
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import BUILTIN_FEATURES, provides
 from archbuild.hardware.gpus import nvidia_gpu
@@ -13,14 +13,6 @@ from archbuild.hardware.images import AMD_MODES, pick
 from archbuild.model.machine import Machine
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.planner import make_plan
-
-
-def evaluate(folder, plan, calls, compiler=("cc", "-std=c99")):
-    body = "".join(f'  printf("%d", {call});\n' for call in calls)
-    program = f'#include "archbuild_kernels.h"\n#include <stdio.h>\nint main(void) {{\n{body}  return 0;\n}}\n'
-    write(folder, {"archbuild_kernels.h": render_header(plan), "main.c": program})
-    run(*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c", "-o", "main", cwd=folder)
-    return [digit == "1" for digit in run(folder / "main").stdout]
 
 
 @pytest.mark.parametrize(

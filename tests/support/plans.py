@@ -11,6 +11,8 @@ from support.projects import write
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
     return json.dumps(value)
 
 
@@ -23,6 +25,16 @@ def pyproject(settings, group=None):
 def plan_one(root, targets, toolkit="cuda-13.0", group=None, source="", **settings):
     write(root, {"pyproject.toml": pyproject({"targets": targets, **settings}, group), "k.cu": source})
     return archbuild.plan(root, toolkit=toolkit)
+
+
+def plan_files(root, files, toolkit="cuda-13.0", **settings):
+    """`files` is a table of texts, or the names of empty files."""
+    texts = files if isinstance(files, dict) else dict.fromkeys(files.split(), "")
+    return archbuild.plan(write(root, {"pyproject.toml": pyproject(settings), **texts}), toolkit=toolkit)
+
+
+def images_of(plan):
+    return {name: " ".join(source.images) for name, source in plan.sources.items()}
 
 
 def project_in(root):

@@ -1,11 +1,10 @@
-// The Python module. It moves buffers to and from the GPU, and answers from archbuild's header which kernels serve one.
+// The Python module. It moves buffers to and from the GPU, and launches the kernels that were built.
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <stdexcept>
 #include <string>
 
-#include "archbuild_kernels.h"
 #include "kernels.h"
 #include "runtime.h"
 
@@ -56,15 +55,6 @@ PyObject* current_gpu(PyObject*, PyObject*) {
   });
 }
 
-PyObject* kernels_for(PyObject*, PyObject* args) {
-  const char* architecture;
-  if (!PyArg_ParseTuple(args, "s", &architecture)) return nullptr;
-  return Py_BuildValue("{sisisi}",
-                       "axpy", ask(archbuild_axpy_runs_on, architecture),
-                       "fp8_rowwise_gemm", ask(archbuild_csrc_rowwise_runs_on, architecture),
-                       "hopper_fp16_gemm", ask(archbuild_hopper_runs_on, architecture));
-}
-
 #ifdef ARCHBUILD_HAVE_AXPY
 PyObject* axpy(PyObject*, PyObject* args) {
   float alpha;
@@ -97,7 +87,6 @@ PyObject* gemm(PyObject*, PyObject* args) {
 // A file that serves none of the targets is not compiled, and its macro stays undefined.
 PyMethodDef methods[] = {
     {"current_gpu", current_gpu, METH_NOARGS, "The GPU's name and architecture."},
-    {"kernels_for", kernels_for, METH_VARARGS, "Whether each kernel serves an architecture."},
 #ifdef ARCHBUILD_HAVE_AXPY
     {"axpy", axpy, METH_VARARGS, nullptr},
 #endif

@@ -1,7 +1,6 @@
 // The few differences between the two vendors' runtimes. GPU(Free) is cudaFree or hipFree.
 #pragma once
 
-#include <cstdio>
 #include <string>
 
 #ifdef __HIP_PLATFORM_AMD__
@@ -12,7 +11,6 @@ using Properties = hipDeviceProp_t;
 
 inline hipError_t get_properties(Properties* gpu, int index) { return hipGetDeviceProperties(gpu, index); }
 inline std::string architecture_of(const Properties& gpu) { return gpu.gcnArchName; }
-inline int ask(int (*runs_on)(const char*), const char* architecture) { return runs_on(architecture); }
 
 #else
 #include <cuda_runtime_api.h>
@@ -23,10 +21,6 @@ using Properties = cudaDeviceProp;
 inline cudaError_t get_properties(Properties* gpu, int index) { return cudaGetDeviceProperties(gpu, index); }
 inline std::string architecture_of(const Properties& gpu) {
   return std::to_string(gpu.major) + "." + std::to_string(gpu.minor);
-}
-inline int ask(int (*runs_on)(int, int), const char* architecture) {
-  int major, minor;
-  return std::sscanf(architecture, "%d.%d", &major, &minor) == 2 && runs_on(major, minor);
 }
 
 #endif

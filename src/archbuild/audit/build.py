@@ -85,10 +85,11 @@ class BuildAudit:
     def conclude(self) -> tuple[Diagnostic, ...]:
         """Judges the kernels, and gives all the findings. The manifest then has them too."""
         # A source that could not be read in a static library may have been found where that was linked.
-        for found in self._found:
-            if not found.unit.relocatable:
-                self._unchecked.pop(found.source, None)
-        findings = graded([*self._diagnostics, *self._judge_kernels(), *self._explain_unchecked()], self.manifest.allow)
+        for each in self._found:
+            if not each.unit.relocatable:
+                self._unchecked.pop(each.source, None)
+        found = [*self._diagnostics, *self._judge_kernels(), *self._explain_unchecked()]
+        findings = graded(found, self.manifest.allow, self.manifest.allow_by_source)
         public = [Diagnostic(each.code, each.level, text_without_paths(each.message)) for each in findings]
         self.manifest = replace(self.manifest, diagnostics=graded([*self.manifest.diagnostics, *public]))
         return findings

@@ -51,8 +51,6 @@ class _Tracer:
         self._binary = binary
         self._manifest = manifest
         self._disassembler = disassembler
-        # A project that accepts an architecture option of its own accepts the images that it adds.
-        self._allows_extra_images = "stray-arch-flag" in manifest.allow
         self._trace = Trace()
         self._why_unreadable = ""
         # Units are told apart by identity, since two may well be equal.
@@ -137,7 +135,8 @@ class _Tracer:
 
     def _take_device_link(self, planned: frozenset[str], objects: list[GpuObject]) -> None:
         units = list(self._untaken.values())
-        fitting = [unit for unit in units if self._fits(planned, _machine_code(unit))]
+        names = [each.source for each in objects]
+        fitting = [unit for unit in units if self._fits(planned, _machine_code(unit), names)]
         if not fitting and self._why_unreadable:
             self._trace.unchecked.update({each.source: self._why_unreadable for each in objects})
             return
@@ -178,12 +177,16 @@ class _Tracer:
 
     def _hold_to_plan(self, source: str, unit: Unit) -> None:
         planned = self._manifest.planned_images([source])
-        if not self._fits(planned, unit.image_names):
-            found = unit.image_names & planned if self._allows_extra_images else unit.image_names
+        if not self._fits(planned, unit.image_names, [source]):
+            found = unit.image_names & planned if self._allows_extra_images(source) else unit.image_names
             self._trace.faults.append(f"{source} {difference(planned, found)}.")
 
-    def _fits(self, planned: frozenset[str], found: frozenset[str]) -> bool:
-        return planned <= found if self._allows_extra_images else planned == found
+    def _fits(self, planned: frozenset[str], found: frozenset[str], sources: Sequence[str]) -> bool:
+        return planned <= found if all(map(self._allows_extra_images, sources)) else planned == found
+
+    def _allows_extra_images(self, source: str) -> bool:
+        """A project or a group that accepts an architecture option of its own accepts the images that it adds."""
+        return "stray-arch-flag" in self._manifest.allow | self._manifest.sources[source].allow
 
 
 def _machine_code(unit: Unit) -> frozenset[str]:

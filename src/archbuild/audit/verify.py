@@ -62,7 +62,9 @@ def judge(wheel: Path, required: Sequence[GpuQuery], reader: Reader) -> Verdict:
     for binary in binaries:
         diagnostics += _check_soundness(binary, required)
     diagnostics += _note_not_judged(binaries, required)
-    return Verdict(manifest, binaries, graded(diagnostics, manifest.allow if manifest else ()))
+    if not manifest:
+        return Verdict(None, binaries, graded(diagnostics))
+    return Verdict(manifest, binaries, graded(diagnostics, manifest.allow, manifest.allow_by_source))
 
 
 def _manifest_in(wheel: Path) -> Manifest | None:
@@ -140,7 +142,7 @@ def _differences(path: str, matching: Matching) -> Iterator[Diagnostic]:
         if expected.sources:
             images = series(sorted(expected.images))
             summary = f"{path}: the code of {some_files(expected.sources)} is missing; it should have {images}."
-            yield Diagnostic("not-shipped", "error", summary)
+            yield Diagnostic("not-shipped", "error", summary, tuple(expected.sources))
     for expected, unit in matching.pairs:
         if not expected.sources:
             continue
@@ -226,4 +228,4 @@ def _explain_unchecked(manifest: Manifest, required: Sequence[GpuQuery]) -> Iter
         if source.unchecked:
             is_required = any(_is_held_to(query, source) for query in required)
             summary = f"The build could not check the code of {name}, since {source.unchecked}."
-            yield Diagnostic("unchecked", "error" if is_required else "note", summary)
+            yield Diagnostic("unchecked", "error" if is_required else "note", summary, (name,))

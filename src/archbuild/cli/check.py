@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
         for of_file in compiling.examine(probes, pool, lambda probe: FileCheck(probe, base).findings(), _outcome):
             found += of_file
         found += check_links(probes)
-    findings = graded(found, plan.allow)
+    findings = graded(found, plan.allow, plan.allow_by_source)
     errors = [finding for finding in findings if finding.level == "error"]
     checked = [probe.source.name for probe in probes if probe.planned.built]
 

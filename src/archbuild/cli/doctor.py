@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from archbuild.cli import options as shared
@@ -25,6 +25,7 @@ from archbuild.pipeline import Pipeline, Request
 from archbuild.probing import health
 from archbuild.probing.health import Installed
 from archbuild.reporting.document import Block, Grid, Heading
+from archbuild.reporting.plan import overrides_in_words
 
 _OTHER_VARIABLES = re.compile(
     r"ARCHBUILD_\w+|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|NVCC_\w+|CUDA_CACHE_\w+|(?:CUDA|HIP)FLAGS|HIPCC_\w+|HIP_PLATFORM"
@@ -64,6 +65,7 @@ def run(options: argparse.Namespace) -> None:
         root = shared.root_of(options)
         # Outside a project, the working folder may be a whole home.
         pipeline = Pipeline(Build(root, scan=has_table(root)), Request())
+        report.variables = _variables_in_effect(os.environ, pipeline.configuration.variables)
         setup = pipeline.setup
         report.plan = pipeline.plan()
         report.host = pipeline.compiler.main_host
@@ -79,8 +81,8 @@ def run(options: argparse.Namespace) -> None:
         output.show(list(_blocks(report)), options.format)
 
 
-def _variables_in_effect(environ: Mapping[str, str]) -> dict[str, str]:
-    known = set(LIST_VARIABLES)
+def _variables_in_effect(environ: Mapping[str, str], of_project: Sequence[str] = ()) -> dict[str, str]:
+    known = {*LIST_VARIABLES, *of_project}
     for variables in map(choosing_variables, PLATFORMS):
         known.update((variables.compiler, *variables.homes))
     return {name: environ[name] for name in sorted(environ) if name in known or _OTHER_VARIABLES.fullmatch(name)}
@@ -152,6 +154,7 @@ def _as_json(report: _Report) -> dict[str, object]:
             "from": str(plan.toolkit.origin),
             "host-compiler": report.host.program if report.host else None,
             "targets": plan.to_json()["targets"],
+            "overrides": plan.settings.overrides,
         }
     return {
         "toolkits": toolkits,
@@ -176,6 +179,7 @@ def _blocks(report: _Report) -> Iterator[Block]:
         if report.host:
             yield f"Its host compiler is {report.host}."
         yield f"Its targets are {' '.join(plan.target_names)}, from {plan.targets_from}."
+        yield from overrides_in_words(plan.settings.overrides)
 
     yield Heading("GPUs")
     yield f"{', '.join(report.gpus)}." if report.gpus else "None is visible. A build needs none."

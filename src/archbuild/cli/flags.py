@@ -22,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_planning_options(parser)
     text = "print one option a line, unquoted, for tools that do not split as a shell does"
     parser.add_argument("--lines", action="store_true", help=text)
+    text = "for a file that gets no image: fail (the default), or print nothing and succeed"
+    parser.add_argument("--if-empty", choices=("error", "skip"), default="error", help=text)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -30,9 +32,14 @@ def run(options: argparse.Namespace) -> None:
     output.show_diagnostics(plan.diagnostics)
     pipeline.enforce(plan)
     ((name, source),) = plan.sources.items()
+    if not source.built and options.if_empty == "skip":
+        return
     if not source.built:
         # With no flags, the compiler would build it for its default GPU.
-        raise ArchbuildError(f"{name} gets no image for these targets, so it must not be compiled.\nLeave it out.")
+        raise ArchbuildError(
+            f"{name} gets no image for these targets, so it must not be compiled.\n"
+            "Leave it out. With --if-empty skip, a script can tell such a file by an empty answer."
+        )
     flags = [*source.flags, *_macro_options(plan, pipeline.compiler)]
     print("\n".join(flags) if options.lines else shlex.join(flags))
 

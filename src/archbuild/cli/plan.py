@@ -18,18 +18,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="the sources to show (default: all)")
     shared.add_planning_options(parser)
     output.add_format_options(parser)
+    parser.add_argument("--all", action="store_true", help="give each file a row, even where files are alike")
     parser.add_argument("--header", type=Path, metavar="PATH", help=f"also write {HEADER_NAME} to this path")
 
 
 def run(options: argparse.Namespace) -> None:
     pipeline = Pipeline(shared.build_of(options, options.files), shared.request_of(options))
     plan = plan_named_files(pipeline)
+    each_file = options.all or bool(options.files)
     if options.json:
         output.show_json(plan.to_json())
     elif options.format == "markdown":
-        output.show(plan_blocks(plan), options.format)
+        output.show(plan_blocks(plan, each_file=each_file), options.format)
     else:
-        print_plan(plan)
+        print_plan(plan, each_file=each_file)
     output.show_diagnostics(plan.diagnostics)
     github.report_plan(plan)
     pipeline.enforce(plan)

@@ -1,13 +1,15 @@
 """Prints a plan as a table of files against GPUs."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from archbuild.cli import tables
 from archbuild.cli.tables import Cell, styled
-from archbuild.hardware.images import Coverage
+from archbuild.hardware.images import Coverage, coverage
 from archbuild.model.plan import Plan, SourcePlan
-from archbuild.reporting.plan import sharing_in_words
+from archbuild.reporting.document import printable
+from archbuild.reporting.plan import declarations_in_words, overrides_in_words, sharing_in_words, shown_gpus, table_rows
 
 
 class _Mark(NamedTuple):
@@ -42,42 +44,53 @@ _MARKS: Mapping[Coverage, _Mark] = {
 }
 
 
-def print_plan(plan: Plan) -> None:
+def print_plan(plan: Plan, *, each_file: bool) -> None:
     toolkit = plan.toolkit
     where = f"{toolkit.program}, from {toolkit.origin}" if toolkit.program else "from archbuild's data"
     tables.say(f"Toolkit  {styled(str(toolkit), 'bold')}  {styled(where, 'dim')}")
     tables.say(f"Targets  {styled(' '.join(plan.target_names), 'bold')}  {styled(f'from {plan.targets_from}', 'dim')}")
+    for sentence in overrides_in_words(plan.settings.overrides):
+        print(printable(sentence))
     print()
     if not plan.sources:
         print("No .cu or .hip files found.")
         return
 
-    names = _Column(Cell("File", "bold"), [Cell(name) for name in plan.sources])
-    for columns in _pages(names, _gpu_columns(plan), _detail_columns(plan)):
-        rows = zip(names.cells, *(column.cells for column in columns), strict=True)
-        tables.print_table([names.title, *(column.title for column in columns)], rows)
+    rows = table_rows(plan, each_file=each_file)
+    sources = list(rows.values())
+    names = _Column(Cell("File", "bold"), [Cell(name) for name in rows])
+    gpu_columns = _gpu_columns(plan, sources)
+    for columns in _pages(names, gpu_columns, _detail_columns(sources)):
+        cells = zip(names.cells, *(column.cells for column in columns), strict=True)
+        tables.print_table([names.title, *(column.title for column in columns)], cells)
         print()
-    tables.say(_legend(plan))
+    tables.say(_legend(plan, gpu_columns))
+    if len(rows) < len(plan.sources):
+        tables.say("Files that are alike share a row. --all lists each.")
     if plan.defines:
         tables.say(f"Defines  {' '.join(plan.defines)}")
 
 
-def _gpu_columns(plan: Plan) -> list[_Column]:
-    cells = {coverage: mark.cell for coverage, mark in _MARKS.items()}
+def _gpu_columns(plan: Plan, sources: Sequence[SourcePlan]) -> list[_Column]:
+    cells = {kind: mark.cell for kind, mark in _MARKS.items()}
+    # Thousands of files have a few sets of images between them.
+    coverage_of = cache(coverage)
     columns = []
-    for gpu in plan.wanted:
-        name = str(gpu)
-        title = Cell(name, "bold", centred=True) if gpu in plan.listed else Cell(f"({name})", "dim", centred=True)
-        columns.append(_Column(title, [cells[source.coverage[name]] for source in plan.sources.values()]))
+    for gpu in shown_gpus(plan):
+        if gpu in plan.listed:
+            title = Cell(str(gpu), "bold", centred=True)
+        else:
+            title = Cell(f"({gpu})" if gpu in plan.wanted else f"[{gpu}]", "dim", centred=True)
+        columns.append(_Column(title, [cells[coverage_of(source.device_images, gpu)] for source in sources]))
     return columns
 
 
-def _detail_columns(plan: Plan) -> list[_Column]:
-    columns = [_Column(Cell("Images", "bold"), list(map(_images, plan.sources.values())))]
-    if any(source.shared for source in plan.sources.values()):
-        shared = [Cell(sharing_in_words(source.shared)) for source in plan.sources.values()]
+def _detail_columns(sources: Sequence[SourcePlan]) -> list[_Column]:
+    columns = [_Column(Cell("Images", "bold"), list(map(_images, sources)))]
+    if any(source.shared for source in sources):
+        shared = [Cell(sharing_in_words(source.shared)) for source in sources]
         columns.append(_Column(Cell("Shared front ends", "bold"), shared))
-    declared = list(map(_declared, plan.sources.values()))
+    declared = [Cell(declarations_in_words(source), "cyan") for source in sources]
     if any(cell.text for cell in declared):
         columns.append(_Column(Cell("Declares", "bold"), declared))
     return columns
@@ -100,27 +113,18 @@ def _pages(names: _Column, gpus: Sequence[_Column], details: Sequence[_Column]) 
     return [*pages, list(details)]
 
 
-def _legend(plan: Plan) -> str:
-    used = {coverage for source in plan.sources.values() for coverage in source.coverage.values()}
+def _legend(plan: Plan, gpu_columns: Sequence[_Column]) -> str:
+    used = {cell.text for column in gpu_columns for cell in column.cells}
     entries = []
-    for coverage, mark in _MARKS.items():
-        if coverage in used:
+    for mark in _MARKS.values():
+        if mark.cell.text in used:
             entries.append(f"{styled(mark.cell.text, mark.style)} {mark.meaning}")
     if len(plan.listed) < len(plan.wanted):
         entries.append("( ) reached, not listed")
+    if plan.ptx_only_gpus:
+        entries.append("[ ] listed as PTX alone")
     return "   ".join(entries)
 
 
 def _images(source: SourcePlan) -> Cell:
     return Cell(" ".join(source.images)) if source.built else Cell("not built", "yellow")
-
-
-def _declared(source: SourcePlan) -> Cell:
-    clauses = []
-    if source.needs:
-        clauses.append(f"needs {', '.join(source.needs)}")
-    if source.wants:
-        clauses.append(f"wants {', '.join(source.wants)}")
-    if not clauses and source.groups:
-        clauses.append(f"group {', '.join(source.groups)}")
-    return Cell("; ".join(clauses), "cyan")

@@ -61,6 +61,8 @@ def _in_one_line(found: Diagnostic) -> str:
 
 def _describe(wheel: Path, verdict: Verdict, required: list[GpuQuery]) -> list[Block]:
     blocks: list[Block] = [Heading(f"{wheel.name}: {'FAILED' if verdict.failures else 'ok'}")]
+    if verdict.manifest:
+        blocks += [f"Built with the override at {override}." for override in verdict.manifest.overrides]
     blocks += [f"failure: {_in_one_line(failure)}" for failure in verdict.failures]
     blocks += [f"note: {_in_one_line(note)}" for note in verdict.notes]
     for binary in verdict.binaries:

@@ -91,3 +91,7 @@ def with_output(command: Sequence[str], output: str) -> list[str]:
 def sources_in_log(output: str) -> list[str]:
     """The GPU sources of the compile commands that a build tool has printed, as it does for those that fail."""
     return re.findall(r"(?m)^(?=.* -c ).* (\S+\.(?:cu|hip))(?= |$)", output)
+
+
+def library_folder_option(folder: str | Path) -> str:
+    return f"-L{folder}"

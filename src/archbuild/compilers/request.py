@@ -8,7 +8,7 @@ from archbuild.compilers.host import HostChoices
 from archbuild.compilers.words import split_as_shell
 from archbuild.hardware.facts import Platform, Release, language_of
 from archbuild.model.build import BuildSystem, OptionList
-from archbuild.model.project import Group
+from archbuild.model.project import Flags
 from archbuild.model.toolkit import Origin
 
 
@@ -17,14 +17,15 @@ class SourceOptions:
     """What one kind of source has on its command line, beyond what every source has."""
 
     of_build: tuple[OptionList, ...] = ()
-    groups: tuple[Group, ...] = ()
+    declared: tuple[Flags, ...] = ()
+    """The project's flags, and those of its groups."""
 
     def for_toolkit(self, platform: Platform, release: Release) -> list[OptionList]:
-        """In the order of the command line. A group's flags may depend on the release."""
-        of_groups = [
-            OptionList(f"`flags` of {group.place}", group.flags_for(platform, release)) for group in self.groups
+        """In the order of the command line. Declared flags may depend on the release."""
+        declared = [
+            OptionList(f"`flags` of {each.place}", each.for_toolkit(platform, release)) for each in self.declared
         ]
-        return [*(options for options in self.of_build if options.certain), *of_groups]
+        return [*(options for options in self.of_build if options.certain), *declared]
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from archbuild.compilers.interface import Compiler, CompressionChoice
 from archbuild.compilers.options import Role
 from archbuild.hardware.images import Image
 from archbuild.model.build import Build, OptionList
-from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.diagnostic import Diagnostic, waived
 from archbuild.model.plan import Plan
-from archbuild.model.project import Group, Project
+from archbuild.model.project import Flags, Project
 from archbuild.wording import series
 
 
@@ -38,7 +38,7 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
         kind = (planned.device_images, planned.group_flags, tuple(of_build.get(source.path, ())))
         if kind not in flags_by_kind:
             images, group_flags, lists = kind
-            of_groups = OptionList(_place_of_flags(source.groups), group_flags)
+            of_groups = OptionList(_place_of(project.settings.flags_of(source.groups)), group_flags)
             diagnostics += compiler.check_source(source.name, images, [*lists, of_groups], build.purpose)
             words = [word for options in (*lists, of_groups) for word in options.words]
             flags_by_kind[kind] = (*compiler.image_options(images, words), *compression.options, *group_flags)
@@ -50,22 +50,27 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
     return replace(plan, sources=sources, compression_flags=compression.options).with_diagnostics(diagnostics)
 
 
-def _place_of_flags(groups: Sequence[Group]) -> str:
-    return f"`flags` of {series((group.place for group in groups if group.flags), word='or')}"
+def _place_of(declared: Sequence[Flags]) -> str:
+    return f"`flags` of {series((flags.place for flags in declared), word='or')}"
 
 
 def _check_for_stray_flags(project: Project, build: Build, compiler: Compiler) -> Iterator[Diagnostic]:
     """An option that chooses GPUs adds images which the plan knows nothing of."""
     toolkit = compiler.toolkit
-    lists = []
+
+    def as_options(flags: Flags) -> OptionList:
+        return OptionList(_place_of([flags]), flags.for_toolkit(toolkit.platform, toolkit.release))
+
     for group in project.groups:
-        if group.flags:
-            lists.append(OptionList(_place_of_flags([group]), group.flags_for(toolkit.platform, toolkit.release)))
-    lists += compiler.common_options
+        if group.flags and group.recipe.enabled:
+            yield from waived(_find_stray_flags([as_options(group.flags)], compiler), group.recipe.allow)
+    lists = [as_options(project.settings.flags), *compiler.common_options]
     for each in build.compiles:
         lists += each.options
-    lists += build.link_options
+    yield from _find_stray_flags([*lists, *build.link_options], compiler)
 
+
+def _find_stray_flags(lists: Sequence[OptionList], compiler: Compiler) -> Iterator[Diagnostic]:
     for options in dict.fromkeys(lists):
         if stray := compiler.parse(options.words).find(Role.ARCHITECTURE):
             yield Diagnostic(

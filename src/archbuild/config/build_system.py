@@ -7,7 +7,7 @@ from pathlib import Path
 from archbuild.files import read_text
 from archbuild.model.build import BuildSystem
 
-_SCIKIT_BUILD = re.compile(r"build-backend\s*=.*scikit_build")
+_SCIKIT_BUILD = re.compile(r"build-backend\s*=.*scikit_build(?!_core\.setuptools)")
 _PACKAGE_TABLE = re.compile(r"(?m)^\s*\[\s*(?:project|build-system|tool\.(?:poetry|scikit-build|setuptools))\b")
 
 

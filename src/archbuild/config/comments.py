@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from archbuild.config.features import feature_key, look_up
+from archbuild.config.features import feature_key, find_feature, look_up
 from archbuild.errors import ArchbuildError, closest, suggestion
 from archbuild.hardware.features import Feature
 from archbuild.model.diagnostic import Diagnostic
@@ -70,7 +70,7 @@ def read_declarations(text: str, name: str, features: Mapping[str, Feature]) -> 
         statement = _parse(line.text, place)
         if not statement:
             continue
-        unknown = [word for word in map(feature_key, statement.words) if word not in features]
+        unknown = [word for word in map(feature_key, statement.words) if not find_feature(word, features)]
         if statement.prefixed or not (unknown or line.follows_code):
             declared[statement.keyword] += look_up(statement.words, features, place)
         elif cure := _cure_for_near_miss(unknown, features):

@@ -1,14 +1,14 @@
 """Looks features up by name, and reads a project's own from `[tool.archbuild.features]`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn
 
 from archbuild.config.keys import FeatureKeys, Key
 from archbuild.config.spellings import parse_targets
 from archbuild.config.table import Table
 from archbuild.errors import ArchbuildError, suggestion
-from archbuild.hardware.features import BUILTIN_FEATURES, CombinedFeature, Feature, ListedFeature
+from archbuild.hardware.features import BUILTIN_FEATURES, CombinedFeature, Feature, ListedFeature, architecture_feature
 from archbuild.model.target import Target
 
 MAX_PARTS = 200
@@ -20,32 +20,38 @@ def feature_key(word: str) -> str:
     return word.casefold().replace("-", "_")
 
 
+def find_feature(word: str, features: Mapping[str, Feature]) -> Feature | None:
+    """An architecture such as `sm_80` stands for a feature too, unless the project has one of that name."""
+    return features.get(feature_key(word)) or architecture_feature(feature_key(word))
+
+
 def look_up(words: Iterable[str], features: Mapping[str, Feature], place: str) -> tuple[Feature, ...]:
     """The named features, each once. `place` says where the words stand, for the error about an unknown one."""
     found = []
     for word in words:
-        if feature_key(word) not in features:
+        feature = find_feature(word, features)
+        if not feature:
             raise _unknown_feature(word, features, place)
-        found.append(features[feature_key(word)])
+        found.append(feature)
     return tuple(dict.fromkeys(found))
 
 
 def _unknown_feature(word: str, known: Iterable[str], place: str) -> ArchbuildError:
     hint = suggestion(feature_key(word), known, "`archbuild features` lists them.")
+    if number := re.fullmatch(r"(?:sm|compute)?_?([0-9]+)\.?([0-9][af]?)\+?", feature_key(word)):
+        name = f"sm_{number[1]}{number[2]}"
+        hint = f"Did you mean '{name}'?" if architecture_feature(name) else "`archbuild gpus` lists the architectures."
     return ArchbuildError(f"{place}: unknown feature '{word}'.\n{hint}")
 
 
 class OwnFeatures:
     """Reads a project's features, which may be made of each other, and adds them to the built-in ones."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, layers: Sequence[Table]) -> None:
+        """Of the `features` tables in `layers`, a later one replaces the features that it names."""
         self._tables: dict[str, Table] = {}
-        for name in table:
-            if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
-                table.fail(name, "a feature's name may hold only letters, digits, '_' and '-'.")
-            if feature_key(name) in self._tables:
-                table.fail(name, "another feature has this name, apart from case or '-'.\nRename one of them.")
-            self._tables[feature_key(name)] = table.table(name)
+        for layer in layers:
+            self._tables |= _by_feature_key(layer)
 
         # A project's feature may take a built-in's name, so that a new built-in never breaks a project.
         self.features: dict[str, Feature] = {
@@ -60,6 +66,8 @@ class OwnFeatures:
         """`trail` holds the features that are waiting for this one."""
         if name in self.features:
             return self.features[name]
+        if name not in self._tables and (architecture := architecture_feature(name)):
+            return architecture
         table = self._tables[name]
         if name in trail:
             cycle = " -> ".join((*trail[trail.index(name) :], name))
@@ -97,7 +105,7 @@ class OwnFeatures:
             table.fail(key.name, too_large)
         known = {*self.features, *self._tables}
         for word in words:
-            if feature_key(word) not in known:
+            if feature_key(word) not in known and not find_feature(word, {}):
                 raise _unknown_feature(word, known, table.place(key.name))
 
         parts = tuple(self._resolve(feature_key(word), trail) for word in words)
@@ -106,6 +114,17 @@ class OwnFeatures:
             table.fail(key.name, too_large)
         self._part_counts[trail[-1]] = count
         return parts
+
+
+def _by_feature_key(table: Table) -> dict[str, Table]:
+    tables = {}
+    for name in table:
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+            table.fail(name, "a feature's name may hold only letters, digits, '_' and '-'.")
+        if feature_key(name) in tables:
+            table.fail(name, "another feature has this name, apart from case or '-'.\nRename one of them.")
+        tables[feature_key(name)] = table.table(name)
+    return tables
 
 
 def _refuse_shape(table: Table) -> NoReturn:

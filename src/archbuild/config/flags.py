@@ -1,32 +1,41 @@
-"""Reads a group's `flags`."""
+"""Reads the `flags` of a group or of the project, and the ranges of toolkits that they may be for."""
 
 import re
+from typing import TYPE_CHECKING
 
 from archbuild.compilers.flags import split_flags
 from archbuild.config.table import Table
 from archbuild.errors import suggestion
 from archbuild.hardware.facts import PLATFORMS, Platform
-from archbuild.model.project import FlagSet
+from archbuild.model.project import Flags, FlagSet
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 
-def read_flag_sets(group: Table, key: str) -> tuple[FlagSet, ...]:
+def read_flags(owner: Table, key: str) -> Flags:
     """The value is options for every platform, or a table with keys such as "hip" and "cuda>=12.8"."""
-    if isinstance(group.value(key), str | list):
-        return tuple(FlagSet(platform, None, _options(group, key, platform)) for platform in PLATFORMS)
-    table = group.table(key)
-    return tuple(_flag_set(table, condition) for condition in table)
+    entries = []
+    if isinstance(owner.value(key), str | list):
+        for platform in PLATFORMS:
+            entries.append(FlagSet(platform, None, _options(owner, key, platform)))
+    else:
+        table = owner.table(key)
+        for condition in table:
+            platform, versions = read_toolkits(table, condition, condition, "key")
+            entries.append(FlagSet(platform, versions, _options(table, condition, platform)))
+    return Flags(owner.place(), tuple(entries))
 
 
-def _flag_set(table: Table, key: str) -> FlagSet:
-    match = re.fullmatch(r"\s*(?P<platform>[a-z]*)\s*(?P<versions>.*)", key.casefold(), re.DOTALL)
+def read_toolkits(table: Table, key: str, text: str, noun: str) -> "tuple[Platform, SpecifierSet | None]":
+    """Reads a text such as "cuda>=12.8", which is the key's name or its value. An error calls it by the `noun`."""
+    match = re.fullmatch(r"\s*(?P<platform>[a-z]*)\s*(?P<versions>.*)", text.casefold(), re.DOTALL)
     assert match
     platform = next((platform for platform in PLATFORMS if platform == match["platform"]), None)
     if not platform:
-        otherwise = 'The keys are cuda and hip, or a range such as "cuda>=12.8".'
-        table.fail(key, f"unknown key '{key}'.\n{suggestion(match['platform'], PLATFORMS, otherwise)}")
-    options = _options(table, key, platform)
-    versions = table.versions(key, match["versions"], "cuda>=12.8") if match["versions"] else None
-    return FlagSet(platform, versions, options)
+        otherwise = f'The {noun}s are cuda and hip, or a range such as "cuda>=12.8".'
+        table.fail(key, f"unknown {noun} '{text}'.\n{suggestion(match['platform'], PLATFORMS, otherwise)}")
+    return platform, table.versions(key, match["versions"], "cuda>=12.8") if match["versions"] else None
 
 
 def _options(table: Table, key: str, platform: Platform) -> tuple[str, ...]:

@@ -72,6 +72,15 @@ class Glob:
                 positions = {n + 1 for n in positions if n < len(parts) and fnmatchcase(parts[n], pattern)}
         return len(parts) in positions
 
+    def covers(self, name: str) -> bool:
+        """Whether it matches the file, or a folder above it."""
+        parts = name.split("/")
+        return any(self.matches("/".join(parts[:length])) for length in range(len(parts), 0, -1))
+
+    def starts_within(self, other: "Glob") -> bool:
+        """Whether the part before its first wildcard names what the other covers."""
+        return other.covers("/".join(self._fixed_parts)) if self._fixed_parts else False
+
     def among(self, names: Names) -> list[str]:
         """The names that match."""
         parts = self._text.split("/")

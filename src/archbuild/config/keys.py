@@ -5,18 +5,17 @@ The reader takes its keys from here, and so does the JSON schema. A new key is a
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args
 
-from archbuild.config.flags import read_flag_sets
+from archbuild.config.flags import read_flags
 from archbuild.config.table import Table
 from archbuild.hardware.facts import PLATFORMS
-from archbuild.model.project import Compression, Cover
+from archbuild.model.project import Compression, Cover, IfEmpty
 
 _Value = TypeVar("_Value")
 _Choice = TypeVar("_Choice", bound=str)
 
 Schema = dict[str, Any]
-IfEmpty = Literal["skip", "error"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,8 @@ class Section:
 
     @classmethod
     def members(cls) -> list[Key[Any]]:
-        return [value for value in vars(cls).values() if isinstance(value, Key)]
+        attributes = [value for section in reversed(cls.__mro__) for value in vars(section).values()]
+        return [value for value in attributes if isinstance(value, Key)]
 
     @classmethod
     def names(cls) -> list[str]:
@@ -58,14 +58,16 @@ class Section:
         table.allow_only(*cls.names())
 
     @classmethod
-    def schema(cls) -> Schema:
+    def schema(cls, *, partial: bool = False) -> Schema:
+        """With `partial`, no key is required, as in an override."""
         properties = {}
         for key in cls.members():
             described = {**key.kind.schema, "description": key.description}
             properties[key.name] = described
             properties[key.name.replace("-", "_")] = described
         schema: Schema = {"type": "object", "additionalProperties": False, "properties": properties}
-        if required := [key.name for key in cls.members() if key.required]:
+        required = [key.name for key in cls.members() if key.required]
+        if required and not partial:
             schema["required"] = required
         return schema
 
@@ -84,6 +86,8 @@ def _tables_of(each: Schema) -> Kind[Table]:
 
 
 _SWITCH = Kind(Table.boolean, {"type": "boolean"})
+_SWITCH_THAT_IS_ON = Kind(lambda table, key: table.boolean(key, default=True), _SWITCH.schema)
+_STRING = Kind(Table.string, {"type": "string"})
 _STRINGS = Kind(Table.strings, _one_or_many("string"))
 _WORDS = Kind(Table.words, _one_or_many("string"))
 # TOML lets a release or a GPU be written without quotes, as in 12.4.
@@ -101,7 +105,7 @@ _FLAGS_BY_PLATFORM = {
     "additionalProperties": False,
     "patternProperties": {rf"^({'|'.join(PLATFORMS)})\s*([<>=!~].*)?$": _STRINGS.schema},
 }
-_FLAGS = Kind(read_flag_sets, {"anyOf": [*_STRINGS.schema["anyOf"], _FLAGS_BY_PLATFORM]})
+_FLAGS = Kind(read_flags, {"anyOf": [*_STRINGS.schema["anyOf"], _FLAGS_BY_PLATFORM]})
 
 
 class FeatureKeys(Section):
@@ -115,30 +119,74 @@ class FeatureKeys(Section):
 class GroupKeys(Section):
     """A table under `[tool.archbuild.kernels]`."""
 
-    sources = Key("sources", _STRINGS, "Patterns from the folder of pyproject.toml.", required=True)
+    sources = Key("sources", _STRINGS, "Patterns from the folder of pyproject.toml. ! leaves files out.", required=True)
     needs = Key("needs", _WORDS, "Built only for GPUs with all of these features.")
     wants = Key("wants", _WORDS, "Built with each of these features where the GPU has it.")
     images = Key("images", _TARGETS, "The only images that it may be built as.")
     exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that it is not built for.")
     min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build it, by platform.")
+    only_if = Key("only-if", _WORDS, "Built as usual, but only if some wanted GPU has all of these features.")
+    enabled = Key("enabled", _SWITCH_THAT_IS_ON, "With false, it gives its files no image.")
     define = Key("define", _WORDS, "Macros that are 1 when it is built.")
+    else_define = Key("else-define", _WORDS, "Macros that are 1 when it is not built.")
     flags = Key("flags", _FLAGS, "Compiler options: for every platform, by platform, or by range of versions.")
     if_empty = Key("if-empty", _IF_EMPTY, "What happens when one of its files gets no image.")
     cover = Key("cover", _COVER, "Whether SASS that an earlier minor's can stand in for is kept.")
+    allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes, for its files alone.")
 
 
-class ProjectKeys(Section):
-    """The `[tool.archbuild]` table itself."""
+class ConditionKeys(Section):
+    """The `if` table of an override. All of its conditions must hold."""
+
+    toolkit = Key("toolkit", _STRING, 'A platform, perhaps with a range of releases, such as "cuda>=12.9,<14".')
+    platform_machine = Key("platform-machine", _STRING, "A regular expression for the processor that is built for.")
+    env = Key(
+        "env",
+        _tables_of({"type": ["boolean", "string"]}),
+        "For each environment variable: true, false, or a regular expression.",
+    )
+    local_gpu = Key("local-gpu", _SWITCH, "Whether this machine has a GPU, and the build is for this machine.")
+
+
+class CommonKeys(Section):
+    """The keys that both the `[tool.archbuild]` table and its overrides take."""
 
     targets = Key("targets", _TARGETS, "The GPUs to build for.")
+    target_variables = Key("target-variables", _WORDS, "The variables to read in place of TORCH_CUDA_ARCH_LIST's kin.")
     strict = Key("strict", _SWITCH, "Every warning fails the build.")
     allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes.")
     cover = GroupKeys.cover
     compress = Key("compress", _COMPRESSION, "How fat binaries are compressed.")
-    fetch_toolkit = Key("fetch-toolkit", _VERSION, "The release of NVIDIA's wheels to take when there is no compiler.")
-    kernels = Key("kernels", _tables_of(GroupKeys.schema()), "Groups of sources, by name.")
+    needs = Key("needs", _WORDS, "Features that every file needs, beside its own.")
+    wants = Key("wants", _WORDS, "Features that every file wants, beside its own.")
+    exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that no file is built for.")
+    min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build any file, by platform.")
+    flags = Key("flags", _FLAGS, "Compiler options for every GPU source, before those of its groups.")
+    exclude = Key("exclude", _STRINGS, "Folders and files that scans and patterns pass over.")
+    python_module = Key("python-module", _STRING, "A module to generate, which says which GPUs each group serves.")
     features = Key(
         "features",
         _tables_of({**FeatureKeys.schema(), "minProperties": 1, "maxProperties": 1}),
         "The project's own features, by name.",
+    )
+
+
+class OverrideKeys(CommonKeys):
+    """An entry of `[[tool.archbuild.overrides]]`."""
+
+    condition = Key(
+        "if", Kind(Table.table, {**ConditionKeys.schema(), "minProperties": 1}), "When it applies.", required=True
+    )
+    kernels = Key("kernels", _tables_of(GroupKeys.schema(partial=True)), "Keys to change in groups, by their names.")
+
+
+class ProjectKeys(CommonKeys):
+    """The `[tool.archbuild]` table itself."""
+
+    fetch_toolkit = Key("fetch-toolkit", _VERSION, "The release of NVIDIA's wheels to take when there is no compiler.")
+    kernels = Key("kernels", _tables_of(GroupKeys.schema()), "Groups of sources, by name.")
+    overrides = Key(
+        "overrides",
+        Kind(Table.tables, {"type": "array", "items": OverrideKeys.schema()}),
+        "Settings that hold under conditions. Later ones win, key by key.",
     )

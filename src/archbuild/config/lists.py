@@ -1,10 +1,12 @@
 """Chooses the target list among the settings that can hold one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from archbuild import log
 from archbuild.config.spellings import parse_list
 from archbuild.hardware.facts import PLATFORMS, Platform
+from archbuild.model.project import Settings
 from archbuild.model.target import ListKind, TargetList
 
 
@@ -26,35 +28,61 @@ _SPELT_AS_IN_CMAKE = ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS")
 class ListSources:
     """Every place that may hold the target list."""
 
-    project: TargetList | None
+    settings: Settings
     explicit: tuple[str, str] | None = None
     """The option that the user gave a list with, and that list."""
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def for_platform(self, platform: Platform) -> TargetList | None:
         """The first list that is set and not empty. Those that it outranks are not even parsed."""
-        return self._explicit() or self._customary(platform) or self.project
+        return self._explicit() or self._in_variables(platform) or self.settings.targets
 
-    def sole_platform(self) -> Platform | None:
-        """The platform that the lists name, if they name only one."""
+    def sole_platform(self, of_overrides: Iterable[Platform] = ()) -> Platform | None:
+        """The platform that the lists name, if they name only one. Overrides may yet bring lists for others."""
         if explicit := self._explicit():
             named = explicit.platforms
         else:
-            named = {platform for platform in PLATFORMS if any(map(self.variables.get, customary_variables(platform)))}
-            if len(named) != 1 and self.project:
-                named = self.project.platforms
+            named = self._platforms_of_variables()
+            if len(named) != 1 and self.settings.targets:
+                named = self.settings.targets.platforms.union(of_overrides)
         return named.pop() if len(named) == 1 else None
 
     def _explicit(self) -> TargetList | None:
         if self.explicit and (given := _parsed(*self.explicit, "explicit")):
             return given
-        return _parsed(OWN_VARIABLE, self.variables.get(OWN_VARIABLE, ""), "explicit")
+        return _parsed(OWN_VARIABLE, self.variables.get(OWN_VARIABLE, ""), "variable")
 
-    def _customary(self, platform: Platform) -> TargetList | None:
+    def _variables_for(self, platform: Platform) -> Sequence[str]:
+        """A customary variable keeps to its platform, even where the project names it."""
+        customary = customary_variables(platform)
+        if self.settings.target_variables is None:
+            return customary
+        return [name for name in self.settings.target_variables if name in customary or name not in LIST_VARIABLES]
+
+    def _in_variables(self, platform: Platform) -> TargetList | None:
+        names = self._variables_for(platform)
         for name in customary_variables(platform):
-            if found := _parsed(name, self.variables.get(name, ""), "customary"):
+            if name not in names and self.variables.get(name):
+                log.debug("%s is passed over, since `target-variables` does not name it.", name)
+        for_another_platform = None
+        for name in names:
+            found = _parsed(name, self.variables.get(name, ""), "customary")
+            # A project may have a variable of its own for each vendor.
+            if found and name not in LIST_VARIABLES and not found.has_entry_for(platform):
+                for_another_platform = for_another_platform or found
+            elif found:
                 return found
-        return None
+        return for_another_platform
+
+    def _platforms_of_variables(self) -> set[Platform]:
+        named = set()
+        for platform in PLATFORMS:
+            for name in filter(self.variables.get, self._variables_for(platform)):
+                if name in LIST_VARIABLES:
+                    named.add(platform)
+                elif own := _parsed(name, self.variables[name], "customary"):
+                    named |= own.platforms
+        return named
 
 
 def _parsed(origin: str, text: str, kind: ListKind) -> TargetList | None:

@@ -1,22 +1,26 @@
 """Reads `[tool.archbuild]`, and turns its values into the project's settings."""
 
+import keyword
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from archbuild.config.features import OwnFeatures, look_up
-from archbuild.config.keys import GroupKeys, Key, ProjectKeys
-from archbuild.config.spellings import parse_list, parse_targets
-from archbuild.config.table import BACKSLASH_CURE, Table
+from archbuild.compilers.flags import options_that_choose_tools
+from archbuild.config.features import OwnFeatures
+from archbuild.config.groups import C_NAME, read_allowed_codes, read_common_recipe, read_group, read_patterns
+from archbuild.config.keys import CommonKeys, GroupKeys, ProjectKeys
+from archbuild.config.layers import Layers
+from archbuild.config.overrides import CHOOSES_THE_TOOLKIT, Override, read_override
+from archbuild.config.spellings import parse_list
+from archbuild.config.table import Table
 from archbuild.errors import closest, suggestion
 from archbuild.files import read_text
-from archbuild.hardware.facts import PLATFORMS, Platform, Release
-from archbuild.hardware.features import Feature
-from archbuild.model.diagnostic import PUBLIC_CODES
-from archbuild.model.project import Cover, Group, Recipe, Settings
-from archbuild.model.target import Target, TargetList
+from archbuild.hardware.facts import Platform
+from archbuild.model.project import Settings
+from archbuild.model.target import TargetList
+from archbuild.model.toolkit import Toolkit
 
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
@@ -24,26 +28,63 @@ if TYPE_CHECKING:
 FILE_NAME = "pyproject.toml"
 
 
+class Configuration:
+    """A project's table and its overrides, from which come the settings of any one build."""
+
+    def __init__(self, root: Path) -> None:
+        """Raises ArchbuildError for a fault in any override, so that it shows on the machine where it was written."""
+        self._table = _load_tools(root).table("archbuild") if (root / FILE_NAME).exists() else None
+        self._overrides: list[Override] = []
+        self._known: dict[tuple[int, ...], Settings] = {}
+        if self._table is not None:
+            ProjectKeys.check(self._table)
+            self._overrides = list(map(read_override, ProjectKeys.overrides.read(self._table)))
+            _check_overrides(self._table, self._overrides)
+        self.variants = [self._with(self._overrides[:count]) for count in range(len(self._overrides) + 1)]
+        """The table alone, and then with one more override each time. Every value is in one of these."""
+
+    @property
+    def target_variables(self) -> list[str]:
+        """All that `target-variables` names, in the table or in any override."""
+        return list(dict.fromkeys(name for settings in self.variants for name in settings.target_variables or ()))
+
+    @property
+    def variables(self) -> list[str]:
+        """The variables that the project itself names, as holding a list or in a condition."""
+        return [*self.target_variables, *(name for override in self._overrides for name in override.variables)]
+
+    @property
+    def asks_about_toolkit(self) -> bool:
+        return any(override.asks_about_toolkit for override in self._overrides)
+
+    def before_toolkit(self, environ: Mapping[str, str]) -> Settings:
+        """The settings to choose a compiler by. They have only the overrides that the environment decides."""
+        return self._with([each for each in self._possible(environ) if not each.asks_about_toolkit])
+
+    def for_toolkit(self, environ: Mapping[str, str], toolkit: Toolkit, has_local_gpu: Callable[[], bool]) -> Settings:
+        return self._with([each for each in self._possible(environ) if each.fits_toolkit(toolkit, has_local_gpu)])
+
+    def undecided_platforms(self, environ: Mapping[str, str]) -> set[Platform]:
+        """The platforms for which an override that `before_toolkit` leaves out may yet bring a list."""
+        platforms: set[Platform] = set()
+        for override in self._possible(environ):
+            if override.asks_about_toolkit and (targets := _target_list(Layers([override.table]))):
+                platforms |= {override.platform} if override.platform else targets.platforms
+        return platforms
+
+    def _possible(self, environ: Mapping[str, str]) -> list[Override]:
+        return [override for override in self._overrides if override.fits_environment(environ)]
+
+    def _with(self, overrides: Sequence[Override]) -> Settings:
+        positions = tuple(map(self._overrides.index, overrides))
+        if positions not in self._known:
+            self._known[positions] = Settings() if self._table is None else _settings(self._table, overrides)
+        return self._known[positions]
+
+
 def read_settings(root: Path) -> Settings:
-    """The settings in a folder's pyproject.toml, or the defaults for a project without the file or the table."""
-    if not (root / FILE_NAME).exists():
-        return Settings()
-    table = _load_tools(root).table("archbuild")
-    ProjectKeys.check(table)
-    own = OwnFeatures(ProjectKeys.features.read(table))
-    cover = ProjectKeys.cover.read(table) or "listed"
-    kernels = ProjectKeys.kernels.read(table)
-    return Settings(
-        targets=_target_list(table),
-        strict=ProjectKeys.strict.read(table),
-        allow=_allowed_codes(table),
-        cover=cover,
-        compress=ProjectKeys.compress.read(table),
-        fetch_toolkit=_toolkit_to_fetch(table),
-        groups=tuple(_group(name, kernels.table(name), own.features, cover) for name in kernels),
-        features=own.features,
-        feature_images=tuple(own.images),
-    )
+    """The settings in a folder's pyproject.toml, with no override; or the defaults, if it lacks the file or table."""
+    return Configuration(root).variants[0]
 
 
 def has_table(root: Path) -> bool:
@@ -68,22 +109,99 @@ def _load_tools(root: Path) -> Table:
     return tools
 
 
-def _target_list(table: Table) -> TargetList | None:
-    key = ProjectKeys.targets
-    entries = parse_list(key.read(table), table.place(key.name))
+def _settings(table: Table, overrides: Sequence[Override]) -> Settings:
+    layers = Layers([table, *(override.table for override in overrides)])
+    own = OwnFeatures([CommonKeys.features.read(layer) for layer in layers.tables])
+    common = read_common_recipe(layers, own.features)
+    groups = []
+    for name, of_group in _tables_by_group(layers.tables).items():
+        # An override may change a group that only another override brings, and that one need not apply.
+        if name in ProjectKeys.kernels.read(table) or of_group.has(GroupKeys.sources):
+            groups.append(read_group(name, of_group, own.features, common))
+    return Settings(
+        targets=_target_list(layers),
+        target_variables=_target_variables(layers),
+        strict=layers.read(CommonKeys.strict),
+        allow=read_allowed_codes(CommonKeys.allow, layers),
+        recipe=common,
+        flags=layers.read(CommonKeys.flags),
+        exclude=_exclude(layers),
+        python_module=_python_module(layers),
+        compress=layers.read(CommonKeys.compress),
+        fetch_toolkit=_toolkit_to_fetch(table),
+        groups=tuple(groups),
+        features=own.features,
+        feature_images=tuple(own.images),
+        overrides=tuple(override.name for override in overrides),
+    )
+
+
+def _tables_by_group(tables: Sequence[Table]) -> dict[str, Layers]:
+    by_name: dict[str, list[Table]] = {}
+    for table in tables:
+        kernels = ProjectKeys.kernels.read(table)
+        for name in kernels:
+            by_name.setdefault(name, []).append(kernels.table(name))
+    return {name: Layers(of_group) for name, of_group in by_name.items()}
+
+
+def _check_overrides(table: Table, overrides: Sequence[Override]) -> None:
+    """Refuses what is fine in the table itself, and not in an override."""
+    known = list(ProjectKeys.kernels.read(table))
+    for override in overrides:
+        _refuse_choice_of_tools(override.table)
+        kernels = ProjectKeys.kernels.read(override.table)
+        for name in kernels:
+            group = kernels.table(name)
+            GroupKeys.check(group)
+            _refuse_choice_of_tools(group)
+            if name not in known and GroupKeys.sources.name not in group:
+                hint = suggestion(name, known, "To add a group here, give it `sources`.")
+                kernels.fail(name, f"there is no group '{name}' to change.\n{hint}")
+            known.append(name)
+
+
+def _refuse_choice_of_tools(table: Table) -> None:
+    if chosen := options_that_choose_tools(CommonKeys.flags.read(table).all_words):
+        cure = f"Move {chosen[0]} to the `flags` outside the overrides, which can depend on the release too."
+        table.fail(CommonKeys.flags.name, f"{CHOOSES_THE_TOOLKIT}\n{cure}")
+
+
+def _target_list(layers: Layers) -> TargetList | None:
+    key = CommonKeys.targets
+    entries = parse_list(layers.read(key), layers.place(key))
     return TargetList(entries, FILE_NAME, "project") if entries else None
 
 
-def _allowed_codes(table: Table) -> frozenset[str]:
-    key = ProjectKeys.allow
-    codes = set()
-    for word in key.read(table):
-        code = word.casefold().replace("_", "-")
-        if code not in PUBLIC_CODES:
-            hint = suggestion(code, PUBLIC_CODES, "A code is the word in brackets, as in warning[jit-fallback].")
-            table.fail(key.name, f"unknown diagnostic code '{code}'.\n{hint}")
-        codes.add(code)
-    return frozenset(codes)
+def _target_variables(layers: Layers) -> tuple[str, ...] | None:
+    key = CommonKeys.target_variables
+    if not layers.has(key):
+        return None
+    names = tuple(layers.read(key))
+    for name in names:
+        if not C_NAME.fullmatch(name):
+            layers.fail(key, f"'{name}' is not a variable's name.\nGive the name alone, such as \"MY_CUDA_ARCHS\".")
+    return names
+
+
+def _exclude(layers: Layers) -> tuple[str, ...]:
+    key = CommonKeys.exclude
+    patterns = read_patterns(key, layers)
+    for pattern in patterns:
+        if pattern.startswith("!") or os.path.normpath(pattern) == os.curdir:
+            cure = "Name folders or files within the project. A group's `sources` can still name a file among them."
+            layers.fail(key, f"'{pattern}' cannot be excluded.\n{cure}")
+    return patterns
+
+
+def _python_module(layers: Layers) -> str:
+    key = CommonKeys.python_module
+    name = layers.read(key).strip()
+    parts = name.split(".")
+    is_a_module = all(part.isidentifier() and not keyword.iskeyword(part) for part in parts)
+    if name and (not is_a_module or parts[-1] in ("py", "__init__")):
+        layers.fail(key, f"'{name}' is not a module's name.\nWrite it as in an import, such as \"pkg._kernels\".")
+    return name
 
 
 def _toolkit_to_fetch(table: Table) -> "SpecifierSet | None":
@@ -97,78 +215,3 @@ def _toolkit_to_fetch(table: Table) -> "SpecifierSet | None":
     if text[0].isdigit():
         text = f"=={text}"
     return table.versions(key.name, text, "13.0.*")
-
-
-def _group(name: str, table: Table, features: Mapping[str, Feature], project_cover: Cover) -> Group:
-    GroupKeys.check(table)
-    patterns = _patterns(name, table)
-    macros = _macros(table)
-    recipe = Recipe(
-        needs=_features(GroupKeys.needs, table, features),
-        wants=_features(GroupKeys.wants, table, features),
-        images=_targets(GroupKeys.images, table),
-        excluded=_excluded(table),
-        min_toolkit=_minimum_releases(GroupKeys.min_toolkit.read(table)),
-        cover=GroupKeys.cover.read(table) or project_cover,
-    )
-    return Group(
-        name,
-        recipe,
-        place=table.place(),
-        patterns=patterns,
-        defines=macros,
-        flags=GroupKeys.flags.read(table),
-        required=GroupKeys.if_empty.read(table) == "error",
-    )
-
-
-def _patterns(group_name: str, table: Table) -> tuple[str, ...]:
-    key = GroupKeys.sources
-    patterns = tuple(pattern.strip() for pattern in key.read(table))
-    if not group_name or not patterns or "" in patterns:
-        table.fail(None, 'a group needs a name and `sources`.\nAdd a line such as sources = ["csrc/*.cu"].')
-    for pattern in patterns:
-        # In "csrc\fp8.cu", TOML has turned \f into a form feed.
-        if re.search(r"[\0-\x1f]", pattern):
-            table.fail(key.name, f"a pattern holds a control character.\n{BACKSLASH_CURE}")
-    return patterns
-
-
-def _macros(table: Table) -> tuple[str, ...]:
-    key = GroupKeys.define
-    macros = tuple(key.read(table))
-    for macro in macros:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", macro):
-            table.fail(key.name, f"'{macro}' is not a macro's name.\nGive the name alone: it is defined as 1.")
-    return macros
-
-
-def _features(key: Key[list[str]], table: Table, features: Mapping[str, Feature]) -> tuple[Feature, ...]:
-    return look_up(key.read(table), features, table.place(key.name))
-
-
-def _targets(key: Key[str], table: Table) -> tuple[Target, ...]:
-    return parse_targets(key.read(table), table.place(key.name))
-
-
-def _excluded(table: Table) -> tuple[Target, ...]:
-    key = GroupKeys.exclude_gpus
-    targets = _targets(key, table)
-    for target in targets:
-        if not target.listed:
-            table.fail(key.name, f"'{target.text}' names no GPU.\nWrite a GPU, such as 8.9 or gfx942.")
-    return targets
-
-
-def _minimum_releases(table: Table) -> tuple[tuple[Platform, Release], ...]:
-    table.allow_only(*PLATFORMS)
-    minimums = []
-    for platform in PLATFORMS:
-        if platform not in table:
-            continue
-        text = table.string(platform, numbers=True)
-        try:
-            minimums.append((platform, Release.parse(text)))
-        except ValueError:
-            table.fail(platform, f"'{text}' is not a release.\nGive its major and minor number, like \"12.4\".")
-    return tuple(minimums)

@@ -7,7 +7,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -17,7 +16,8 @@ from archbuild.config.copies import check_copies
 from archbuild.config.globs import Glob, Names, Tree
 from archbuild.config.includes import IncludeFinder, text_or_nothing
 from archbuild.config.names import SourceNames
-from archbuild.errors import ArchbuildError, closest
+from archbuild.config.unmatched import describe_unmatched, note_idle_negation
+from archbuild.errors import ArchbuildError
 from archbuild.files import read_text
 from archbuild.model.build import Build
 from archbuild.model.diagnostic import Diagnostic
@@ -50,7 +50,7 @@ def load_project(settings: Settings, build: Build, tree: Tree, finder: IncludeFi
     """Reads the files to plan, and learns of the others that are declared for."""
     loader = _Loader(settings, build, tree, finder)
     loader.add_files_of_groups()
-    if build.scan or build.files:
+    if build.scan or (build.files and not build.outside_project):
         loader.add_all_gpu_files()
     return loader.read()
 
@@ -58,8 +58,8 @@ def load_project(settings: Settings, build: Build, tree: Tree, finder: IncludeFi
 def include_finder(settings: Settings, build: Build, tree: Tree) -> IncludeFinder:
     """For the project's own headers, under the flags of any platform and release."""
     folders = list(build.include_folders)
-    for group in settings.groups:
-        for entry in group.flags:
+    for flags in settings.flags_of(settings.groups):
+        for entry in flags.entries:
             folders += include_folders_in(entry.flags)
     paths = dict.fromkeys(Path(os.path.normpath(build.root / folder)) for folder in folders)
     own = [str(path) for path in paths if may_be_own(path, build.root)]
@@ -81,37 +81,51 @@ class _Loader:
         self._root = build.root
         self._tree = tree
         self._settings = settings
-        self._scan = build.scan
+        self._build = build
+        self._excluded = list(map(Glob, settings.exclude))
         self._finder = finder
         self._names = SourceNames(build.root, build.build_dir)
         self._given = {self._names.location(file.path): file for file in build.files}
-        self._given_names = {location: self._names.of(file.path) for location, file in self._given.items()}
+        self._given_names = {
+            location: [file.name] if file.name else self._names.of(file.path) for location, file in self._given.items()
+        }
         self._groups_of: dict[str, list[Group]] = {
             location: [] for location, file in self._given.items() if file.on_gpu
         }
         self._own_groups: dict[str, Group] = {}
         self._diagnostics: list[Diagnostic] = []
-        self._hip_diagnostics: list[Diagnostic] = []
+        self._unmatched: list[tuple[Group, str, bool]] = []
+        """Each with whether another pattern of its group has matched."""
         self._declared_for = cache(self._read_included)
         self._may_reach_declarations = cache(self._reaches_declarations)
 
     def add_files_of_groups(self) -> None:
         for group in self._settings.groups:
             matches = {pattern: self._matching(Glob(pattern)) for pattern in group.patterns}
+            left_out = self._negated_among({location for each in matches.values() for location in each}, group)
             for pattern, locations in matches.items():
-                if not locations:
-                    # The hipified copies of a group's other files exist only in a build for HIP.
-                    may_be_copies = pattern.endswith(".hip") and any(matches.values())
-                    diagnostics = self._hip_diagnostics if may_be_copies else self._diagnostics
-                    diagnostics.append(_unmatched(pattern, group, self._tree))
-                for location in locations:
+                kept = [location for location in locations if location not in left_out]
+                if not kept and not self._build.outside_project:
+                    self._unmatched.append((group, pattern, any(matches.values())))
+                for location in kept:
                     groups = self._groups_of.setdefault(location, [])
                     if group not in groups:
                         groups.append(group)
 
+    def _negated_among(self, locations: set[str], group: Group) -> set[str]:
+        """The files that the group's `!` patterns leave out, wherever those stand in its list."""
+        left_out: set[str] = set()
+        for pattern in group.negated_patterns:
+            glob = Glob(pattern)
+            covered = {location for location in locations if any(map(glob.covers, self._known_as(location)))}
+            if locations and not covered and not self._build.outside_project:
+                self._diagnostics.append(note_idle_negation(group, pattern))
+            left_out |= covered
+        return left_out
+
     def add_all_gpu_files(self) -> None:
         for name in self._tree.under().all:
-            if name.endswith(GPU_SUFFIXES):
+            if name.endswith(GPU_SUFFIXES) and not any(glob.covers(name) for glob in self._excluded):
                 self._groups_of.setdefault(self._names.location(self._root / name), [])
 
     def read(self) -> Project:
@@ -134,21 +148,29 @@ class _Loader:
         for group in (*self._settings.groups, *self._own_groups.values()):
             by_macro.setdefault(group.own_macro, group)
         groups = tuple(by_macro.values())
-        diagnostics, for_hip = tuple(self._diagnostics), tuple(self._hip_diagnostics)
-        return Project(self._root, self._settings, groups, planned, diagnostics, unplanned, for_hip)
+        in_no_group = [source.name for source in planned if not any(g.patterns for g in source.groups)]
+        unmatched = [
+            describe_unmatched(group, pattern, self._build, self._tree, in_no_group, others_match=others_match)
+            for group, pattern, others_match in self._unmatched
+        ]
+        diagnostics = tuple(self._diagnostics)
+        return Project(self._root, self._settings, groups, planned, diagnostics, unplanned, tuple(unmatched))
 
     def _is_planned(self, location: str) -> bool:
-        return self._scan or (location in self._given and self._given[location].compiled)
+        return self._build.scan or (location in self._given and self._given[location].compiled)
 
     def _known_as(self, location: str) -> list[str]:
         return self._given_names.get(location) or self._names.of(Path(location))
 
     def _matching(self, glob: Glob) -> list[str]:
         """A build's files are matched by name too, since they may not exist yet, or lie in a build folder."""
-        locations = [self._names.location(self._root / name) for name in glob.files(self._tree)]
+        # A pattern that leads straight into an excluded folder can only be meant for it.
+        excluded = [each for each in self._excluded if not glob.starts_within(each)]
+        on_disk = [] if self._build.outside_project else glob.files(self._tree)
+        named = [(name, self._names.location(self._root / name)) for name in on_disk]
         for name in glob.among(self._names_of_given):
-            locations += self._given_by_name[name]
-        return locations
+            named += [(name, location) for location in self._given_by_name[name]]
+        return [location for name, location in named if not any(each.covers(name) for each in excluded)]
 
     @cached_property
     def _given_by_name(self) -> dict[str, list[str]]:
@@ -183,14 +205,14 @@ class _Loader:
         if not groups and (declared.needs or declared.wants):
             groups = [self._own_group(name)]
         if not groups:
-            return (Membership(None, Recipe(cover=self._settings.cover)),)
+            return (Membership(None, self._settings.recipe),)
         return tuple(Membership(group, _with_declarations(group.recipe, declared)) for group in groups)
 
     def _included_by(self, location: str, text: str) -> tuple[Included, ...]:
         # To look at the conditions around each #include is slow, and seldom needed.
         if not any(map(self._may_reach_declarations, self._finder.includes_of(location, text))):
             return ()
-        macros = [macro for group in self._settings.groups for macro in group.defines]
+        macros = [macro for group in self._settings.groups for macro in (*group.defines, *group.else_defines)]
         headers = [path for path in self._finder.unguarded_closure(location, macros) if path != location]
         return tuple(included for path in sorted(headers) for included in self._declared_for(path))
 
@@ -221,37 +243,12 @@ class _Loader:
         stem = posixpath.splitext(name)[0]
         if stem not in self._own_groups:
             group_name = identifier(stem).strip("_").upper()
-            self._own_groups[stem] = Group(group_name, Recipe(cover=self._settings.cover), place=name)
+            self._own_groups[stem] = Group(group_name, self._settings.recipe, place=name)
         return self._own_groups[stem]
 
 
 def _with_declarations(recipe: Recipe, declared: Declarations) -> Recipe:
-    needs = dict.fromkeys((*recipe.needs, *declared.needs))
-    wants = dict.fromkeys((*recipe.wants, *declared.wants))
-    return replace(recipe, needs=tuple(needs), wants=tuple(wants))
-
-
-def _unmatched(pattern: str, group: Group, tree: Tree) -> Diagnostic:
-    return Diagnostic(
-        "unmatched-sources",
-        "warning",
-        f"{group.place}: the pattern '{pattern}' matches no file.",
-        cost="Any file that it was meant for is built without this group's declarations.",
-        cure=_cure_for_pattern(pattern, tree),
-    )
-
-
-def _cure_for_pattern(pattern: str, tree: Tree) -> str:
-    if os.path.isdir(tree.root / pattern):
-        return f"That is a folder. Did you mean '{pattern.rstrip('/')}/*.cu'?"
-    candidates = set()
-    for name in tree.under().all:
-        if name.endswith(GPU_SUFFIXES):
-            candidates.add(name)
-            candidates.add(posixpath.join(posixpath.dirname(name), "*.cu"))
-    if near := closest(pattern, candidates):
-        return f"Did you mean '{near}'?"
-    return "Patterns start from the folder of pyproject.toml."
+    return recipe.with_features(declared.needs, declared.wants)
 
 
 def _check_names_differ(groups: Iterable[Group]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 BACKSLASH_CURE = "Between double quotes a backslash starts an escape: write / in paths."
 
 _Choice = TypeVar("_Choice", bound=str)
-_KeyPath = tuple[str, ...]
+_KeyPath = tuple[str | int, ...]
+"""A number is the position of a table in a list of tables."""
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _LINE_WITH_KEY = re.compile(rf"\s*(?P<bracket>\[*)\s*(?P<path>{_KEY}(?:\s*\.\s*{_KEY})*)\s*[=\]]")
 
@@ -43,13 +44,16 @@ class _Document:
         """tomllib keeps no positions, so they are found again here, as well as a line at a time can."""
         found: dict[_KeyPath, int] = {}
         current_table: _KeyPath = ()
+        last_position: dict[_KeyPath, int] = {}
         for number, line in enumerate(self._text.split("\n"), 1):
             match = _LINE_WITH_KEY.match(line)
             if not match:
                 continue
-            path = tuple(key.strip("\"'") for key in re.findall(_KEY, match["path"]))
+            path: _KeyPath = tuple(key.strip("\"'") for key in re.findall(_KEY, match["path"]))
+            if match["bracket"] == "[[":
+                last_position[path] = last_position.get(path, -1) + 1
             if match["bracket"]:
-                current_table = path
+                path = current_table = _within_lists(path, last_position)
             else:
                 path = current_table + path
             for length in range(1, len(path) + 1):
@@ -57,11 +61,24 @@ class _Document:
         return found
 
     def place(self, path: _KeyPath) -> str:
+        return f"{self.line(path)}: {'.'.join(key for key in path if isinstance(key, str))}"
+
+    def line(self, path: _KeyPath) -> str:
         """A key within an inline table is given the line of the nearest table above it that has one."""
         nearest = path
         while nearest and nearest not in self._key_lines:
             nearest = nearest[:-1]
-        return f"{self._name}:{self._key_lines.get(nearest, 1)}: {'.'.join(path)}"
+        return f"{self._name}:{self._key_lines.get(nearest, 1)}"
+
+
+def _within_lists(header: _KeyPath, last_position: Mapping[_KeyPath, int]) -> _KeyPath:
+    """A header that leads through a list of tables means the last table of that list so far."""
+    path: list[str | int] = []
+    for length, key in enumerate(header, 1):
+        path.append(key)
+        if header[:length] in last_position:
+            path.append(last_position[header[:length]])
+    return tuple(path)
 
 
 class Table:
@@ -94,6 +111,11 @@ class Table:
         """The file, line and path of a key, or of the table itself."""
         return self._document.place(self._path if key is None else self._path_of(key))
 
+    @property
+    def line(self) -> str:
+        """The file and line on which the table starts."""
+        return self._document.line(self._path)
+
     def fail(self, key: str | None, problem: str) -> NoReturn:
         raise ArchbuildError(f"{self.place(key)}: {problem}")
 
@@ -115,12 +137,20 @@ class Table:
             self._wrong_type(key, "a table", value)
         return Table(value, self._path_of(key), self._document)
 
+    def tables(self, key: str) -> list["Table"]:
+        """A list of tables, as headers between double brackets make it."""
+        values = self._get(key, [])
+        if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+            header = ".".join(map(str, self._path_of(key)))
+            self.fail(key, f"expected a list of tables.\nStart each with [[{header}]], in double brackets.")
+        return [Table(value, (*self._path_of(key), position), self._document) for position, value in enumerate(values)]
+
     def value(self, key: str) -> object:
         """The value as TOML gives it, for a key that takes several types; None if it is absent."""
         return self._get(key, None)
 
-    def boolean(self, key: str) -> bool:
-        value = self._get(key, False)
+    def boolean(self, key: str, *, default: bool = False) -> bool:
+        value = self._get(key, default)
         if not isinstance(value, bool):
             self._wrong_type(key, "true or false, without quotes", value)
         return value

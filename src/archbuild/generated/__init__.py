@@ -1,1 +1,1 @@
-"""The files that are made from a plan: the header and the manifest."""
+"""The files that are made from a plan: the headers, the Python module and the manifest."""

@@ -32,11 +32,13 @@ def start_manifest(plan: Plan) -> Manifest:
             flags=public_flags[source.flags],
             coverage=source.coverage,
             needs_tensor_cores=source.needs_tensor_cores,
+            allow=source.allow,
         )
     diagnostics = [Diagnostic(found.code, found.level, text_without_paths(found.message)) for found in plan.diagnostics]
     described = replace(plan, sources={}).to_json()
     toolkit, targets = described["toolkit"], described["targets"]
-    return Manifest(sources, tuple(diagnostics), {}, toolkit, targets, plan.defines, plan.allow)
+    overrides = tuple(map(text_without_paths, plan.settings.overrides))
+    return Manifest(sources, tuple(diagnostics), {}, toolkit, targets, plan.defines, plan.allow, overrides=overrides)
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
@@ -51,6 +53,7 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
             "needs-tensor-cores": source.needs_tensor_cores,
             "hollow": source.hollow,
             "unchecked": source.unchecked,
+            "allow": sorted(source.allow),
         }
         for name, source in manifest.sources.items()
     }
@@ -58,6 +61,7 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
         "schema": SCHEMA,
         "toolkit": manifest.toolkit,
         "targets": manifest.targets,
+        "overrides": manifest.overrides,
         "sources": sources,
         "defines": manifest.defines,
         "allow": sorted(manifest.allow),
@@ -65,6 +69,13 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
         "binaries": {path: list(map(_unit_json, units)) for path, units in manifest.binaries.items()},
     }
     write_if_changed(folder / FILE_NAME, json.dumps(document, indent=1) + "\n")
+
+
+def add_to_manifest(manifest: Manifest, folder: Path) -> None:
+    """Writes it, joined with that of any other build whose code is in the same wheel."""
+    if (folder / FILE_NAME).is_file():
+        manifest = parse_manifest((folder / FILE_NAME).read_bytes(), folder).joined_with(manifest)
+    write_manifest(manifest, folder)
 
 
 def _unit_json(unit: UnitRecord) -> dict[str, object]:
@@ -150,6 +161,7 @@ def _read_manifest(top: _Fields) -> Manifest:
         defines=top.strings("defines", optional=True),
         allow=frozenset(top.strings("allow", optional=True)),
         accounts_for_every_source="allow" in top.values,
+        overrides=top.strings("overrides", optional=True),
     )
 
 
@@ -163,6 +175,7 @@ def _read_source(fields: _Fields) -> SourceRecord:
         needs_tensor_cores=fields.get("needs-tensor-cores", bool, optional=True),
         hollow=fields.strings("hollow", optional=True),
         unchecked=fields.get("unchecked", str, optional=True),
+        allow=frozenset(fields.strings("allow", optional=True)),
     )
 
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from archbuild.hardware.facts import FEATURES, Platform, Release
@@ -126,18 +127,51 @@ class CombinedFeature(Feature):
 
 @dataclass(frozen=True, eq=False)
 class ListedFeature(Feature):
-    """A project's feature that exactly the listed images provide."""
+    """A project's feature that the listed images provide. An `f` image stands for the later GPUs of its family too."""
 
     images: frozenset[Image]
 
     def provided_by(self, image: Image, release: Release | None) -> bool:
         match image:
             case CudaImage():
-                # Rank ignores which of its two numbers a renamed GPU goes by.
-                return any(isinstance(listed, CudaImage) and listed.rank == image.rank for listed in self.images)
+                return any(isinstance(listed, CudaImage) and _stands_for(listed, image) for listed in self.images)
             case AmdImage():
                 # A processor that is listed without modes stands for all of them.
                 return not image.jit and (image in self.images or AmdImage(image.processor) in self.images)
+
+
+def _stands_for(listed: CudaImage, image: CudaImage) -> bool:
+    if image.gpu == listed.gpu:
+        # Rank ignores which of its two numbers a renamed GPU goes by.
+        return image.rank == listed.rank
+    return listed.suffix == "f" and image.ptx == listed.ptx and _may_use_instructions_of(listed, image)
+
+
+def _may_use_instructions_of(architecture: CudaImage, image: CudaImage) -> bool:
+    """Plain instructions stay in all later GPUs, those of an `f` image in its family, and those of an `a` in none."""
+    if not architecture.suffix:
+        return image.gpu >= architecture.gpu
+    return image.suffix in ("a", architecture.suffix) and architecture.runs_on(image.gpu)
+
+
+@dataclass(frozen=True, eq=False)
+class ArchitectureFeature(Feature):
+    """An NVIDIA architecture such as `sm_80`, which stands for all of its instructions."""
+
+    architecture: CudaImage
+
+    def provided_by(self, image: Image, release: Release | None) -> bool:
+        return isinstance(image, CudaImage) and _may_use_instructions_of(self.architecture, image)
+
+
+@cache
+def architecture_feature(name: str) -> Feature | None:
+    """The feature for a name such as "sm_90a". None unless that exists, or is newer than all that archbuild knows."""
+    is_well_formed = re.fullmatch(r"sm_[1-9][0-9]{1,2}[af]?", name)
+    image = CudaImage.named(name.removeprefix("sm_")) if is_well_formed else None
+    if not image or not (image.suffix in image.gpu.first_cuda or image.gpu > known_gpus("cuda")[-1]):
+        return None
+    return ArchitectureFeature(name, image, summary=f"The instructions of {name}")
 
 
 def provides(image: Image | None, features: Iterable[Feature], release: Release | None) -> bool:

@@ -17,7 +17,7 @@ from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.plan import Plan
 from archbuild.reporting.github import annotate, report_plan
-from archbuild.reporting.plan import images_in_words
+from archbuild.reporting.plan import images_in_words, overrides_in_words
 from archbuild.wording import series
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
@@ -26,7 +26,7 @@ _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
 
 def announce(plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_backend: bool = False) -> None:
     """`in_backend` says that this is the PEP 517 backend's own process, whose Python warnings pip may show."""
-    for line in _summary(plan, compiled):
+    for line in summary_of(plan, compiled):
         show(f"{prefix}archbuild: {line}\n")
     _show(plan.diagnostics, goes_on=plan.ok, in_backend=in_backend)
     report_plan(plan)
@@ -73,9 +73,11 @@ def explain_failure(output: str = "", sources: Iterable[str] = (), doubts: Itera
         print(f"archbuild: {doubt.summary} {doubt.cure}", file=sys.stderr, flush=True)
 
 
-def _summary(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
+def summary_of(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
+    """A line for the toolkit and the list, and one for each set of images."""
     targets = " ".join(plan.target_names)
     yield f"{plan.toolkit} ({plan.toolkit.program}); targets {targets}, from {plan.targets_from}"
+    yield from overrides_in_words(plan.settings.overrides)
     files_by_images = defaultdict(list)
     for name, source in plan.sources.items():
         if source.path in compiled:

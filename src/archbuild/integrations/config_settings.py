@@ -1,7 +1,7 @@
 """The settings that a user gives as `pip install -C archbuild.NAME=VALUE`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from archbuild.errors import ArchbuildError, suggestion
@@ -32,6 +32,15 @@ class SortedSettings(NamedTuple):
 
 def is_ours(key: str) -> bool:
     return key.partition(".")[0] == "archbuild"
+
+
+def refuse_under_stock_backend(keys: Iterable[str], backend: str) -> None:
+    """A backend that is not wrapped would drop archbuild's settings without a word."""
+    for key in filter(is_ours, keys):
+        raise ArchbuildError(
+            f"-C {key} has no effect under {backend}.\n"
+            'Set build-backend = "archbuild.hooks.setuptools", or use a variable such as ARCHBUILD_TARGETS.'
+        )
 
 
 def sort_settings(config_settings: Mapping[str, str | list[str]]) -> SortedSettings:

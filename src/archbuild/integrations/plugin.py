@@ -1,7 +1,8 @@
 """The entry point that setuptools calls for every project in the environment. It imports nothing it may not need."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 
 
@@ -12,7 +13,7 @@ def finalize(distribution: object) -> None:
     from archbuild.integrations.setuptools.patches import around_commands, wrap_build_ext_class
 
     wrap_build_ext_class(distribution, _with_archbuild)
-    around_commands(distribution, partial(_taking_turns, uses_torch_hook=uses_torch_hook))
+    around_commands(distribution, partial(_running_commands, distribution, uses_torch_hook=uses_torch_hook))
 
 
 def _names_archbuild() -> bool:
@@ -23,16 +24,19 @@ def _names_archbuild() -> bool:
         return False
 
 
-def _taking_turns(*, uses_torch_hook: bool) -> AbstractContextManager[None]:
+@contextmanager
+def _running_commands(distribution: object, *, uses_torch_hook: bool) -> Iterator[None]:
     from pathlib import Path
 
     from archbuild.config.settings import has_table
     from archbuild.errors import exiting_on_error
+    from archbuild.integrations.setuptools.whole_run import watching_commands
     from archbuild.integrations.turns import taking_turns
 
     with exiting_on_error():
         is_ours = uses_torch_hook or has_table(Path.cwd())
-    return taking_turns(Path.cwd()) if is_ours else nullcontext()
+    with taking_turns(Path.cwd()) if is_ours else nullcontext(), watching_commands(distribution):
+        yield
 
 
 @cache

@@ -72,6 +72,12 @@ class Build:
     scan: bool = False
     """Whether every GPU source under `root`, and all that the groups match, is planned too. A build plans no more
     than it compiles."""
+    outside_project: bool = False
+    """Whether the files are used apart from their project, as after an install. No others are looked for then."""
+    queried: tuple[str, ...] = ()
+    """The groups that the build has asked about, as it does before it generates their files."""
+    takes_tuning: bool = True
+    """False where the commands are not those that `tune` has seen."""
     include_folders: tuple[str, ...] = ()
     """Those in which the project keeps its own headers."""
     build_dir: Path | None = None

@@ -1,6 +1,6 @@
 """What archbuild has to say, be it about a plan, a source's code, a machine or a wheel."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, get_args
 
@@ -28,6 +28,7 @@ PlanCode = Literal[
     "suffix-replaced",
     "target-dropped",
     "targets-guessed",
+    "targets-overridden",
     "toolkit-too-old",
     "tuning-stale",
     "unknown-declaration",
@@ -81,14 +82,23 @@ class Diagnostic:
         return f"{self.level}[{self.code}]: " + self.message.replace("\n", "\n  ")
 
 
-def graded(diagnostics: Iterable[Diagnostic], allow: Container[str] = ()) -> tuple[Diagnostic, ...]:
-    """Lowers the allowed warnings and findings to notes, drops repeats, and puts the gravest first."""
-    unique: dict[Diagnostic, None] = {}
+def waived(
+    diagnostics: Iterable[Diagnostic], allow: Container[str], by_source: Mapping[str, Container[str]] | None = None
+) -> Iterator[Diagnostic]:
+    """Lowers to notes the warnings and findings whose codes are in `allow`, or are allowed for all of their sources."""
     for diagnostic in diagnostics:
-        can_be_waived = diagnostic.level == "warning" or diagnostic.code in FINDING_CODES
-        if can_be_waived and diagnostic.code in allow:
-            diagnostic = replace(diagnostic, level="note")
-        unique[diagnostic] = None
+        code = diagnostic.code
+        for_each = [code in (by_source or {}).get(name, ()) for name in diagnostic.sources]
+        is_allowed = code in allow or (bool(for_each) and all(for_each))
+        can_be_waived = diagnostic.level == "warning" or code in FINDING_CODES
+        yield replace(diagnostic, level="note") if is_allowed and can_be_waived else diagnostic
+
+
+def graded(
+    diagnostics: Iterable[Diagnostic], allow: Container[str] = (), by_source: Mapping[str, Container[str]] | None = None
+) -> tuple[Diagnostic, ...]:
+    """Waives what is allowed, drops repeats, and puts the gravest first."""
+    unique = dict.fromkeys(waived(diagnostics, allow, by_source))
     levels = get_args(Level)
     return tuple(sorted(unique, key=lambda diagnostic: levels.index(diagnostic.level)))
 

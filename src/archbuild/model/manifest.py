@@ -1,11 +1,11 @@
 """The manifest: what a wheel records of its plan and its binaries, in `archbuild.json`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from archbuild.hardware.images import SPIRV
-from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.diagnostic import Diagnostic, graded
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class SourceRecord:
     """The images in which the build found it hollow."""
     unchecked: str = ""
     """Why the build could not check its code, if it could not."""
+    allow: frozenset[str] = frozenset()
+    """The codes that its groups allow."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,34 @@ class Manifest:
     allow: frozenset[str] = frozenset()
     accounts_for_every_source: bool = True
     """False for the manifest of an earlier release, which recorded only what it happened to find."""
+    overrides: tuple[str, ...] = ()
+
+    @property
+    def allow_by_source(self) -> dict[str, frozenset[str]]:
+        return {name: source.allow for name, source in self.sources.items() if source.allow}
+
+    def joined_with(self, other: "Manifest") -> "Manifest":
+        """For a wheel that two builds have put code into. It keeps the first one's toolkit and targets."""
+        sources = dict(self.sources)
+        names = {}
+        for name, source in other.sources.items():
+            # Each build may have compiled the same file for other GPUs, or have found it hollow in other images.
+            names[name] = name
+            number = 1
+            while sources.setdefault(names[name], source) != source:
+                number += 1
+                names[name] = f"{name} ({number})"
+        binaries = dict(self.binaries)
+        for path, units in other.binaries.items():
+            binaries[path] = tuple(replace(unit, sources=tuple(names[name] for name in unit.sources)) for unit in units)
+        return replace(
+            self,
+            sources=sources,
+            binaries=binaries,
+            diagnostics=graded([*self.diagnostics, *other.diagnostics]),
+            defines=tuple(dict.fromkeys((*self.defines, *other.defines))),
+            overrides=tuple(dict.fromkeys((*self.overrides, *other.overrides))),
+        )
 
     def planned_images(self, sources: Iterable[str], *, device_linked: bool = False) -> frozenset[str]:
         """The images of a unit that is made from these sources. A device link gives machine code alone."""

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from archbuild.hardware.features import Feature
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Coverage, Image
-from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
+from archbuild.model.diagnostic import Diagnostic, graded, waived, why_fatal
+from archbuild.model.project import Settings
 from archbuild.model.target import ListKind, Target
 from archbuild.model.toolkit import Toolkit
 from archbuild.model.tuning import Sharing
@@ -24,7 +26,7 @@ class SourcePlan:
     path: Path
     device_images: tuple[Image, ...]
     group_flags: tuple[str, ...]
-    """The options that its groups give it."""
+    """The options that the project and its groups give it."""
     coverage: Mapping[str, Coverage]
     groups: tuple[str, ...]
     needs: tuple[str, ...]
@@ -34,6 +36,8 @@ class SourcePlan:
     serves: tuple[Gpu, ...]
     """The GPUs, wanted or not, whose pick of its images provides what it needs, and that are not excluded."""
     needs_tensor_cores: bool = False
+    allow: frozenset[str] = frozenset()
+    """The codes that its groups allow."""
     flags: tuple[str, ...] = ()
     """All of its options. The planner leaves them to the pipeline, which has the compiler spell them."""
     shared: Sharing = ()
@@ -54,11 +58,12 @@ class SourcePlan:
         return len({image.machine_code for image in self.device_images}) - len(self.shared)
 
 
-class Choice(NamedTuple):
-    """An image that a GPU may pick, and whether it provides what its file needs."""
+class GroupFile(NamedTuple):
+    """A file's images, beside what it declares as a member of one group."""
 
-    image: Image
-    serves: bool
+    images: tuple[Image, ...]
+    needs: tuple[Feature, ...]
+    wants: tuple[Feature, ...]
 
 
 @dataclass(frozen=True)
@@ -69,10 +74,14 @@ class GroupPlan:
     built: bool
     images: tuple[Image, ...]
     """The images that the group gives to any of its files."""
-    choices: tuple[tuple[Choice, ...], ...]
-    """The images of its files. Files that are alike have one entry."""
+    files: tuple[GroupFile, ...]
+    """Files that are alike have one entry."""
     excluded: tuple[Gpu, ...] = ()
     """The GPUs that it does not serve, even where one of its images runs."""
+    wants: tuple[Feature, ...] = ()
+    """All that it or any of its files wants, whether this build has that file or not."""
+    why_not_built: str = ""
+    """The rest of a sentence that begins "It is not built, since"."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,7 @@ class Plan:
     defines: tuple[str, ...]
     diagnostics: tuple[Diagnostic, ...]
     strict: bool
-    allow: frozenset[str]
+    settings: Settings
     compression_flags: tuple[str, ...] = ()
     """What a device link takes besides its sources' images. Like their `flags`, the pipeline adds this."""
     tuning_inputs: tuple[Path, ...] = ()
@@ -104,6 +113,20 @@ class Plan:
     @property
     def target_names(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.targets)))
+
+    @property
+    def ptx_only_gpus(self) -> list[Gpu]:
+        """The GPUs that a target such as `compute_90` is meant for, and that no other target wants."""
+        named = {target.ptx.gpu for target in self.targets if target.ptx and target.ptx.gpu}
+        return sorted(named.difference(self.wanted))
+
+    @property
+    def allow(self) -> frozenset[str]:
+        return self.settings.allow
+
+    @property
+    def allow_by_source(self) -> dict[str, frozenset[str]]:
+        return {name: source.allow for name, source in self.sources.items() if source.allow}
 
     @cached_property
     def names(self) -> Mapping[Path, str]:
@@ -119,8 +142,9 @@ class Plan:
         return {name: self.sources[name] for name in names}
 
     def with_diagnostics(self, more: Iterable[Diagnostic]) -> "Plan":
-        """Adds what only the compiler or a build system can know, under the project's `allow`."""
-        return replace(self, diagnostics=graded([*self.diagnostics, *more], self.allow))
+        """Adds what only the compiler or a build system can know, under the project's and the groups' `allow`."""
+        added = waived(more, self.allow, self.allow_by_source)
+        return replace(self, diagnostics=graded([*self.diagnostics, *added]))
 
     def limited_to(self, paths: Container[Path]) -> "Plan":
         """The part that concerns some files. The macros stay those of the whole project."""
@@ -131,7 +155,7 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         """The value that `archbuild plan --json` prints."""
         version = self.toolkit.version
-        return {
+        fields: dict[str, Any] = {
             "schema": SCHEMA,
             "toolkit": {"platform": self.toolkit.platform, "version": str(version) if version else None},
             "targets": {"from": self.targets_from, "list": self.target_names},
@@ -139,6 +163,9 @@ class Plan:
             "defines": list(self.defines),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }
+        if self.settings.overrides:
+            fields["overrides"] = list(self.settings.overrides)
+        return fields
 
 
 def _source_json(source: SourcePlan) -> dict[str, Any]:

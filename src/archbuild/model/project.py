@@ -1,8 +1,8 @@
 """What a project declares, in pyproject.toml and in its sources."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Cover = Literal["listed", "minimal"]
 Compression = Literal["size", "speed", "none"]
+IfEmpty = Literal["skip", "error", "drop-extension"]
 
 GPU_SUFFIXES = (".cu", ".hip")
 HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
@@ -39,11 +40,26 @@ class Recipe:
     excluded: tuple[Target, ...] = ()
     min_toolkit: tuple[tuple[Platform, Release], ...] = ()
     cover: Cover = "listed"
+    only_if: tuple[Feature, ...] = ()
+    enabled: bool = True
+    allow: frozenset[str] = frozenset()
+    """The group's own `allow`. It chooses no image, but files that differ in it must not share a diagnostic."""
+    of_project: frozenset[Feature] = frozenset()
+    """Those of its needs and wants that only the project declares. They do not say that this file uses them."""
+
+    def with_features(self, needs: tuple[Feature, ...], wants: tuple[Feature, ...]) -> "Recipe":
+        """Adds what a group or a file declares for itself."""
+        return replace(
+            self,
+            needs=tuple(dict.fromkeys((*self.needs, *needs))),
+            wants=tuple(dict.fromkeys((*self.wants, *wants))),
+            of_project=self.of_project.difference(needs, wants),
+        )
 
 
 @dataclass(frozen=True)
 class FlagSet:
-    """One entry of a group's `flags`: compiler options for a platform, and perhaps for some of its releases only."""
+    """One entry of `flags`: compiler options for a platform, and perhaps for some of its releases only."""
 
     platform: Platform
     versions: "SpecifierSet | None"
@@ -51,6 +67,26 @@ class FlagSet:
 
     def applies_to(self, platform: Platform, release: Release) -> bool:
         return self.platform == platform and (not self.versions or str(release) in self.versions)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The `flags` of a group or of the project."""
+
+    place: str = ""
+    """Where they are declared, for messages."""
+    entries: tuple[FlagSet, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.entries)
+
+    @property
+    def all_words(self) -> list[str]:
+        """Those for any platform and release."""
+        return [word for entry in self.entries for word in entry.flags]
+
+    def for_toolkit(self, platform: Platform, release: Release) -> tuple[str, ...]:
+        return tuple(word for entry in self.entries if entry.applies_to(platform, release) for word in entry.flags)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +99,13 @@ class Group:
     """Where it is declared, for messages."""
     patterns: tuple[str, ...] = ()
     """Empty for the group that a declaring file forms."""
+    negated_patterns: tuple[str, ...] = ()
+    """Those that were written with "!", here without it."""
     defines: tuple[str, ...] = ()
-    flags: tuple[FlagSet, ...] = ()
-    required: bool = False
-    """Whether it is an error for one of its files to get no image."""
+    else_defines: tuple[str, ...] = ()
+    """The macros that are defined when it is not built."""
+    flags: Flags = Flags()
+    if_empty: IfEmpty = "skip"
 
     @property
     def own_macro(self) -> str:
@@ -77,29 +116,33 @@ class Group:
         """All that are defined when the group is built."""
         return (self.own_macro, *self.defines)
 
-    def flags_for(self, platform: Platform, release: Release) -> tuple[str, ...]:
-        """The compiler options that it has for this toolkit."""
-        flags: list[str] = []
-        for entry in self.flags:
-            if entry.applies_to(platform, release):
-                flags += entry.flags
-        return tuple(flags)
-
 
 @dataclass(frozen=True)
 class Settings:
-    """The `[tool.archbuild]` table."""
+    """The `[tool.archbuild]` table, with the overrides that hold."""
 
     targets: TargetList | None = None
     strict: bool = False
     allow: frozenset[str] = frozenset()
-    cover: Cover = "listed"
+    recipe: Recipe = Recipe()
+    """What is declared for every file. The recipes of the groups include it."""
+    flags: Flags = Flags()
+    exclude: tuple[str, ...] = ()
+    target_variables: tuple[str, ...] | None = None
+    """None stands for the customary ones."""
+    python_module: str = ""
     compress: Compression | None = None
     fetch_toolkit: "SpecifierSet | None" = None
     groups: tuple[Group, ...] = ()
     features: Mapping[str, Feature] = field(default_factory=lambda: BUILTIN_FEATURES)
     feature_images: tuple[Target, ...] = ()
     """The entries of the project's own features, kept so that they can be checked against the toolkit."""
+    overrides: tuple[str, ...] = ()
+    """The overrides that have been applied, as reports name them."""
+
+    def flags_of(self, groups: Iterable[Group]) -> tuple[Flags, ...]:
+        """Those of a file in these groups, in the order of its command line."""
+        return tuple(filter(None, (self.flags, *(group.flags for group in groups))))
 
 
 @dataclass(frozen=True)
@@ -113,6 +156,8 @@ class BuildFile:
     """Whether the build makes it, so that it cannot be read while planning."""
     compiled: bool = True
     """False for a file that the build has, and compiles without archbuild. It is not planned."""
+    name: str = ""
+    """Its path in the project, if it has been installed elsewhere since."""
 
 
 class Membership(NamedTuple):
@@ -153,6 +198,18 @@ class Source:
         return tuple(membership.recipe for membership in self.memberships)
 
 
+class Unmatched(NamedTuple):
+    """A pattern that matches no file. How much that matters depends on the plan."""
+
+    group: Group
+    pattern: str
+    cure: str
+    may_be_hipified: bool
+    """Whether it may be meant for the hipified copies of the group's other files, which only a HIP build has."""
+    may_be_generated: bool
+    """Whether it may be meant for files that are generated only if the group is built."""
+
+
 @dataclass(frozen=True)
 class Project:
     """A project's settings and sources, once they have been read."""
@@ -165,5 +222,4 @@ class Project:
     diagnostics: tuple[Diagnostic, ...] = ()
     unplanned: tuple[Source, ...] = ()
     """The files that are declared for, and that this build does not plan."""
-    hip_diagnostics: tuple[Diagnostic, ...] = ()
-    """Those that are warnings only in a build for HIP."""
+    unmatched: tuple[Unmatched, ...] = ()

@@ -10,8 +10,8 @@ from archbuild.hardware.images import AmdImage, CudaImage, Image, plain_image
 Keyword = Literal["native", "all", "all-major"]
 """An entry whose meaning depends on the machine or the compiler."""
 
-ListKind = Literal["explicit", "customary", "project", "machine", "guess"]
-"""Where a list is from: a setting of archbuild's, another tool's variable, pyproject.toml, local GPUs, or nowhere."""
+ListKind = Literal["explicit", "variable", "customary", "project", "machine", "guess"]
+"""Where a list is from: an option, archbuild's variable, any other variable, pyproject.toml, local GPUs, or nowhere."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +74,7 @@ class TargetList:
     @property
     def platforms(self) -> set[Platform]:
         return {target.platform for target in self.targets}
+
+    def has_entry_for(self, platform: Platform) -> bool:
+        """A keyword is for every platform."""
+        return any(not isinstance(entry, Target) or entry.platform == platform for entry in self.entries)

@@ -1,5 +1,6 @@
 """Checks a plan against the build's environment: where the list came from, the toolkit's parts, and the local GPUs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from archbuild.hardware.facts import Release
@@ -7,13 +8,13 @@ from archbuild.hardware.features import has, provides
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AmdImage, coverage, in_order, pick
 from archbuild.hardware.releases import driver_needed
-from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.diagnostic import Diagnostic, waived
 from archbuild.model.machine import Machine
 from archbuild.model.project import Settings
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.base import Base
-from archbuild.planning.selection import excluded_gpus
+from archbuild.planning.selection import excluded_gpus, is_asked_for
 from archbuild.planning.shortfalls import Batch
 from archbuild.wording import series, some_files
 
@@ -27,6 +28,14 @@ def check_origin(targets: TargetList, settings: Settings, base: Base, machine: M
             f"No targets are set, so archbuild took {targets.origin}: {series(base.targets)}.",
             cost="That may cover other GPUs than the users of this build have.",
             cure="Set `targets` in [tool.archbuild], or ARCHBUILD_TARGETS.",
+        )
+    in_project = settings.targets
+    if targets.kind in ("variable", "customary") and in_project and in_project.has_entry_for(base.toolkit.platform):
+        yield Diagnostic(
+            "targets-overridden",
+            "note",
+            f"{targets.origin} is set, and outranks the `targets` of pyproject.toml.",
+            cure="Unset it to build for the project's own list.",
         )
     # Container images often set a variable such as TORCH_CUDA_ARCH_LIST, unknown to whoever uses them.
     if targets.kind == "customary" and machine.cibuildwheel and settings.targets:
@@ -79,24 +88,28 @@ def check_local_gpus(batches: Sequence[Batch], base: Base, machine: Machine) -> 
 
 
 def _check_unwanted_gpu(gpu: Gpu, batches: Sequence[Batch], base: Base) -> Iterator[Diagnostic]:
-    missed: dict[str, None] = {}
+    missed_by_allow: dict[frozenset[str], list[str]] = defaultdict(list)
     for batch in batches:
         recipe = batch.recipe
-        if not has(gpu, recipe.needs) or gpu in excluded_gpus(recipe):
+        if not recipe.enabled or not has(gpu, recipe.needs) or gpu in excluded_gpus(recipe):
+            continue
+        # Where `only-if` leaves the files out, listing this GPU would bring them in only if it has those features.
+        if not is_asked_for(recipe, base) and not has(gpu, recipe.only_if):
             continue
         # Where the list would have covered the GPU, it is `images` that leaves it out, and on purpose.
         if recipe.images and pick(base.images, gpu):
             continue
         if not provides(pick(batch.images, gpu), recipe.needs, base.toolkit.version):
-            missed.update(dict.fromkeys(batch.files))
-    if missed:
-        yield Diagnostic(
+            missed_by_allow[recipe.allow & {"local-gpu-uncovered"}] += batch.files
+    for allow, missed in missed_by_allow.items():
+        found = Diagnostic(
             "local-gpu-uncovered",
             "warning",
             f"This machine's GPU, {gpu.described}, is not among the targets.",
-            cost=f"The kernels of {some_files(missed)} will not run here.",
+            cost=f"The kernels of {some_files(dict.fromkeys(missed))} will not run here.",
             cure=f"Add {gpu} to the list, or set ARCHBUILD_TARGETS=native.",
         )
+        yield from waived([found], allow)
 
 
 def _check_modes(local: AmdImage, base: Base) -> Iterator[Diagnostic]:

@@ -1,26 +1,26 @@
 """Puts the rules together: a project, a list and a toolkit give a plan."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.facts import Platform
 from archbuild.hardware.features import Feature, provides
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
-from archbuild.model.diagnostic import Diagnostic, graded
+from archbuild.model.diagnostic import Diagnostic, graded, waived
 from archbuild.model.machine import Machine
-from archbuild.model.plan import Choice, GroupPlan, Plan, SourcePlan
+from archbuild.model.plan import GroupFile, GroupPlan, Plan, SourcePlan
 from archbuild.model.project import Group, Membership, Project, Recipe, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit
-from archbuild.planning import environment_checks, inclusions, shortfalls, substitutions
+from archbuild.planning import environment_checks, inclusions, not_built, shortfalls, substitutions
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import resolve_base
 from archbuild.planning.expansion import all_gpus, check_exists, expand
-from archbuild.planning.selection import excluded_gpus, is_meant_for, without_conflicts
+from archbuild.planning.selection import excluded_gpus, is_asked_for, is_meant_for, without_conflicts
 from archbuild.planning.shortfalls import Batch
 from archbuild.planning.substitutions import Asker
 from archbuild.wording import lines, series
@@ -29,6 +29,7 @@ from archbuild.wording import lines, series
 def make_plan(project: Project, targets: TargetList, toolkit: Toolkit, machine: Machine, *, strict: bool) -> Plan:
     """Chooses every source's images, and says where they fall short of the list."""
     check_exists(project.settings.feature_images, toolkit)
+    check_exists(project.settings.recipe.excluded, toolkit)
     for group in project.groups:
         check_exists((*group.recipe.images, *group.recipe.excluded), toolkit)
     return _Planner(project, targets, toolkit, machine).plan(strict=strict)
@@ -44,6 +45,7 @@ class _Planner:
         self._machine = machine
         self._base = resolve_base(expand(targets, toolkit, machine), toolkit)
         self._adviser = Adviser(self._base, machine.other_toolkits)
+        self._reason_for = cache(partial(not_built.why_not_built, base=self._base, adviser=self._adviser))
         self._asker = Asker.setting(targets.origin)
         self._unavoidable: set[Image] = set()
         # Each group's files, by recipe. A file's comments can make its recipe differ from its group's.
@@ -51,6 +53,10 @@ class _Planner:
         for source in project.sources:
             for group, recipe in source.memberships:
                 self._files[group][recipe].append(source.name)
+        self._unplanned: dict[Group | None, list[Recipe]] = defaultdict(list)
+        for source in project.unplanned:
+            for group, recipe in source.memberships:
+                self._unplanned[group].append(recipe)
 
     def plan(self, *, strict: bool) -> Plan:
         base = self._base
@@ -64,10 +70,10 @@ class _Planner:
         defines: list[str] = []
         for group in self._project.groups:
             groups.append(self._plan_group(group, images_by_file))
-            if groups[-1].built:
-                defines += group.macros
+            defines += group.macros if groups[-1].built else group.else_defines
 
-        allow = self._project.settings.allow
+        settings = self._project.settings
+        allow_by_source = {name: source.allow for name, source in sources.items() if source.allow}
         return Plan(
             toolkit=self._toolkit,
             targets=base.targets,
@@ -78,9 +84,9 @@ class _Planner:
             sources=sources,
             groups=tuple(groups),
             defines=tuple(dict.fromkeys(defines)),
-            diagnostics=graded(self._diagnose(images_by_file), allow),
+            diagnostics=graded(self._diagnose(images_by_file, set(defines), allow_by_source), settings.allow),
             strict=strict,
-            allow=allow,
+            settings=settings,
         )
 
     def _images(self, recipe: Recipe) -> frozenset[Image]:
@@ -103,21 +109,28 @@ class _Planner:
         """A file in several groups gets the union of their images, and the flags of those that gave it any."""
         toolkit = self._toolkit
         chosen: set[Image] = set()
-        flags: list[str] = []
+        giving: list[Group] = []
         for group, recipe in memberships:
             chosen |= self._images(recipe)
             if group and self._images(recipe):
-                flags += group.flags_for(toolkit.platform, toolkit.release)
+                giving.append(group)
+        flags: list[str] = []
+        if chosen:
+            for declared in self._project.settings.flags_of(giving):
+                flags += declared.for_toolkit(toolkit.platform, toolkit.release)
         images = without_conflicts(chosen)
         if toolkit.ptx_needs_sass:
             images |= {image.machine_code for image in images}
             self._unavoidable |= images - chosen
 
-        recipes = [membership.recipe for membership in memberships]
+        all_recipes = [membership.recipe for membership in memberships]
+        recipes = [recipe for recipe in all_recipes if is_asked_for(recipe, self._base)]
+        # With such a GPU in the list, the file would have been built.
+        gated = [replace(r, needs=(*r.needs, *r.only_if)) for r in all_recipes if r not in recipes]
         meant_for: list[Gpu] = []
         serves: list[Gpu] = []
         for gpu in sorted(self._base.wanted.union(all_gpus(toolkit))):
-            if any(is_meant_for(gpu, recipe, toolkit) for recipe in recipes):
+            if any(is_meant_for(gpu, recipe, toolkit) for recipe in (*recipes, *gated)):
                 meant_for.append(gpu)
             allowing = [recipe for recipe in recipes if gpu not in excluded_gpus(recipe)]
             if any(provides(pick(images, gpu), recipe.needs, toolkit.version) for recipe in allowing):
@@ -128,12 +141,13 @@ class _Planner:
             group_flags=tuple(flags),
             coverage={str(gpu): coverage(images, gpu) for gpu in sorted(self._base.wanted)},
             groups=(),
-            needs=_names(recipe.needs for recipe in recipes),
-            wants=_names(recipe.wants for recipe in recipes),
+            needs=_names(recipe.needs for recipe in recipes or all_recipes),
+            wants=_names(recipe.wants for recipe in recipes or all_recipes),
             meant_for=tuple(meant_for),
             serves=tuple(serves),
             # With one group that needs none, the file has images that may do without.
-            needs_tensor_cores=all(any(need.uses_tensor_cores for need in recipe.needs) for recipe in recipes),
+            needs_tensor_cores=bool(recipes) and all(map(_needs_tensor_cores, recipes)),
+            allow=frozenset(code for recipe in all_recipes for code in recipe.allow),
         )
 
     def _plan_group(self, group: Group, images_by_file: substitutions.ImagesByFile) -> GroupPlan:
@@ -141,58 +155,78 @@ class _Planner:
         files_by_recipe = self._files[group]
         # A group whose files are yet to be generated still tells the generator which images they will get.
         given = [self._images(recipe) for recipe in files_by_recipe or [group.recipe]]
-        choices: dict[tuple[tuple[Feature, ...], frozenset[Image]], tuple[Choice, ...]] = {}
+        files = []
         for recipe, names in files_by_recipe.items():
             for images in dict.fromkeys(images_by_file[name] for name in names):
-                choices[recipe.needs, images] = tuple(
-                    Choice(image, provides(image, recipe.needs, self._toolkit.version)) for image in in_order(images)
-                )
+                files.append(GroupFile(in_order(images), recipe.needs, recipe.wants))
+        every_recipe = [group.recipe, *files_by_recipe, *self._unplanned[group]]
         return GroupPlan(
             group.name,
             built=bool(files_by_recipe) and all(given),
             images=in_order(without_conflicts(image for images in given for image in images)),
-            choices=tuple(choices.values()),
+            files=tuple(dict.fromkeys(files)),
+            wants=tuple(dict.fromkeys(want for recipe in every_recipe for want in recipe.wants)),
+            why_not_built=self._why_not_built(group),
             excluded=tuple(
                 gpu for gpu in sorted(excluded_gpus(group.recipe)) if gpu.platform == self._toolkit.platform
             ),
         )
 
-    def _diagnose(self, images_by_file: substitutions.ImagesByFile) -> Iterator[Diagnostic]:
+    def _why_not_built(self, group: Group) -> str:
+        for recipe in self._files[group] or self._unplanned[group] or [group.recipe]:
+            if not self._images(recipe):
+                return self._reason_for(recipe)
+        return "" if self._files[group] else "this build has none of its files"
+
+    def _diagnose(
+        self, images_by_file: substitutions.ImagesByFile, defined: Container[str], allow: Mapping[str, Container[str]]
+    ) -> Iterator[Diagnostic]:
+        """`allow` has the codes that each file's groups allow."""
         project, base, adviser = self._project, self._base, self._adviser
         batches = _batches(project.sources, images_by_file)
-        yield from _of_project(project, self._toolkit.platform)
+        yield from waived(project.diagnostics, (), allow)
+        for unmatched in project.unmatched:
+            recipe = unmatched.group.recipe
+            found = not_built.explain_unmatched(unmatched, base, group_has_images=bool(self._images(recipe)))
+            yield from waived(found, recipe.allow)
         yield from environment_checks.check_origin(self._targets, project.settings, base, self._machine)
         yield from environment_checks.check_toolkit(self._toolkit)
         yield from substitutions.explain_changes(base, self._asker, images_by_file, adviser)
         yield from substitutions.note_unknown_gpus(base)
         yield from substitutions.note_unavoidable_images(self._unavoidable, self._toolkit)
-        yield from shortfalls.explain_jit(batches, base, adviser)
-        for batch in batches:
-            yield from shortfalls.explain_unserved(batch, base, adviser)
-        yield from self._explain_unbuilt_groups()
+        yield from not_built.note_ruled_out_targets(project.settings.recipe, base)
+        yield from self._explain_shortfalls(batches)
+        yield from self._explain_unbuilt_files(defined)
         for source in project.sources:
-            yield from inclusions.check_included(source, images_by_file[source.name], base)
+            of_file = list(inclusions.check_included(source, images_by_file[source.name], base))
             if source.tests_arch_macro:
-                yield from _check_family_guard(source.name, images_by_file[source.name])
+                of_file += _check_family_guard(source.name, images_by_file[source.name])
+            yield from waived(of_file, (), allow)
         yield from environment_checks.check_local_gpus(batches, base, self._machine)
 
-    def _explain_unbuilt_groups(self) -> Iterator[Diagnostic]:
-        unplanned_groups = {group for source in self._project.unplanned for group in source.groups}
-        for group in self._project.groups:
+    def _explain_shortfalls(self, batches: list[Batch]) -> Iterator[Diagnostic]:
+        """Each of these comes from one group's recipe, so only that group can allow it."""
+        by_allow: dict[frozenset[str], list[Batch]] = defaultdict(list)
+        for batch in batches:
+            by_allow[batch.recipe.allow].append(batch)
+        for allow, alike in by_allow.items():
+            yield from waived(shortfalls.explain_jit(alike, self._base, self._adviser), allow)
+            for batch in alike:
+                yield from waived(shortfalls.explain_unserved(batch, self._base, self._adviser), allow)
+
+    def _explain_unbuilt_files(self, defined: Container[str]) -> Iterator[Diagnostic]:
+        for group in (None, *self._project.groups):
+            files_by_recipe = self._files[group]
             # A group whose files the build has switched off is not asked for, whatever images they would get.
-            if not self._files[group] and group in unplanned_groups:
-                continue
-            for recipe, names in (self._files[group] or {group.recipe: []}).items():
+            if group and not files_by_recipe and not self._unplanned[group]:
+                files_by_recipe = {group.recipe: []}
+            for recipe, names in files_by_recipe.items():
                 if not self._images(recipe):
-                    yield shortfalls.explain_not_built(group, recipe, tuple(names), self._base)
+                    yield not_built.explain_not_built(group, tuple(names), self._reason_for(recipe), defined)
 
 
-def _of_project(project: Project, platform: Platform) -> tuple[Diagnostic, ...]:
-    match platform:
-        case "cuda":
-            return (*project.diagnostics, *(replace(found, level="note") for found in project.hip_diagnostics))
-        case "hip":
-            return (*project.diagnostics, *project.hip_diagnostics)
+def _needs_tensor_cores(recipe: Recipe) -> bool:
+    return any(need.uses_tensor_cores for need in recipe.needs if need not in recipe.of_project)
 
 
 def _names(feature_lists: Iterable[tuple[Feature, ...]]) -> tuple[str, ...]:

@@ -31,9 +31,18 @@ def allowed_images(recipe: Recipe, toolkit: Toolkit) -> list[Image]:
 
 def is_meant_for(gpu: Gpu, recipe: Recipe, toolkit: Toolkit) -> bool:
     """Whether the recipe would have the GPU served, if the list and the toolkit allowed."""
-    if recipe.images and not pick(allowed_images(recipe, toolkit), gpu):
+    if not recipe.enabled or (recipe.images and not pick(allowed_images(recipe, toolkit), gpu)):
         return False
     return has(gpu, recipe.needs) and gpu not in excluded_gpus(recipe)
+
+
+def is_asked_for(recipe: Recipe, base: Base) -> bool:
+    """Whether the project means to build such a file for this list at all, by `enabled` and `only-if`."""
+    if not recipe.enabled or not recipe.only_if:
+        return recipe.enabled
+    # A target that is PTX alone wants no GPU, but is plainly meant for the one of its number.
+    of_ptx = {target.ptx.gpu for target in base.targets if target.ptx and target.ptx.gpu}
+    return any(has(gpu, recipe.only_if) for gpu in (base.wanted | of_ptx) - excluded_gpus(recipe))
 
 
 def wants_of(gpu: Gpu, recipe: Recipe) -> Features:
@@ -49,7 +58,7 @@ def without_conflicts(images: Iterable[Image]) -> frozenset[Image]:
 
 def select(recipe: Recipe, base: Base) -> frozenset[Image]:
     """The images of a file with this recipe. With none, the file is not built."""
-    if base.toolkit.release < minimum_release(recipe, base.toolkit):
+    if not is_asked_for(recipe, base) or base.toolkit.release < minimum_release(recipe, base.toolkit):
         return frozenset()
     return _Selection(recipe, base).images()
 

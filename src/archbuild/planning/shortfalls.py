@@ -10,11 +10,11 @@ from archbuild.hardware.features import Feature, has, provides
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Image, coverage, pick
 from archbuild.model.diagnostic import Diagnostic, Level
-from archbuild.model.project import Group, Recipe
+from archbuild.model.project import Recipe
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base, Outcome
-from archbuild.planning.selection import allowed_images, excluded_gpus, minimum_release, wants_of
+from archbuild.planning.selection import allowed_images, excluded_gpus, is_asked_for, minimum_release, wants_of
 from archbuild.planning.substitutions import jit_cost
 from archbuild.wording import agree, series, some_files
 
@@ -77,6 +77,8 @@ def explain_unserved(batch: Batch, base: Base, adviser: Adviser) -> Iterator[Dia
     """Reports each wanted GPU that has what the files need, and yet goes without them or without a feature."""
     recipe = batch.recipe
     toolkit = base.toolkit
+    if not is_asked_for(recipe, base):
+        return
     # A group that gives no image gets no credit for those that another group gave the same files.
     images = batch.images if adviser.images(recipe, toolkit) else frozenset()
     too_old: dict[_TooOld, list[Gpu]] = defaultdict(list)
@@ -151,7 +153,7 @@ def explain_jit(batches: Sequence[Batch], base: Base, adviser: Adviser) -> Itera
     already_reported = {change.asked.gpu for change in base.changes if change.outcome is Outcome.JIT}
     avoidable: dict[Gpu, dict[Batch, Toolkit]] = defaultdict(dict)
     for batch in batches:
-        if not batch.recipe.images:
+        if not batch.recipe.images or not is_asked_for(batch.recipe, base):
             continue
         intended = []
         for gpu in sorted(base.wanted - excluded_gpus(batch.recipe)):
@@ -197,28 +199,3 @@ def _first_with_sass(gpu: Gpu, recipe: Recipe, adviser: Adviser) -> Toolkit | No
 
 def _has_sass(gpu: Gpu, recipe: Recipe, toolkit: Toolkit, adviser: Adviser) -> bool:
     return coverage(adviser.images(recipe, toolkit), gpu) in ("exact", "compatible")
-
-
-def explain_not_built(group: Group, recipe: Recipe, files: tuple[str, ...], base: Base) -> Diagnostic:
-    """Reports that `files` get no image from `group`."""
-    summary = f"Group '{group.name}' ({some_files(files) or 'no files'}) is not built: {_why_not_built(recipe, base)}."
-    if group.required:
-        cure = f'{group.place} sets if-empty = "error". Add a target that it can serve, or set "skip".'
-        return Diagnostic("kernel-not-built", "error", summary, files, cure=cure)
-    cost = f"{series(group.macros)} {agree(len(group.macros), 'stays', 'stay')} undefined."
-    return Diagnostic("kernel-not-built", "note", summary, files, cost=cost)
-
-
-def _why_not_built(recipe: Recipe, base: Base) -> str:
-    needs = series(feature.name for feature in recipe.needs)
-    minimum = minimum_release(recipe, base.toolkit)
-    wanted = base.wanted - excluded_gpus(recipe)
-    if base.toolkit.release < minimum:
-        return f"{base.toolkit} is older than its min-toolkit, {minimum}"
-    if recipe.excluded and not wanted:
-        return "it excludes every target"
-    if needs and not any(has(gpu, recipe.needs) for gpu in wanted):
-        return f"no target has {needs}"
-    if recipe.images:
-        return f"{base.toolkit} can emit none of its `images` for these targets"
-    return f"{base.toolkit} cannot build {needs or 'it'} for these targets"

@@ -39,7 +39,8 @@ class FileCheck:
         found: list[Diagnostic] = []
         for recipe in self._probe.source.recipes:
             for feature in (*recipe.needs, *recipe.wants):
-                found += self._check_feature(feature, recipe)
+                if feature not in recipe.of_project:
+                    found += self._check_feature(feature, recipe)
         # The lines that a hollow kernel lacks would only be reported again.
         if not any(finding.code == "hollow-kernel" for finding in found):
             found += self._dark_code()

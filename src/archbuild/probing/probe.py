@@ -59,8 +59,8 @@ class Probe:
         self._cxx_options = [*pool.options_for_macros, *cxx_options]
         self.options = list(options)
         # Other images than the planned ones are tried too, so every group's flags count.
-        for group in source.groups:
-            self.options += group.flags_for(self.toolkit.platform, self.toolkit.release)
+        for flags in pool.plan.settings.flags_of(source.groups):
+            self.options += flags.for_toolkit(self.toolkit.platform, self.toolkit.release)
         self.options.append(cxx.include_option(sysconfig.get_path("include")))
         self._path = cxx.source_argument(from_here(source.path))
         self.compiler.check_paths(self._path)

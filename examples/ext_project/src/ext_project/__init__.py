@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ext_project import _C
+from ext_project import _C, _kernels
 from ext_project.fp8 import dequantize, quantize_rows
 
 __all__ = [
@@ -18,6 +18,9 @@ __all__ = [
     "quantize_rows",
 ]
 
+# Each kernel's group in archbuild. A file that declares for itself forms a group that is named after its path.
+_GROUPS = {"axpy": "axpy", "fp8_rowwise_gemm": "csrc_rowwise", "hopper_fp16_gemm": "hopper"}
+
 
 class UnsupportedGpuError(RuntimeError):
     """There is no GPU, or this build has no code for it that does the job."""
@@ -25,7 +28,7 @@ class UnsupportedGpuError(RuntimeError):
 
 def kernels_for(architecture: str) -> list[str]:
     """The kernels that serve a GPU, such as "8.9" or "gfx942"."""
-    return [name for name, serves in _C.kernels_for(architecture).items() if serves]
+    return [name for name, group in _GROUPS.items() if _kernels.runs_on(group, architecture)]
 
 
 def _kernel(name: str) -> Callable[..., None]:
@@ -33,11 +36,8 @@ def _kernel(name: str) -> Callable[..., None]:
         gpu, architecture = _C.current_gpu()
     except RuntimeError as error:
         raise UnsupportedGpuError(f"{name} needs a GPU, and none can be used here: {error}.") from None
-    if name not in (served := kernels_for(architecture)):
-        raise UnsupportedGpuError(
-            f"{name} does not serve the {gpu} ({architecture}): the GPU lacks its instructions, "
-            f"or was not among this build's targets. Kernels that do: {', '.join(served) or 'none'}."
-        )
+    if reason := _kernels.why_not(_GROUPS[name], architecture):
+        raise UnsupportedGpuError(f"{name} does not serve the {gpu} ({architecture}). {reason}")
     return getattr(_C, name)
 
 

@@ -13,10 +13,12 @@ from archbuild.generated.manifest import FILE_NAME, parse_manifest, write_manife
 from archbuild.integrations.announce import announce_findings
 from archbuild.integrations.cmake import staging
 from archbuild.integrations.cmake.audit_notes import Notes
+from archbuild.integrations.cmake.handover import Handover, Outcome
 from archbuild.integrations.cmake.objects import name_objects
 from archbuild.integrations.cmake.unmanaged import check_unmanaged
+from archbuild.machine.cache import fingerprint
 from archbuild.machine.disassembler import AmdDisassembler
-from archbuild.model.manifest import UnitRecord
+from archbuild.model.manifest import Manifest, UnitRecord
 
 _LOADABLE = ("SHARED_LIBRARY", "MODULE_LIBRARY")
 
@@ -32,27 +34,64 @@ class _Product:
 
 def run(listing: Path, prefix: str, component: str) -> None:
     """`listing` holds the files of each target, as CMake's generator has named them."""
-    _InstallAudit(listing, whole_install=not component).run(prefix)
+    notes = Notes.read(listing.parent)
+    if not notes.metadata_folder and (handover := Handover.of(listing.parent)):
+        _hand_over(listing, notes, handover)
+        return
+    staging.check_prefix(prefix, notes.wheel_folders)
+    audit = _InstallAudit(listing, notes, whole_install=not component)
+    manifest = audit.run()
+    if audit.makes_wheel:
+        write_manifest(manifest, Path(notes.metadata_folder))
+    if notes.python_module:
+        from archbuild.integrations.cmake import module_place
+
+        module_place.while_installing(notes, prefix)
+
+
+def run_for_setup_py(handover: Handover) -> Outcome | None:
+    """Audits a build folder, unless an install has seen to that. None if it has not, and the folder is gone."""
+    listings = sorted(handover.scratch.glob("files-*"))
+    # Of several configurations, an install has named the one that counts. Otherwise it is the one that was built.
+    if listings and (len(listings) == 1 or not handover.read()):
+        listing = max(listings, key=lambda each: sum(map(Path.exists, _read_listing(each)[1].values())))
+        _hand_over(listing, Notes.read(handover.scratch), handover)
+    return handover.read()
+
+
+def _hand_over(listing: Path, notes: Notes, handover: Handover) -> None:
+    """What ships is left for setup.py to find out, since it may move or copy any file."""
+    paths = [listing.parent / FILE_NAME, *filter(Path.exists, _read_listing(listing)[1].values())]
+    stamp = fingerprint([f"{path} {path.stat().st_mtime_ns}" for path in paths])
+    earlier = handover.read()
+    if earlier and earlier.stamp == stamp:
+        return
+    audit = _InstallAudit(listing, notes, whole_install=False, keeps_paths=True)
+    write_manifest(audit.run(), handover.folder)
+    handover.write(Outcome(stamp, audit.never_linked, notes.strict, notes.python_module))
 
 
 class _InstallAudit:
     """The audit of one `cmake --install`."""
 
-    def __init__(self, listing: Path, *, whole_install: bool) -> None:
+    def __init__(self, listing: Path, notes: Notes, *, whole_install: bool, keeps_paths: bool = False) -> None:
+        """With `keeps_paths`, the manifest names each binary by its path on this machine."""
         scratch = listing.parent
         self._build_dir = scratch.parent
-        self._notes = notes = Notes.read(scratch)
+        self._notes = notes
         self._targets = notes.targets
         self._objects, self._files = _read_listing(listing)
         manifest = parse_manifest((scratch / FILE_NAME).read_bytes(), scratch)
         self._audit = BuildAudit(manifest, AmdDisassembler(os.environ, notes.tool_folders))
         # An editable install that rebuilds on import has no wheel any more.
-        self._makes_wheel = os.path.isdir(notes.metadata_folder)
+        self.makes_wheel = os.path.isdir(notes.metadata_folder)
         self._whole_install = whole_install
+        self._keeps_paths = keeps_paths
         self._shipped: set[str] = set()
+        self.never_linked: dict[str, list[str]] = {}
+        """By its file's name, the sources of each target that was not built, where no wheel says that this matters."""
 
-    def run(self, prefix: str) -> None:
-        staging.check_prefix(prefix, self._notes.wheel_folders)
+    def run(self) -> Manifest:
         named = self._name_objects()
         products = self._check_products(named)
         self._record_shipped(products)
@@ -68,8 +107,7 @@ class _InstallAudit:
                 own_files = [file for part in target.parts for file in self._targets[part].left_out]
                 self._audit.report(check_calls(self._files[name], left_out, folders, own_files))
         announce_findings(self._audit.conclude(), strict=self._notes.strict)
-        if self._makes_wheel:
-            write_manifest(self._audit.manifest, Path(self._notes.metadata_folder))
+        return self._audit.manifest
 
     def _name_objects(self) -> dict[str, dict[Path, str]]:
         """For each target, its GPU objects with their sources. An unmanaged one has none."""
@@ -113,20 +151,20 @@ class _InstallAudit:
     def _record_shipped(self, products: list[_Product]) -> None:
         """Notes the sources that ship. Under plain CMake, that is all which reach a file that is an end in itself."""
         copies: dict[Path, list[str]] = defaultdict(list)
-        if self._makes_wheel:
+        if self.makes_wheel:
             binaries = {product.path: product.checked.records for product in products}
             copies.update(staging.find_copies(binaries, self._notes.wheel_folders))
         for product in products:
             is_an_end = self._targets[product.target].type in _LOADABLE or not self._holders(product.target)
             if not copies[product.path] and is_an_end and self._may_ship_unseen(product):
-                copies[product.path] = [product.path.name]
+                copies[product.path] = [str(product.path) if self._keeps_paths else product.path.name]
             for path_in_wheel in copies[product.path]:
                 self._audit.record(path_in_wheel, product.checked.records)
                 self._shipped.update(name for unit in product.checked.records for name in unit.sources)
 
     def _may_ship_unseen(self, product: _Product) -> bool:
         """A later component may install it; or it lies in a package's own folder, which is copied after the install."""
-        if not self._makes_wheel:
+        if not self.makes_wheel:
             return True
         if self._shipped.issuperset(name for unit in product.checked.records for name in unit.sources):
             return False
@@ -151,11 +189,13 @@ class _InstallAudit:
         self._audit.report_unchecked(not_found, f"no object of the target '{name}' is known to come from it")
 
         lost = compiled.intersection(rest)
-        if not made and self._makes_wheel:
+        if not made and self.makes_wheel:
             cure = "Build and install it, or create it only when it is wanted."
             self._report(
                 file_name, list(map(UnitRecord.unseen, sorted(lost))), f"the target '{holders[0]}' was not built", cure
             )
+        elif not made and lost:
+            self.never_linked.setdefault(file_name, []).extend(sorted(lost))
         for product in made:
             present = [unit for unit in product.checked.records if not lost.isdisjoint(unit.sources)]
             cure = f"Add install(TARGETS {product.target} ...), or create it only when it is wanted."

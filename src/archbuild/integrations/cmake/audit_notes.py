@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from archbuild.audit.left_out import LeftOut
 from archbuild.files import write_if_changed
@@ -43,6 +44,10 @@ class Notes:
     wheel_folders: list[str]
     """Where scikit-build-core puts the wheel's files together, that of its packages first. None under plain CMake."""
     metadata_folder: str
+    python_module: dict[str, Any] | None = None
+    """The fields of a PythonModule."""
+    packages_from_prefix: str = "."
+    """The way from the install prefix to the folder that holds the packages."""
 
     @classmethod
     def read(cls, folder: Path) -> "Notes":

@@ -7,7 +7,8 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from archbuild.config.settings import FILE_NAME, read_settings
+from archbuild.config.lists import LIST_VARIABLES
+from archbuild.config.settings import FILE_NAME, Configuration
 from archbuild.errors import ArchbuildError, CheckFailed, suggestion
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
@@ -42,8 +43,15 @@ def _ask(answer: _Answer, cmake: Description) -> str:
         )
     environ = memory.environment(cmake)
     root = find_project(cmake, environ)
-    build = Build(root, Purpose.LINK, build_dir=cmake.binary_dir, lasting_folder=cmake.scratch)
-    return "".join(answer(cmake, build, settings.make_request(cmake, environ, read_settings(root))))
+    configuration = Configuration(root)
+    memory.remember_environment(cmake, environ, configuration.variables)
+    # Only now is it known which of CMake's variables may hold a list, so CMake must tell of them and ask again.
+    untold = [name for name in configuration.target_variables if name not in (*LIST_VARIABLES, *cmake.own_variables)]
+    if untold:
+        return command("_archbuild_tell_of_variables", as_list(untold))
+    queried = tuple(cmake.queries)
+    build = Build(root, Purpose.LINK, queried=queried, build_dir=cmake.binary_dir, lasting_folder=cmake.scratch)
+    return "".join(answer(cmake, build, settings.make_request(cmake, environ, configuration)))
 
 
 def _watch_unmanaged(cmake: Description) -> str:
@@ -79,15 +87,17 @@ def _find_compiler(cmake: Description, build: Build, request: Request) -> Iterat
 def _query(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     """Answers for every group at once, from a plan of the whole project, since no target may exist yet."""
     pipeline = Pipeline(replace(build, scan=True), request)
-    groups = _plan(cmake, pipeline).groups
-    (asked,) = cmake.queries
-    by_identifier = {identifier(group.name): group for group in groups}
-    if identifier(asked) not in by_identifier:
-        hint = suggestion(asked, (group.name for group in groups), "Groups are under [tool.archbuild.kernels].")
-        raise ArchbuildError(f"archbuild_query(): there is no group '{asked}'.\n{hint}")
+    plan = _plan(cmake, pipeline)
+    by_name = {group.name: group for group in plan.groups}
+    by_identifier = {identifier(name): group for name, group in by_name.items()}
+    for asked in cmake.queries:
+        if identifier(asked) not in by_identifier:
+            hint = suggestion(asked, by_name, "Groups are under [tool.archbuild.kernels].")
+            raise ArchbuildError(f"archbuild_query(): there is no group '{asked}'.\n{hint}")
+        by_name[asked] = by_identifier[identifier(asked)]
 
     yield _watch(pipeline)
-    by_name = {asked: by_identifier[identifier(asked)]} | {group.name: group for group in groups}
+    yield command("set_property", "GLOBAL", "PROPERTY", "_ARCHBUILD_TARGETS", as_list(plan.target_names))
     for name, group in by_name.items():
         key = os.fsencode(name).hex()
         built = "TRUE" if _will_build(group) else "FALSE"
@@ -97,8 +107,7 @@ def _query(cmake: Description, build: Build, request: Request) -> Iterator[str]:
 
 def _will_build(group: GroupPlan) -> bool:
     """A group with no files yet is asked about by the generator of those files."""
-    has_files = bool(group.choices)
-    return group.built if has_files else bool(group.images)
+    return group.built if group.files else bool(group.images)
 
 
 def _apply(cmake: Description, build: Build, request: Request) -> Iterator[str]:

@@ -97,6 +97,8 @@ class Description:
     device_link_takes_options: bool
     generator: str
     variables: dict[str, Variable] = field(default_factory=dict)
+    own_variables: dict[str, str] = field(default_factory=dict)
+    """Those of the project's `target-variables` that CMake has been asked for, set or not."""
     queries: list[str] = field(default_factory=list)
     targets: dict[str, CMakeTarget] = field(default_factory=dict)
 
@@ -127,6 +129,8 @@ def read_description(path: Path) -> Description:
         match record:
             case ["variable", name, value, help_text]:
                 cmake.variables[name] = Variable(value, help_text)
+            case ["own-variable", name, value]:
+                cmake.own_variables[name] = value
             case ["query", group]:
                 cmake.queries.append(group)
             case ["target", name, *fields]:

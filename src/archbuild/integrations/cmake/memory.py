@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description
 from archbuild.integrations.config_settings import TARGETS_VARIABLE
 from archbuild.machine.environment import count_in
 
+_ENVIRONMENT_FILE = "CMakeFiles/archbuild-environment.json"
 _THREADS_FILE = "CMakeFiles/archbuild-threads.json"
 _OF_SCHEDULE = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "NVCC_THREADS")
 _REMEMBERED = (*LIST_VARIABLES, TARGETS_VARIABLE, "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR", *_OF_SCHEDULE)
@@ -30,18 +31,23 @@ def environment(cmake: Description) -> dict[str, str]:
     runs CMake gets the environment as it is. Where the caller cannot be seen, scikit-build-core is still known by
     rewriting CMakeInit.txt for each build that it starts.
     """
-    path = cmake.binary_dir / "CMakeFiles" / "archbuild-environment.json"
-    initial_cache = cmake.binary_dir / "CMakeInit.txt"
-    stamp = str(initial_cache.stat().st_mtime_ns) if initial_cache.exists() else ""
-    remembered = _read(path)
-    if remembered.pop("stamp", None) != stamp or caller.is_build_tool() is False:
+    remembered = _read(cmake.binary_dir / _ENVIRONMENT_FILE)
+    if remembered.pop("stamp", None) != _stamp(cmake) or caller.is_build_tool() is False:
         remembered = {}
     for name in remembered.keys() - os.environ.keys():
         log.debug("%s is '%s', as it was when this folder was last configured.", name, remembered[name])
-    environ = remembered | {name: value for name, value in os.environ.items() if name not in _NOT_FROM_ENVIRONMENT}
-    to_remember = {name: environ[name] for name in _REMEMBERED if name in environ}
-    write_if_changed(path, json.dumps({"stamp": stamp, **to_remember}))
-    return environ
+    return remembered | {name: value for name, value in os.environ.items() if name not in _NOT_FROM_ENVIRONMENT}
+
+
+def remember_environment(cmake: Description, environ: Mapping[str, str], of_project: Iterable[str]) -> None:
+    """`of_project` are the variables that its table names."""
+    to_remember = {name: environ[name] for name in (*_REMEMBERED, *of_project) if name in environ}
+    write_if_changed(cmake.binary_dir / _ENVIRONMENT_FILE, json.dumps({**to_remember, "stamp": _stamp(cmake)}))
+
+
+def _stamp(cmake: Description) -> str:
+    initial_cache = cmake.binary_dir / "CMakeInit.txt"
+    return str(initial_cache.stat().st_mtime_ns) if initial_cache.exists() else ""
 
 
 def users_architectures(cmake: Description, environ: Mapping[str, str], compiler: Compiler) -> dict[str, str]:

@@ -9,17 +9,17 @@ from archbuild.compilers.host import HostChoices, HostCompiler
 from archbuild.compilers.request import Setup
 from archbuild.compilers.words import split_as_shell
 from archbuild.config.lists import LIST_VARIABLES, OWN_VARIABLE
+from archbuild.config.settings import Configuration
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS, Platform, language_of
 from archbuild.integrations.cmake.description import Description
 from archbuild.integrations.config_settings import TARGETS_OPTION, TARGETS_VARIABLE
 from archbuild.model.build import BuildSystem, OptionList
-from archbuild.model.project import Settings
 from archbuild.model.toolkit import ChosenBy, Origin
 from archbuild.pipeline import Request, choose_platform
 
 
-def make_request(cmake: Description, environ: Mapping[str, str], settings: Settings) -> Request:
+def make_request(cmake: Description, environ: Mapping[str, str], configuration: Configuration) -> Request:
     """CMake's variables outrank those of the environment that have the same names."""
     variables = dict(environ)
     for name, variable in cmake.variables.items():
@@ -27,12 +27,13 @@ def make_request(cmake: Description, environ: Mapping[str, str], settings: Setti
         is_customary_list = name in LIST_VARIABLES and name != OWN_VARIABLE
         if is_switch or (is_customary_list and not variable.may_be_made_up):
             variables[name] = variable.value
+    variables.update((name, value) for name, value in cmake.own_variables.items() if value)
 
     targets = (TARGETS_OPTION, environ.get(TARGETS_VARIABLE, ""))
     if not environ.get(TARGETS_VARIABLE):
         targets = (f"-D{OWN_VARIABLE}", cmake.value(OWN_VARIABLE))
     request = Request(targets, environ=variables, setup=_setup(cmake, variables))
-    return _with_cmakes_compiler(request, cmake, settings)
+    return _with_cmakes_compiler(request, cmake, configuration)
 
 
 def _setup(cmake: Description, environ: Mapping[str, str]) -> Setup:
@@ -59,7 +60,7 @@ def _host_compiler(cmake: Description, name: str, environ: Mapping[str, str]) ->
     return HostCompiler.in_path(program, name, environ) if program else None
 
 
-def _with_cmakes_compiler(request: Request, cmake: Description, settings: Settings) -> Request:
+def _with_cmakes_compiler(request: Request, cmake: Description, configuration: Configuration) -> Request:
     """Pins the request to the compiler that CMake has, if it has one."""
     given: list[Platform] = [platform for platform in PLATFORMS if language_of(platform) in cmake.languages]
     if not given:
@@ -68,7 +69,7 @@ def _with_cmakes_compiler(request: Request, cmake: Description, settings: Settin
         return request
     if len(given) == 1:
         request = replace(request, build_platform=given[0])
-    platform = choose_platform(settings, request) or given[0]
+    platform = choose_platform(configuration, request) or given[0]
     if platform not in given:
         raise ArchbuildError(
             f"ARCHBUILD_PLATFORM is {platform}, but CMake is set up for {language_of(given[0])}.\n"

@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from archbuild import log
 from archbuild.compilers import discovery, nvcc_wheels
-from archbuild.config.settings import read_settings
+from archbuild.config.settings import Configuration, read_settings
 from archbuild.errors import exiting_on_error
 from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.integrations.announce import relaying_warnings
@@ -51,7 +51,7 @@ def hook(
 
 def possible_platforms() -> tuple[Platform, ...]:
     """The platforms that this build may turn out to be for, as far as can be told before it has a compiler."""
-    platform = choose_platform(read_settings(Path.cwd()), current_request())
+    platform = choose_platform(Configuration(Path.cwd()), current_request())
     return (platform,) if platform else PLATFORMS
 
 

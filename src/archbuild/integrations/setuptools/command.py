@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from archbuild import log
 from archbuild.errors import exiting_on_error
-from archbuild.integrations.setuptools import patches, sdist, stale
+from archbuild.integrations.setuptools import module_place, patches, sdist, stale
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, has_gpu_sources
 from archbuild.integrations.setuptools.session import Session
@@ -34,6 +34,7 @@ class PlannedBuild(_Base):
             super().run()
         if self._archbuild_session:
             self._archbuild_session.conclude()
+            self._archbuild_session.place_python_module()
 
     def build_extensions(self) -> None:
         if self.parallel and has_gpu_sources(self.extensions):
@@ -61,9 +62,17 @@ class PlannedBuild(_Base):
         for name in session.not_built:
             Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
 
+    def get_output_mapping(self) -> dict[str, str]:
+        mapping = super().get_output_mapping()
+        return mapping | module_place.outputs(self.distribution) if self.inplace else mapping
+
+    def get_outputs(self) -> list[str]:
+        return list(dict.fromkeys([*super().get_outputs(), *module_place.outputs(self.distribution)]))
+
     def get_source_files(self) -> list[str]:
         """An sdist must hold more than `sources` names."""
-        jobs = [Job.of(ext) for ext in self.extensions]
+        dropped = self._archbuild_session.dropped if self._archbuild_session else []
+        jobs = [Job.of(ext) for ext in (*self.extensions, *dropped)]
         with exiting_on_error():
             more = list(sdist.more_files(jobs, self.include_dirs or (), self._archbuild_dialect()))
         return list(dict.fromkeys([*super().get_source_files(), *more]))

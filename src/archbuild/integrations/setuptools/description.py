@@ -1,18 +1,60 @@
-"""Describes a run of `build_ext` to the pipeline."""
+"""Describes a run of `build_ext` to the pipeline, and finds the extensions that its plan drops."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from archbuild.files import location
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, is_gpu_source
 from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
+from archbuild.model.plan import Plan
 from archbuild.model.project import BuildFile
+from archbuild.pipeline import Pipeline
 
 
-def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, command: Any) -> Build:
+class Planned(NamedTuple):
+    """The plan for all extensions."""
+
+    pipeline: Pipeline
+    plan: Plan
+    to_drop: dict[str, str]
+    """For each extension that `drop-extension` leaves out, the group that is not built."""
+
+
+def plan_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, command: Any) -> Planned:
+    pipeline = Pipeline(_describe_build(jobs, dialect, build_dir, command), dialect.request())
+    plan = pipeline.plan()
+    to_drop = _extensions_to_drop(jobs, dialect, plan)
+    if not to_drop:
+        return Planned(pipeline, plan, {})
+    # The other files of those extensions are not compiled either, so no macro may say that they are. The files that
+    # have no image stay in the plan, which must tell why.
+    build = _describe_build([job for job in jobs if job.name not in to_drop], dialect, build_dir, command)
+    causes = []
+    for file in pipeline.build.files:
+        source = plan.source_at(location(file.path))
+        if source and not source.built:
+            causes.append(file)
+    pipeline = Pipeline(replace(build, files=(*causes, *build.files)), dialect.request())
+    return Planned(pipeline, pipeline.plan(), to_drop)
+
+
+def _extensions_to_drop(jobs: Sequence[Job], dialect: Dialect, plan: Plan) -> dict[str, str]:
+    built = {group.name for group in plan.groups if group.built}
+    dropping = {group.name for group in plan.settings.groups if group.if_empty == "drop-extension"}
+    to_drop = {}
+    for job in jobs:
+        for source in plan.sources_at(location(dialect.declaring_file(path)) for path in job.sources).values():
+            # A file that a built group has too is no reason to do without anything.
+            if built.isdisjoint(source.groups) and (causes := dropping.intersection(source.groups)):
+                to_drop[job.name] = min(causes)
+    return to_drop
+
+
+def _describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, command: Any) -> Build:
     files: list[BuildFile] = []
     links: list[Link] = []
     required: list[Link] = []
@@ -47,7 +89,7 @@ def describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, comma
 
 def describe_extension(job: Job, dialect: Dialect) -> Link:
     compiles = tuple(describe_source(job, source, dialect) for source in job.gpu_sources)
-    cure = "Add a target GPU that they serve, or make the extension optional."
+    cure = 'Add a target GPU that they serve, or set if-empty = "drop-extension" for their group.'
     return Link(f"the extension {job.name}", compiles, cure)
 
 

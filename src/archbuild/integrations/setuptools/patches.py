@@ -92,7 +92,7 @@ def when_metadata_is_written(distribution: Any, then: Callable[[Path], None]) ->
 
     `bdist_wheel` has no hook for adding a file there, and a project may have its own class for that command.
     """
-    command: Any = distribution.command_obj.get("bdist_wheel")
+    command = _command_if_asked_for(distribution, "bdist_wheel")
     theirs = getattr(command, "write_wheelfile", None)
     if not theirs:
         return
@@ -102,6 +102,27 @@ def when_metadata_is_written(distribution: Any, then: Callable[[Path], None]) ->
         then(Path(wheelfile_base))
 
     command.write_wheelfile = write_wheelfile
+
+
+def when_editable_is_built(distribution: Any, then: Callable[[], None]) -> None:
+    """Calls `then` once the build steps of an editable wheel have run, if this build is for one.
+
+    Its build folder is temporary, and no hook comes between those steps and the closing of the wheel.
+    """
+    command = _command_if_asked_for(distribution, "editable_wheel")
+    theirs = getattr(command, "_run_build_subcommands", None)
+    if not theirs:
+        return
+
+    def run_build_subcommands() -> None:
+        theirs()
+        then()
+
+    command._run_build_subcommands = run_build_subcommands
+
+
+def _command_if_asked_for(distribution: Any, name: str) -> Any:
+    return distribution.get_command_obj(name, create=name in distribution.commands)
 
 
 def editable_metadata_folders(distribution: Any) -> list[Path]:

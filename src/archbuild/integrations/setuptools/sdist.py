@@ -6,14 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from archbuild.config.copies import is_hipified
-from archbuild.config.globs import walk
+from archbuild.config.globs import Tree, walk
+from archbuild.config.settings import Configuration
+from archbuild.config.sources import include_finder, load_project
 from archbuild.errors import ArchbuildError
 from archbuild.files import from_here
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job
 from archbuild.model.build import Build
 from archbuild.model.project import GPU_SUFFIXES
-from archbuild.pipeline import Pipeline, Request
 from archbuild.tuning import records
 
 
@@ -21,27 +22,31 @@ def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dial
     """What the sources may include; and the files that another machine's build may compile, or a pattern expects."""
     folders = [*common_folders, *(folder for job in jobs for folder in job.all_include_folders)]
     own_folders = [folder for folder in map(from_here, folders) if _in_project(folder)]
-    pipeline = Pipeline(Build(Path.cwd(), include_folders=tuple(own_folders)), Request())
+    build = Build(Path.cwd().resolve(), include_folders=tuple(own_folders))
+    tree = Tree(build.root)
 
-    yield from _tuning_files(pipeline)
+    yield from _tuning_files(build.root)
 
     # On ROCm, torch has put translations in the place of the project's own files.
     sources = [str(dialect.declaring_file(source)) for job in jobs for source in job.sources]
-    others = [str(source.path) for source in pipeline.project.unplanned]
-    others += _for_the_other_vendor(sources, pipeline.build.root)
-    for source in [*sources, *(path for path in others if not is_hipified(path))]:
-        for path in map(from_here, pipeline.includes.closure(source)):
+    for_the_other_vendor = _for_the_other_vendor(sources, build.root)
+    # Any of the overrides may apply on another machine.
+    for settings in Configuration(build.root).variants:
+        finder = include_finder(settings, build, tree)
+        declared_for = [str(source.path) for source in load_project(settings, build, tree, finder).unplanned]
+        others = [path for path in (*declared_for, *for_the_other_vendor) if not is_hipified(path)]
+        for path in map(from_here, finder.closure(*sources, *others)):
             if _in_project(path) and os.path.isfile(path):
                 yield path
 
 
-def _tuning_files(pipeline: Pipeline) -> Iterator[str]:
+def _tuning_files(root: Path) -> Iterator[str]:
     """The records, and the headers that tuning has seen the compiler read, though no #include line shows them."""
-    if not records.exists(pipeline.build.root):
+    if not records.exists(root):
         return
     yield records.FILE_NAME
     with suppress(ArchbuildError):
-        for of_source in records.read_records(pipeline.build.root).values():
+        for of_source in records.read_records(root).values():
             headers = [name for record in of_source for name in record.inputs.other_headers]
             yield from filter(os.path.isfile, filter(_in_project, headers))
 

@@ -15,12 +15,13 @@ from archbuild.errors import ArchbuildError, exiting_on_error
 from archbuild.files import from_here, location
 from archbuild.generated.header import render_header, write_header
 from archbuild.generated.macros import write_macro_headers
-from archbuild.generated.manifest import write_manifest
+from archbuild.generated.manifest import add_to_manifest
+from archbuild.generated.python_module import python_module_of
 from archbuild.integrations import describing
 from archbuild.integrations.announce import announce, explain_failure
-from archbuild.integrations.config_settings import is_ours
-from archbuild.integrations.setuptools import ninja, patches
-from archbuild.integrations.setuptools.description import describe_build, describe_extension
+from archbuild.integrations.config_settings import refuse_under_stock_backend
+from archbuild.integrations.setuptools import module_place, ninja, patches
+from archbuild.integrations.setuptools.description import describe_extension, plan_build
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, Recorder, has_gpu_sources
 from archbuild.integrations.setuptools.ninja import Step
@@ -28,7 +29,6 @@ from archbuild.integrations.setuptools.proof import Proof
 from archbuild.integrations.setuptools.steps import Compilation, StepMaker
 from archbuild.model.plan import Plan
 from archbuild.model.tuning import Options
-from archbuild.pipeline import Pipeline
 from archbuild.planning.linking import has_lost_its_kernels
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
@@ -36,7 +36,7 @@ _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
 
 
 class _LeftOut(Exception):
-    """An optional extension has lost every GPU source."""
+    """An extension is not to be built. The text says why, as the rest of a sentence."""
 
 
 class Session:
@@ -44,7 +44,10 @@ class Session:
 
     def __init__(self, command: Any, dialect: Dialect, job_limit: int | None) -> None:
         self.not_built: list[str] = []
-        """The optional extensions that were left out, or that failed."""
+        """The names of the extensions that were left out, or that failed."""
+        self.dropped: list[Any] = []
+        """The extensions that `drop-extension` has taken off the command's list."""
+        self._to_drop: dict[str, str] = {}
         self._command = command
         self._dialect = dialect
         self._job_limit = job_limit
@@ -70,13 +73,19 @@ class Session:
         self.conclude()
         if self._proof:
             with exiting_on_error():
-                write_manifest(self._proof.manifest, folder)
+                add_to_manifest(self._proof.manifest, folder)
 
     def conclude(self) -> None:
         """Says what the audit has found, once every extension has had its turn. That may end the build."""
         if self._proof and not self._describe_into:
             with exiting_on_error():
                 self._proof.conclude(self._finished)
+
+    def place_python_module(self) -> None:
+        module = python_module_of(self._maker.plan) if self._maker else None
+        if module and not self._describe_into:
+            with exiting_on_error():
+                module_place.place(module, self._command.distribution)
 
     def build(self, ext: Any, build_extension: Callable[[Any], None]) -> None:
         """Runs the project's own `build_extension`, with archbuild's compile and link within it."""
@@ -95,13 +104,17 @@ class Session:
         try:
             with ExitStack() as stack:
                 stack.enter_context(patches.taking_over(host, compile_sources, link_objects))
-                if has_gpu_sources(self._command.extensions):
+                if has_gpu_sources([*self._command.extensions, *self.dropped]):
                     stack.enter_context(patches.always_out_of_date(self._command))
                 build_extension(ext)
             if ext.name in self._finished:
                 self._finished[ext.name] = True
-        except _LeftOut:
-            print(f"archbuild: leaving out the optional extension {ext.name}, which has no kernel for these targets")
+        except _LeftOut as reason:
+            print(f"archbuild: leaving out {reason}")
+            if ext.name in self._to_drop:
+                # setuptools would go on to copy and to list the module of any extension that is not optional.
+                self._command.extensions = [other for other in self._command.extensions if other is not ext]
+                self.dropped.append(ext)
             self.not_built.append(ext.name)
             Path(self._command.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
         except (CompileError, LinkError):
@@ -112,7 +125,7 @@ class Session:
 
     def _jobs(self, current: Job) -> list[Job]:
         """The job at hand, and those that the other extensions are expected to have."""
-        others = [ext for ext in self._command.extensions if ext is not current.extension]
+        others = [ext for ext in (*self._command.extensions, *self.dropped) if ext is not current.extension]
         return [current, *(Job.of(ext, debug=bool(self._command.debug)) for ext in others)]
 
     def _compile(self, job: Job) -> list[str]:
@@ -122,10 +135,12 @@ class Session:
                 raise CompileError(f"{source}, a source of {job.name}, does not exist")
         jobs = self._jobs(job)
         maker = self._maker
-        if not maker or self._must_plan_again(job, maker):
+        if not maker or (job.name not in self._to_drop and self._must_plan_again(job, maker)):
             maker = self._plan(jobs)
+        if job.name in self._to_drop:
+            raise _LeftOut(f"the extension {job.name}, since the group '{self._to_drop[job.name]}' is not built")
         if has_lost_its_kernels(describe_extension(job, self._dialect), maker.plan):
-            raise _LeftOut
+            raise _LeftOut(f"the optional extension {job.name}, which has no kernel for these targets")
 
         # The first extension brings the others along, so that their compiles fill the cores together.
         ahead = [] if self._compilations or job.extension.optional else self._predictable(jobs[1:])
@@ -151,15 +166,13 @@ class Session:
             package = cls.__module__.partition(".")[0]
             if "build_extension" in vars(cls) and package not in _LEAVE_JOBS_ALONE:
                 return []
-        return [job for job in jobs if job.ready and not job.extension.optional]
+        return [job for job in jobs if job.ready and not job.extension.optional and job.name not in self._to_drop]
 
     def _plan(self, jobs: list[Job]) -> StepMaker:
         """Plans all extensions. That happens again where a project changes things between two of them."""
         self._refuse_unfit_build()
         earlier = self._maker.plan if self._maker else None
-        build = describe_build(jobs, self._dialect, self._base, self._command)
-        pipeline = Pipeline(build, self._dialect.request())
-        plan = pipeline.plan()
+        pipeline, plan, self._to_drop = plan_build(jobs, self._dialect, self._base, self._command)
         announce(_news_in(plan, earlier), {location(file.path) for file in pipeline.build.files}, in_backend=True)
         pipeline.enforce(plan)
         if earlier and render_header(earlier) != render_header(plan):
@@ -167,7 +180,10 @@ class Session:
                 f"A source of {jobs[0].name} appeared late, and changes the macros of those built before.\n"
                 "Generate it before the first extension is built, as in `run` or `build_extensions`."
             )
+        if module := python_module_of(plan):
+            module_place.check_name_is_free(module, self._command.distribution)
 
+        jobs = [job for job in jobs if job.name not in self._to_drop]
         self._maker = StepMaker(pipeline, plan, self._dialect, self._recorder, self._folder)
         write_header(plan, self._maker.header_folder)
         write_macro_headers(plan, self._maker.header_folder)
@@ -185,11 +201,7 @@ class Session:
             raise ArchbuildError(
                 "Under setuptools, archbuild needs a compiler like GCC or Clang.\nWith MSVC, use CMake."
             )
-        for key in filter(is_ours, patches.settings_given_to_stock_backend()):
-            raise ArchbuildError(
-                f"-C {key} has no effect under {patches.STOCK_BACKEND}.\n"
-                'Set build-backend = "archbuild.hooks.setuptools", or use a variable such as ARCHBUILD_TARGETS.'
-            )
+        refuse_under_stock_backend(patches.settings_given_to_stock_backend(), patches.STOCK_BACKEND)
 
     def _run(self, wanted: list[Step], maker: StepMaker) -> None:
         steps = [step for compilation in self._compilations.values() for step in compilation.steps]

@@ -1,9 +1,29 @@
 """Every change that archbuild makes to torch's extension builder, and every look at its insides, with its reason."""
 
 import os
+import re
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from inspect import signature
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from archbuild.errors import ArchbuildError
+
+_BUILDER = "torch.utils.cpp_extension"
+_GPU_EDGE = re.compile(r"build (?P<output>.+?): cuda_compile (?P<source>.+)")
+_replacements: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("replacements")
+
+
+class JitFiles(NamedTuple):
+    """What the ninja file of `load` makes."""
+
+    gpu_objects: dict[str, Path]
+    """By source."""
+    library: Path | None
 
 
 def turn_off_ninja(command: Any) -> None:
@@ -38,3 +58,85 @@ def original_of(source: str) -> str:
         if result.hipified_path == path and original != path:
             return str(original)
     return path
+
+
+def taking_over_jit(ours: Callable[[Callable[..., Any], dict[str, Any]], Any]) -> AbstractContextManager[None]:
+    """Has `ours` called in place of `_jit_compile`, with that function and its arguments by name.
+
+    Only there are the sources of `load_inline` files, and is the build folder known.
+    """
+
+    def jit_compile(theirs: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        return ours(theirs, dict(signature(theirs).bind(*arguments, **named).arguments))
+
+    return _replacing(_jit_compile=jit_compile)
+
+
+def around_jit_ninja(ours: Callable[[Path, Callable[[], None]], None]) -> AbstractContextManager[None]:
+    """Has `ours` called with the build folder and a way to run ninja there, and keeps torch's own GPU list out.
+
+    torch reads its list even where it would not use it, and fails on an `f` target or for want of a GPU.
+    """
+
+    def run_ninja_build(theirs: Callable[..., None], folder: str, *arguments: Any, **named: Any) -> None:
+        ours(Path(folder).absolute(), partial(theirs, folder, *arguments, **named))
+
+    def rocm_arch_flags(theirs: Callable[..., list[str]], flags: Sequence[str] | None = None) -> list[str]:
+        # This word has it give only its other options.
+        return theirs([*(flags or ()), "offload-arch"])
+
+    return _replacing(
+        _run_ninja_build=run_ninja_build, _get_cuda_arch_flags=lambda *_, **__: [], _get_rocm_arch_flags=rocm_arch_flags
+    )
+
+
+def add_flags_to_ninja_file(folder: Path, flags_for: Callable[[str], str | None]) -> JitFiles:
+    """Gives each GPU source its own value of a variable that torch has only one of."""
+    path = folder / "build.ninja"
+    gpu_objects = {}
+    library = None
+    edited = []
+    for line in os.fsdecode(path.read_bytes()).splitlines():
+        edited.append(line)
+        if edge := _GPU_EDGE.fullmatch(line):
+            source = _unescaped(edge["source"])
+            if flags := flags_for(source):
+                edited.append(f"  cuda_post_cflags = $cuda_post_cflags {flags}")
+                gpu_objects[source] = folder / _unescaped(edge["output"])
+        elif line.startswith("default "):
+            library = folder / _unescaped(line.removeprefix("default "))
+    path.write_bytes(os.fsencode("\n".join(edited) + "\n"))
+    return JitFiles(gpu_objects, library)
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\$([ :$])", r"\1", path)
+
+
+@contextmanager
+def _replacing(**functions: Callable[..., Any]) -> Iterator[None]:
+    """Replaces functions of torch's builder for this thread alone. Each gets torch's own as its first argument."""
+    builder = sys.modules[_BUILDER]
+    for name in functions:
+        theirs = getattr(builder, name, None)
+        if not theirs:
+            raise ArchbuildError(f"This release of torch has no {name}, which archbuild needs.\nUpgrade archbuild.")
+        if not hasattr(theirs, "archbuild_can_replace"):
+            setattr(builder, name, _replaceable(name, theirs))
+    token = _replacements.set({**_replacements.get({}), **functions})
+    try:
+        yield
+    finally:
+        _replacements.reset(token)
+
+
+def _replaceable(name: str, theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """It stays in place for good, since another thread may be loading too. Outside `_replacing` it changes nothing."""
+
+    @wraps(theirs)
+    def either(*arguments: Any, **named: Any) -> Any:
+        ours = _replacements.get({}).get(name)
+        return ours(theirs, *arguments, **named) if ours else theirs(*arguments, **named)
+
+    vars(either)["archbuild_can_replace"] = True
+    return either

@@ -1,0 +1,181 @@
+"""Gives each source its images in an extension that torch compiles on first use, with `load` or `load_inline`.
+
+torch still writes and runs the ninja file, keeps the build folder and loads the result.
+"""
+
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from archbuild import log
+from archbuild.audit.build import BuildAudit
+from archbuild.audit.calls import check_calls
+from archbuild.audit.left_out import Definers, files_left_out
+from archbuild.compilers import cxx
+from archbuild.compilers.flags import include_folders_in
+from archbuild.compilers.words import split_as_shell
+from archbuild.config.settings import FILE_NAME, has_table
+from archbuild.errors import ArchbuildError, CheckFailed
+from archbuild.files import location, write_if_changed
+from archbuild.generated.header import render_header, write_header
+from archbuild.generated.manifest import start_manifest
+from archbuild.integrations.announce import explain_failure, summary_of
+from archbuild.integrations.declarations import find_carried
+from archbuild.integrations.setuptools.jobs import is_gpu_source
+from archbuild.integrations.torch import patches
+from archbuild.integrations.torch.dialect import TorchDialect
+from archbuild.machine.cache import fingerprint
+from archbuild.machine.disassembler import AmdDisassembler
+from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
+from archbuild.model.diagnostic import Diagnostic, why_fatal
+from archbuild.model.project import BuildFile
+from archbuild.pipeline import Pipeline
+from archbuild.wording import lines, some_files
+
+_MARKS_OF_A_PROJECT = (FILE_NAME, "setup.py")
+_PLAN_MACRO = "ARCHBUILD_PLAN"
+
+
+def compile_and_load(torchs_own: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Takes the place of the function that both of torch's loaders end in. `arguments` are its own, by name."""
+    sources = list(map(os.fspath, arguments["sources"]))
+    if arguments["with_cuda"] is False or not any(map(is_gpu_source, sources)):
+        return torchs_own(**arguments)
+    log.enable_if_asked(os.environ)
+    extension = _Extension(sources, arguments)
+    with patches.around_jit_ninja(extension.run_ninja):
+        return torchs_own(**arguments | extension.changed_arguments())
+
+
+class _Extension:
+    """One call of a loader, with its plan."""
+
+    def __init__(self, sources: list[str], arguments: dict[str, Any]) -> None:
+        self._sources = sources
+        self._arguments = arguments
+        self._verbose = bool(arguments["verbose"])
+        self._folder = Path(arguments["build_directory"], "archbuild").absolute()
+        request = replace(TorchDialect(use_ninja=True).request(), prefers_local_gpus=True)
+        self._pipeline = Pipeline(self._describe(), request)
+        self._plan = self._pipeline.plan()
+        if self._verbose:
+            for line in summary_of(self._plan, self._plan.names):
+                print(f"archbuild: {line}", file=sys.stderr)
+        self._report(self._plan.diagnostics)
+        self._pipeline.enforce(self._plan)
+
+    def changed_arguments(self) -> dict[str, Any]:
+        """What torch must be told besides: the sources that are left, the macros, and where the runtime is."""
+        plan = self._plan
+        write_header(plan, self._folder / "include")
+        for_all = [cxx.include_option(self._folder / "include"), *cxx.options_for_macros(plan.defines)]
+        # Within one process, torch builds again only if it sees other options. It does not see those of each file.
+        of_each = [word for name, source in plan.sources.items() for word in (name, *source.flags)]
+        stamp = cxx.define_option(f"{_PLAN_MACRO}=0x{fingerprint([render_header(plan), *of_each])}")
+        common = self._pipeline.setup.flags(plan.toolkit.platform).words
+        folders = map(cxx.library_folder_option, self._pipeline.compiler.runtime.folders)
+        added = {"extra_cflags": for_all, "extra_cuda_cflags": [*for_all, stamp, *common], "extra_ldflags": folders}
+
+        changed = {name: [*map(_for_ninja, words), *self._given(name)] for name, words in added.items()}
+        planned = {source: plan.source_at(location(Path(source).absolute())) for source in self._sources}
+        changed["sources"] = [source for source, its_plan in planned.items() if not its_plan or its_plan.built]
+        return changed
+
+    def run_ninja(self, folder: Path, run: Callable[[], None]) -> None:
+        """Adds each source's options to the ninja file that torch has written, runs that, and checks the result."""
+        flags = {source.path: " ".join(map(_for_ninja, source.flags)) for source in self._plan.sources.values()}
+        made = patches.add_flags_to_ninja_file(folder, lambda source: flags.get(_declaring_file(source)))
+        objects = {path: self._plan.names[_declaring_file(source)] for source, path in made.gpu_objects.items()}
+        compiled = self._plan.sources_at(each.path for each in self._pipeline.build.compiles)
+        missed = [name for name, source in compiled.items() if source.built and name not in objects.values()]
+        if missed or not made.library:
+            raise ArchbuildError(
+                f"This release of torch writes its ninja file in a way that archbuild cannot follow, "
+                f"for {some_files(missed) or 'the library'}.\nUpgrade archbuild."
+            )
+        try:
+            run()
+        except RuntimeError as error:
+            explain_failure(str(error), self._plan.sources, self._pipeline.compiler.doubts())
+            raise
+        try:
+            self._audit(made.library, objects)
+        except ArchbuildError:
+            # torch would take it for finished, and load it at the next call.
+            made.library.unlink(missing_ok=True)
+            raise
+
+    def _audit(self, library: Path, objects: dict[Path, str]) -> None:
+        pipeline = self._pipeline
+        audit = BuildAudit(start_manifest(self._plan), AmdDisassembler(os.environ, pipeline.compiler.tool_folders))
+        checked = audit.check(library, objects)
+        cure = "Look for a linker option that discards sections."
+        audit.report_not_shipped(library.name, checked.dropped, f"the linker left it out of {library.name}", cure)
+        left_out = Definers(files_left_out(self._plan, pipeline.project, pipeline.includes))
+        audit.report(check_calls(library, left_out, [], list(self._plan.sources)))
+        self._report(audit.conclude())
+
+    def _report(self, diagnostics: Sequence[Diagnostic]) -> None:
+        """This runs within someone's program, so it speaks by warnings and exceptions, and is otherwise quiet."""
+        if reason := why_fatal(diagnostics, strict=self._plan.strict):
+            raise CheckFailed(lines(*(str(found) for found in diagnostics if found.level != "note"), reason))
+        for found in diagnostics:
+            if found.level == "warning":
+                warnings.warn_explicit(str(found), UserWarning, "archbuild", 0)
+            elif self._verbose:
+                print(found, file=sys.stderr)
+
+    def _given(self, name: str) -> list[str]:
+        return list(self._arguments[name] or ())
+
+    def _describe(self) -> Build:
+        paths = [location(Path(source).absolute()) for source in self._sources]
+        on_gpu = [path for path in paths if is_gpu_source(path.name)]
+        # torch joins the options into a shell's command.
+        options = OptionList("extra_cuda_cflags", split_as_shell(" ".join(self._given("extra_cuda_cflags"))))
+        compiles = tuple(GpuCompile(path, (options,)) for path in on_gpu)
+        folders = [*map(os.path.abspath, self._given("extra_include_paths")), *include_folders_in(options.words)]
+
+        names: dict[Path, str] = {}
+        root = _project_of(on_gpu)
+        if carried := find_carried(on_gpu):
+            root, names = self._folder / "project", carried.names
+            write_if_changed(root / FILE_NAME, carried.table)
+        cure = "Load it only where a GPU has what its files need, or set ARCHBUILD_TARGETS."
+        return Build(
+            root,
+            Purpose.LINK,
+            tuple(BuildFile(path, on_gpu=path in on_gpu, name=names.get(path, "")) for path in paths),
+            outside_project=bool(carried) or not has_table(root),
+            takes_tuning=False,
+            include_folders=tuple(folders),
+            build_dir=self._folder.parent,
+            lasting_folder=self._folder,
+            compiles=compiles,
+            binaries=(Link(f"the extension {self._arguments['name']}", compiles, cure),),
+        )
+
+
+def _project_of(sources: Sequence[Path]) -> Path:
+    """The nearest folder above the first source that has the table. Without one, the folder to name files from."""
+    above = list(sources[0].parents)
+    # An environment may lie within some other project, whose table is not for the packages in it.
+    if installed := [folder for folder in above if folder.name in ("site-packages", "dist-packages")]:
+        above = above[: above.index(installed[0]) + 1]
+    marked = [folder for folder in above if any(os.path.isfile(folder / name) for name in _MARKS_OF_A_PROJECT)]
+    without_table = [*marked, *installed, Path(os.path.commonpath([source.parent for source in sources]))]
+    return next(filter(has_table, marked), without_table[0])
+
+
+def _declaring_file(source: str) -> Path:
+    return location(Path(patches.original_of(source)))
+
+
+def _for_ninja(word: str) -> str:
+    """torch puts an option into its ninja file as it is, and ninja hands it to a shell."""
+    return shlex.quote(word).replace("$", "$$")

@@ -1,0 +1,102 @@
+"""Says why files get no image, and whether it matters that a pattern matches no file."""
+
+from collections.abc import Container, Iterator
+
+from archbuild.hardware.facts import vendor_of
+from archbuild.hardware.features import Feature, has, provides
+from archbuild.model.diagnostic import Diagnostic, Level
+from archbuild.model.project import Group, Recipe, Unmatched
+from archbuild.planning.advice import Adviser
+from archbuild.planning.base import Base
+from archbuild.planning.selection import allowed_images, excluded_gpus, is_asked_for, is_meant_for, minimum_release
+from archbuild.wording import agree, lines, series, some_files
+
+
+def why_not_built(recipe: Recipe, base: Base, adviser: Adviser) -> str:
+    """Why the recipe gets no image, as the rest of a sentence. The toolkit is blamed only if another would help."""
+    toolkit = base.toolkit
+    if not recipe.enabled:
+        return "`enabled` is false"
+    if not is_asked_for(recipe, base):
+        return f"no target has {_names(recipe.only_if)}, which `only-if` asks for"
+    newer_would_help = any(adviser.images(recipe, newer) for newer in adviser.newer_toolkits(recipe))
+    if not newer_would_help and (reason := _fault_of_list(recipe, base)):
+        return reason
+    minimum = minimum_release(recipe, toolkit)
+    if toolkit.release < minimum:
+        return f"{toolkit} is older than its min-toolkit, {minimum}"
+    if recipe.images:
+        return f"{toolkit} can emit none of its `images` for these targets"
+    return f"{toolkit} cannot build {_names(recipe.needs) or 'it'} for these targets"
+
+
+def _fault_of_list(recipe: Recipe, base: Base) -> str | None:
+    """Why no toolkit at all could build the recipe for these targets, if that is so."""
+    wanted = base.wanted - excluded_gpus(recipe)
+    able = [gpu for gpu in wanted if has(gpu, recipe.needs)]
+    if base.wanted and not wanted:
+        return "`exclude-gpus` rules out every target"
+    if recipe.needs and not able:
+        return f"no target has {_names(recipe.needs)}"
+    if not recipe.images:
+        return None
+    allowed = allowed_images(recipe, base.toolkit)
+    if not allowed:
+        return f"none of its `images` is for {vendor_of(base.toolkit.platform)}'s GPUs"
+    running = [image for image in allowed if any(map(image.runs_on, able))]
+    if not running:
+        return "none of its `images` runs on a target" + (f" that has {_names(recipe.needs)}" if recipe.needs else "")
+    if not any(provides(image, recipe.needs, None) for image in running):
+        return f"none of its `images` for these targets provides {_names(recipe.needs)}"
+    return None
+
+
+def explain_not_built(group: Group | None, files: tuple[str, ...], reason: str, defined: Container[str]) -> Diagnostic:
+    """Reports that `files` get no image from `group`, or from the project's own declarations."""
+    if not group:
+        summary = f"{some_files(files)} {agree(len(files), 'is', 'are')} not built under [tool.archbuild]: {reason}."
+        return Diagnostic("kernel-not-built", "note", summary, files)
+    summary = f"Group '{group.name}' ({some_files(files) or 'no files'}) is not built: {reason}."
+    if group.if_empty == "error" and group.recipe.enabled:
+        cure = f'{group.place} sets if-empty = "error". Add a target that it can serve, or set "skip".'
+        return Diagnostic("kernel-not-built", "error", summary, files, cure=cure)
+    # Another group may define one of its macros too.
+    undefined = [macro for macro in group.macros if macro not in defined]
+    sentences = []
+    if undefined:
+        sentences.append(f"{series(undefined)} {agree(len(undefined), 'stays', 'stay')} undefined.")
+    if group.else_defines:
+        sentences.append(f"{series(group.else_defines)} {agree(len(group.else_defines), 'is', 'are')} defined.")
+    return Diagnostic("kernel-not-built", "note", summary, files, cost=lines(*sentences))
+
+
+def note_ruled_out_targets(common: Recipe, base: Base) -> Iterator[Diagnostic]:
+    """The project's own `needs` or `exclude-gpus` takes a listed GPU out of every file. It asked for that."""
+    ruled_out = [gpu for gpu in sorted(base.listed - base.dropped) if not is_meant_for(gpu, common, base.toolkit)]
+    lacking = [gpu for gpu in ruled_out if not has(gpu, common.needs)]
+    excluded = [gpu for gpu in ruled_out if gpu not in lacking]
+    for gpus, reason in ((lacking, f"needs {_names(common.needs)}"), (excluded, "has that in `exclude-gpus`")):
+        if gpus:
+            summary = f"No file is built for {series(gpu.described for gpu in gpus)}, since the project {reason}."
+            yield Diagnostic("target-dropped", "note", summary)
+
+
+def explain_unmatched(unmatched: Unmatched, base: Base, *, group_has_images: bool) -> Iterator[Diagnostic]:
+    group = unmatched.group
+    # Nobody need generate, or even fetch, the files of a group that would not be built.
+    if not group_has_images and (unmatched.may_be_generated or not group.recipe.enabled):
+        return
+    level: Level = "warning"
+    if unmatched.may_be_hipified and base.toolkit.platform != "hip":
+        level = "note"
+    yield Diagnostic(
+        "unmatched-sources",
+        level,
+        f"{group.place}: the pattern '{unmatched.pattern}' matches no file.",
+        cost="Any file that it was meant for is built without this group's declarations.",
+        cure=unmatched.cure,
+    )
+
+
+def _names(features: tuple[Feature, ...]) -> str:
+    return series(feature.name for feature in features)
