@@ -136,7 +136,7 @@ def test_plan_folds_files_that_are_alike_unless_asked_for_each(tmp_path):
     asked = ("plan", "--toolkit=cuda-13.0", "--targets=9.0")
     for form in ("--format=text", "--format=markdown"):
         folded = archbuild(*asked, form, cwd=tmp_path).stdout
-        assert ("k00.cu, k01.cu and 28 more" in folded, "hopper.cu" in folded, "k29" in folded) == (True, True, False)
+        assert ("k00.cu and 29 more" in folded, "hopper.cu" in folded, "k29" in folded) == (True, True, False)
         assert archbuild(*asked, form, "--all", cwd=tmp_path).stdout.count(".cu") == 31
 
 

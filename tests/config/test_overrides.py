@@ -106,6 +106,12 @@ def test_later_entries_win_key_by_key_and_every_report_names_them(tmp_path, monk
     jsonschema.validate(tomllib.loads(TABLE)["tool"]["archbuild"], get_schema())
 
 
+def test_a_comment_that_names_an_overrides_feature_counts_where_that_does_not_apply(tmp_path):
+    settings = {"targets": "9.0", "overrides": [{"if": {"toolkit": "cuda>=13"}, "features": {"x": {"images": "9.0a"}}}]}
+    for toolkit, images in (("cuda-13.0", "sm_90a"), ("cuda-12.8", "")):
+        assert images_of(plan_files(tmp_path, {"k.cu": "// needs: x"}, toolkit, **settings)) == {"k.cu": images}
+
+
 def test_a_group_that_is_switched_off(tmp_path):
     kernels = {"k": {"sources": ["k.cu", "absent/*.cu"], "if-empty": "error", "else-define": "NO_K"}}
     overrides = [{"if": {"toolkit": "cuda"}, "kernels": {"k": {"enabled": False}}}]

@@ -47,8 +47,12 @@ def _unknown_feature(word: str, known: Iterable[str], place: str) -> ArchbuildEr
 class OwnFeatures:
     """Reads a project's features, which may be made of each other, and adds them to the built-in ones."""
 
-    def __init__(self, layers: Sequence[Table]) -> None:
-        """Of the `features` tables in `layers`, a later one replaces the features that it names."""
+    def __init__(self, layers: Sequence[Table], of_overrides: Iterable[str] = ()) -> None:
+        """Of the `features` tables in `layers`, a later one replaces the features that it names.
+
+        `of_overrides` names those that any override defines. Where that one does not apply, no image provides them,
+        since a comment with an unknown word would pass for prose.
+        """
         self._tables: dict[str, Table] = {}
         for layer in layers:
             self._tables |= _by_feature_key(layer)
@@ -57,6 +61,9 @@ class OwnFeatures:
         self.features: dict[str, Feature] = {
             name: feature for name, feature in BUILTIN_FEATURES.items() if name not in self._tables
         }
+        for name in map(feature_key, of_overrides):
+            if name not in self._tables and not find_feature(name, self.features):
+                self.features[name] = ListedFeature(name, frozenset(), summary="Defined only under an override")
         self.images: list[Target] = []
         self._part_counts: dict[str, int] = {}
         for name in self._tables:

@@ -76,9 +76,12 @@ class Configuration:
         return [override for override in self._overrides if override.fits_environment(environ)]
 
     def _with(self, overrides: Sequence[Override]) -> Settings:
+        if self._table is None:
+            return Settings()
         positions = tuple(map(self._overrides.index, overrides))
         if positions not in self._known:
-            self._known[positions] = Settings() if self._table is None else _settings(self._table, overrides)
+            features = [name for override in self._overrides for name in CommonKeys.features.read(override.table)]
+            self._known[positions] = _settings(self._table, overrides, features)
         return self._known[positions]
 
 
@@ -109,9 +112,9 @@ def _load_tools(root: Path) -> Table:
     return tools
 
 
-def _settings(table: Table, overrides: Sequence[Override]) -> Settings:
+def _settings(table: Table, overrides: Sequence[Override], features_of_overrides: Sequence[str]) -> Settings:
     layers = Layers([table, *(override.table for override in overrides)])
-    own = OwnFeatures([CommonKeys.features.read(layer) for layer in layers.tables])
+    own = OwnFeatures([CommonKeys.features.read(layer) for layer in layers.tables], features_of_overrides)
     common = read_common_recipe(layers, own.features)
     groups = []
     for name, of_group in _tables_by_group(layers.tables).items():

@@ -31,13 +31,13 @@ def shown_gpus(plan: Plan) -> list[Gpu]:
 
 
 def table_rows(plan: Plan, *, each_file: bool) -> dict[str, SourcePlan]:
-    """Files that a table would show alike share a row, which is named after the first few of them."""
+    """Files that a table would show alike share a row, which is named after the first of them."""
     if each_file:
         return dict(plan.sources)
     names_by_kind = defaultdict(list)
     for name, source in plan.sources.items():
         names_by_kind[source.device_images, source.shared, declarations_in_words(source)].append(name)
-    return {series(names, limit=2): plan.sources[names[0]] for names in names_by_kind.values()}
+    return {series(names, limit=1): plan.sources[names[0]] for names in names_by_kind.values()}
 
 
 def declarations_in_words(source: SourcePlan) -> str:

@@ -63,7 +63,8 @@ class PlannedBuild(_Base):
             Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
 
     def get_output_mapping(self) -> dict[str, str]:
-        mapping = super().get_output_mapping()
+        # A project's class may come straight from distutils', which has no such method.
+        mapping: dict[str, str] = getattr(super(), "get_output_mapping", dict)()
         return mapping | module_place.outputs(self.distribution) if self.inplace else mapping
 
     def get_outputs(self) -> list[str]:

@@ -66,9 +66,9 @@ class _Run:
 
     def _configured_earlier(self) -> list[Handover]:
         """A setup.py may only run `cmake --build` in a folder that is up to date, and then archbuild never starts."""
-        if self._distribution.have_run.get("build_ext"):
-            temporary = Path(self._distribution.get_command_obj("build_ext").build_temp)
+        temporary = getattr(self._distribution.command_obj.get("build_ext"), "build_temp", None)
+        if temporary and self._distribution.have_run.get("build_ext"):
             for pattern in ("archbuild/audit.json", "*/archbuild/audit.json"):
-                for notes in temporary.glob(pattern):
+                for notes in Path(temporary).glob(pattern):
                     Handover.of(notes.parent)
         return Handover.all_in(self._folder)
