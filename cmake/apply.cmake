@@ -31,12 +31,12 @@ function(_archbuild_use_pool targets depth)
   set_property(TARGET ${targets} PROPERTY JOB_POOL_COMPILE archbuild)
 endfunction()
 
-# Has the targets' compiles run with `text` added to a variable of the environment.
-function(_archbuild_add_to_environment targets language name text)
+# Has the targets' compiles run with a variable of the environment changed, as `cmake -E env --modify` does it.
+function(_archbuild_change_environment targets language change)
   foreach(target IN LISTS targets)
     get_property(launcher TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER)
     set_property(TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER
-                 "${CMAKE_COMMAND}" -E env --modify "${name}=string_append: ${text}" -- ${launcher})
+                 "${CMAKE_COMMAND}" -E env --modify "${change}" -- ${launcher})
   endforeach()
 endfunction()
 

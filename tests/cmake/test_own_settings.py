@@ -4,7 +4,7 @@ import sys
 
 from support import binaries
 from support.cmake import CMakeProject
-from support.projects import kernel, run, write
+from support.projects import kernel, run, script, write
 
 
 def test_a_generator_gets_the_list_and_one_that_is_skipped_is_no_fault(tmp_path):
@@ -43,3 +43,13 @@ def test_the_projects_variables_count_and_are_kept_when_ninja_configures_again(t
     assert binaries.images(project.out / "prefix/pkg/libk.so") == {"sm_90a"}
     code = "from pkg._kernels import why_not; print(why_not('extra', '9.0'))"
     assert "`enabled` is false" in run(sys.executable, "-S", "-c", code, cwd=project.out / "prefix").stdout
+
+
+def test_the_pool_asks_for_huge_pages_and_the_users_own_setting_comes_last(tmp_path):
+    launcher = script(tmp_path / "launcher", f'echo "$GLIBC_TUNABLES" > {tmp_path}/seen; exec "$@"')
+    lists = "add_library(k SHARED k.cu)\narchbuild_apply(k)"
+    project = CMakeProject(tmp_path / "p", lists, {"k.cu": kernel("k")}, {"targets": "8.0"})
+    project.configure(f"-DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}")
+    project.env["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=0"
+    project.build(install=False)
+    assert (tmp_path / "seen").read_text() == "glibc.malloc.hugetlb=1:glibc.malloc.hugetlb=0\n"

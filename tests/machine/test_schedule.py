@@ -15,10 +15,11 @@ def test_a_dominant_file_gets_the_threads_and_many_equal_files_get_the_jobs():
     assert choose([Load(6, 6)] * 100, cores=8, slots=64) == Schedule(jobs=8, threads=8)
 
 
-def test_a_small_machine_starts_more_images_than_it_has_cores_only_if_memory_allows():
+def test_a_small_machine_starts_more_images_than_it_has_cores_only_for_a_dominant_file_and_if_memory_allows():
     loads = [Load(600, 6), *[Load(6, 6)] * 3]
     assert choose(loads, cores=2, slots=8) == Schedule(jobs=2, threads=4)
     assert choose(loads, cores=2, slots=2) == Schedule(jobs=1, threads=2)
+    assert choose([Load(6, 6)] * 8, cores=2, slots=8) == Schedule(jobs=2, threads=2)
 
 
 @given(

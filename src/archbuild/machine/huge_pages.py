@@ -7,14 +7,15 @@ from 2.35 on if it is told to. Other systems ignore the variable. What the compi
 
 from collections.abc import Mapping
 
-_VARIABLE = "GLIBC_TUNABLES"
+VARIABLE = "GLIBC_TUNABLES"
 _TUNABLE = "glibc.malloc.hugetlb"
+SETTING = f"{_TUNABLE}=1"
+"""The variable is a list of settings between colons. Of two with one name, the later counts."""
 
 
 def with_huge_pages(environ: Mapping[str, str]) -> dict[str, str]:
     """The environment for a compiler. A value that the user has given the setting stands, and 0 turns it off."""
-    given = environ.get(_VARIABLE, "")
+    given = environ.get(VARIABLE, "")
     if f"{_TUNABLE}=" in given:
         return dict(environ)
-    ours = f"{_TUNABLE}=1"
-    return {**environ, _VARIABLE: f"{given}:{ours}" if given else ours}
+    return {**environ, VARIABLE: f"{given}:{SETTING}" if given else SETTING}

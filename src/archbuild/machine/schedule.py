@@ -70,9 +70,12 @@ def _threads_that_fit() -> int | None:
 
 def choose(loads: Sequence[Load], cores: int, *, slots: int, threads: int | None = None) -> Schedule:
     """The schedule that should end first, of those that never run more than `slots` threads."""
+    most_threads = cores
+    longest = max(loads, default=Load())
     # A file's images may take very different times. With a few more threads than cores, the slow ones start early and
-    # share the cores, where the last of them would otherwise run alone.
-    most_threads = max(cores, min(2 * cores, max((load.parts for load in loads), default=1)))
+    # share the cores, where the last of them would otherwise run alone. That pays only if the build waits for the file.
+    if longest.cost * cores > sum(load.cost for load in loads):
+        most_threads = max(cores, min(2 * cores, longest.parts))
     thread_counts = [threads] if threads else list(range(1, min(most_threads, slots) + 1))
     durations = dict(_estimate(loads, cores, slots, count) for count in thread_counts)
     # Of equals, the one with most jobs and then most threads: they also cover for a wrong estimate.

@@ -17,6 +17,8 @@ from archbuild.integrations.cmake.description import CMakeSource, CMakeTarget
 from archbuild.integrations.cmake.macros import TargetMacros
 from archbuild.integrations.cmake.pool import make_pool
 from archbuild.integrations.cmake.script import as_list, command, conditional, literal
+from archbuild.machine import huge_pages
+from archbuild.machine.resources import this_system
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.pipeline import Pipeline
 from archbuild.planning.linking import device_link_images
@@ -67,7 +69,13 @@ class Reply:
         # A compile cache would miss whenever another build got another number of threads, unless it cannot see that.
         if self._may_be_cached:
             for name, text in self._compiler.thread_variables(self._pool.threads).items():
-                yield command("_archbuild_add_to_environment", targets, self._language, name, text)
+                yield command("_archbuild_change_environment", targets, self._language, f"{name}=string_append: {text}")
+        # A launcher that is set in the older way would stand first, and take `cmake -E env` for the compiler.
+        if this_system() == "Linux" and not any(
+            t.settings["RULE_LAUNCH_COMPILE"].strip(";") for t in self._pool.targets
+        ):
+            change = f"{huge_pages.VARIABLE}=path_list_prepend:{huge_pages.SETTING}"
+            yield command("_archbuild_change_environment", targets, self._language, change)
 
     def _own_launcher(self) -> tuple[str, ...]:
         """Only archbuild's variable counts here, since CMake applies its own by itself."""
