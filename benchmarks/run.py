@@ -27,7 +27,7 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "gsplat": probing.tuning,
         "generated-cmake": lambda folder: builds.under_cmake(corpora.generated(), folder, 5, slow_peers),
         "generated-dominant": lambda folder: builds.with_a_dominant_file(corpora.generated(), folder, 5, slow_peers),
-        "cutlass-cmake": lambda folder: builds.under_cmake(corpora.cutlass(), folder, 2, slow_peers),
+        "cutlass-cmake": lambda folder: builds.under_cmake(corpora.cutlass(), folder, 1, slow_peers),
         "cutlass-dominant": lambda folder: builds.with_a_dominant_file(corpora.cutlass(), folder, 1, slow_peers),
     }
 

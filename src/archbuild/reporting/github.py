@@ -32,7 +32,7 @@ def report_plan(plan: Plan) -> None:
     if _on_github():
         for diagnostic in plan.diagnostics:
             annotate(diagnostic)
-        add_to_step_summary(plan_blocks(plan))
+        add_to_step_summary(plan_blocks(plan, each_file=True))
 
 
 def _on_github() -> bool:
