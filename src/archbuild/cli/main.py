@@ -1,6 +1,7 @@
 """The `archbuild` command."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -35,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+    # Imports and plans make many objects and no garbage, so the usual rate of collection only slows a command down.
+    gc.set_threshold(20_000)
 
     command = next((word for word in words if not word.startswith("-")), None)
     parser = _make_parser(command)

@@ -49,6 +49,8 @@ class Recipe:
 
     def with_features(self, needs: tuple[Feature, ...], wants: tuple[Feature, ...]) -> "Recipe":
         """Adds what a group or a file declares for itself."""
+        if not needs and not wants:
+            return self
         return replace(
             self,
             needs=tuple(dict.fromkeys((*self.needs, *needs))),
