@@ -35,7 +35,7 @@ class Configuration:
         """Raises ArchbuildError for a fault in any override, so that it shows on the machine where it was written."""
         self._table = _load_tools(root).table("archbuild") if (root / FILE_NAME).exists() else None
         self._overrides: list[Override] = []
-        self._known: dict[tuple[int, ...], Settings] = {}
+        self._known: dict[tuple[Override, ...], Settings] = {}
         if self._table is not None:
             ProjectKeys.check(self._table)
             self._overrides = list(map(read_override, ProjectKeys.overrides.read(self._table)))
@@ -78,11 +78,11 @@ class Configuration:
     def _with(self, overrides: Sequence[Override]) -> Settings:
         if self._table is None:
             return Settings()
-        positions = tuple(map(self._overrides.index, overrides))
-        if positions not in self._known:
+        applied = tuple(overrides)
+        if applied not in self._known:
             features = [name for override in self._overrides for name in CommonKeys.features.read(override.table)]
-            self._known[positions] = _settings(self._table, overrides, features)
-        return self._known[positions]
+            self._known[applied] = _settings(self._table, overrides, features)
+        return self._known[applied]
 
 
 def read_settings(root: Path) -> Settings:

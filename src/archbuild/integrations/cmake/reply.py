@@ -71,9 +71,8 @@ class Reply:
             for name, text in self._compiler.thread_variables(self._pool.threads).items():
                 yield command("_archbuild_change_environment", targets, self._language, f"{name}=string_append: {text}")
         # A launcher that is set in the older way would stand first, and take `cmake -E env` for the compiler.
-        if this_system() == "Linux" and not any(
-            t.settings["RULE_LAUNCH_COMPILE"].strip(";") for t in self._pool.targets
-        ):
+        older_launchers = (target.settings["RULE_LAUNCH_COMPILE"].strip(";") for target in self._pool.targets)
+        if this_system() == "Linux" and not any(older_launchers):
             change = f"{huge_pages.VARIABLE}=path_list_prepend:{huge_pages.SETTING}"
             yield command("_archbuild_change_environment", targets, self._language, change)
 
