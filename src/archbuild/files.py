@@ -1,6 +1,7 @@
 """Names files, reads text as editors really save it, and writes generated files."""
 
 import codecs
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,15 @@ from archbuild.errors import ArchbuildError
 MAX_BYTES = 256 * 2**20
 PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 """The names of the folders that Python's packages are installed in. Debian's and Ubuntu's Python uses the second."""
+
+
+def _as_latin_1(error: UnicodeError) -> tuple[str, int]:
+    """The codec error handler for bytes that are not valid UTF-8."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("latin-1"), error.end
+
+
+codecs.register_error("archbuild.latin-1", _as_latin_1)
 
 
 def package_folder_of(path: Path) -> Path | None:
@@ -60,32 +70,10 @@ def read_text(path: Path) -> str:
             content = file.read()
     except OSError as error:
         raise ArchbuildError(f"Cannot read {path}: {error.strerror}.") from None
-    if encoding := utf16_encoding(content):
-        text = content.decode(encoding, errors="replace").removeprefix("\ufeff")
-    else:
-        text = _from_single_bytes(content.removeprefix(codecs.BOM_UTF8))
+    text = content.decode(json.detect_encoding(content), "archbuild.latin-1")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text
-
-
-def utf16_encoding(content: bytes) -> str | None:
-    """The byte order of a UTF-16 text, as the name of a codec; None for any other text."""
-    if content.startswith(codecs.BOM_UTF16_LE):
-        return "utf-16-le"
-    if content.startswith(codecs.BOM_UTF16_BE):
-        return "utf-16-be"
-    # Without a mark, UTF-16 shows in the zero byte of its first ASCII character.
-    if len(content) > 1 and (content[0] == 0) != (content[1] == 0):
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return None
-
-
-def _from_single_bytes(content: bytes) -> str:
-    try:
-        return content.decode("utf-8")
-    except UnicodeDecodeError:
-        return content.decode("latin-1")
 
 
 def write_if_changed(path: Path, text: str) -> None:

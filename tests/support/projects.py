@@ -69,6 +69,7 @@ def run(*command, cwd=None, env=None, ok=True):
         encoding="utf-8",
         errors="replace",
         stdin=subprocess.DEVNULL,
+        start_new_session=True,  # It has no controlling terminal then, as in CI.
     )
     result.output = result.stdout + result.stderr
     assert ok is None or (result.returncode == 0) == ok, result.output[-6000:]

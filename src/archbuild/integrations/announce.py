@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from archbuild.errors import CheckFailed
-from archbuild.integrations.installer import Shown, what_is_shown
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, why_fatal
@@ -86,14 +85,18 @@ def summary_of(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
 
 
 def _get_past_installer(texts: Sequence[str], *, in_backend: bool) -> None:
-    shown = what_is_shown(os.environ)
-    if shown is Shown.OUTPUT:
+    """pip and uv hide the output of a build that succeeds, and do not tell the backend whether they will.
+
+    So unless stderr is a terminal, a warning is repeated on the controlling terminal. If there is none, it becomes a
+    Python warning in the backend's process, which pip shows from 26.3 on.
+    """
+    if sys.stderr.isatty() or _write_to_terminal(texts) or "PIP_BUILD_TRACKER" not in os.environ:
         return
-    if in_backend and shown is not Shown.NO_INSTALLER:
+    if in_backend:
         _raise_warnings(texts)
-    raised = in_backend or _relay(texts)
-    if shown is Shown.NOTHING or (shown is Shown.WARNINGS and not raised):
-        _write_to_terminal(texts)
+    elif path := os.environ.get(_RELAY_VARIABLE):
+        with suppress(OSError), open(path, "a", encoding="utf-8") as relay:
+            relay.writelines(json.dumps(text) + "\n" for text in texts)
 
 
 def _raise_warnings(texts: Sequence[str]) -> None:
@@ -101,19 +104,13 @@ def _raise_warnings(texts: Sequence[str]) -> None:
         warnings.warn_explicit(text, UserWarning, "archbuild", 0)
 
 
-def _relay(texts: Sequence[str]) -> bool:
-    """Hands the warnings to a wrapper backend, and says whether there is one to take them."""
-    if path := os.environ.get(_RELAY_VARIABLE):
-        with suppress(OSError), open(path, "a", encoding="utf-8") as relay:
-            relay.writelines(json.dumps(text) + "\n" for text in texts)
-            return True
-    return False
-
-
-def _write_to_terminal(texts: Sequence[str]) -> None:
+def _write_to_terminal(texts: Sequence[str]) -> bool:
+    """Returns whether there is a controlling terminal that archbuild may write to."""
     if switch_in(os.environ, "ARCHBUILD_TTY") is False:
-        return
+        return False
     name = "CONOUT$" if sys.platform == "win32" else "/dev/tty"
     with suppress(OSError), open(name, "w", errors="backslashreplace") as terminal:
         # The installer's spinner holds the current line, and redraws the lines above the cursor.
         terminal.write("\n" + "".join(f"archbuild: {text}\n" for text in texts) + "\n\n")
+        return True
+    return False

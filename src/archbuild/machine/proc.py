@@ -18,8 +18,6 @@ class Process:
     arguments: tuple[str, ...]
     folder: str = ""
     """Its working folder."""
-    stderr: str = ""
-    """The name of what its stderr leads to. Two processes with the same one write to the same place."""
 
 
 class ControlGroup(NamedTuple):
@@ -38,13 +36,13 @@ def read_system_file(path: Path) -> str:
 
 
 def lineage() -> Iterator[Process]:
-    """This process and its ancestors. An installer tells a backend nothing of itself, or of what it will show."""
+    """This process and its ancestors. CMake does not tell its scripts who started it."""
     pid = os.getpid()
     with suppress(OSError, ValueError):
         while pid:
             folder = ROOT / "proc" / str(pid)
             arguments = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")
-            yield Process(tuple(arguments), _link(folder / "cwd"), _link(folder / "fd/2"))
+            yield Process(tuple(arguments), _link(folder / "cwd"))
             # The parent is the second field after the program's name, which is in brackets and may hold anything.
             pid = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
 

@@ -1,7 +1,9 @@
 """The `[tool.archbuild]` table that `init` proposes, and how it is added to pyproject.toml."""
 
+import json
 import os
 import re
+from codecs import BOM_UTF16_BE
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ import tomlkit
 
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
-from archbuild.files import read_text, utf16_encoding
+from archbuild.files import read_text
 from archbuild.hardware.facts import tomllib
 
 
@@ -77,7 +79,10 @@ def _blank_line_after(text: str) -> str:
 
 def _encoded_like(content: bytes, text: str) -> bytes:
     """With the encoding and the line endings that a file has."""
-    encoding = utf16_encoding(content) or "ascii"
+    # These two codecs would write a second byte order mark.
+    without_mark = {"utf-8-sig": "utf-8", "utf-16": "utf-16-be" if content.startswith(BOM_UTF16_BE) else "utf-16-le"}
+    detected = json.detect_encoding(content)
+    encoding = without_mark.get(detected, detected)
     if "\r\n".encode(encoding) in content:
         text = text.replace("\n", "\r\n")
     return text.encode(encoding)

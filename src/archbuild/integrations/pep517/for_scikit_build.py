@@ -15,7 +15,6 @@ from archbuild.errors import ArchbuildError
 from archbuild.files import text_or_nothing
 from archbuild.integrations.announce import announce_note
 from archbuild.integrations.config_settings import ConfigSettings
-from archbuild.integrations.installer import SHOWN_VARIABLE, what_is_shown
 from archbuild.integrations.pep517.listening import explaining_failures
 from archbuild.integrations.pep517.wrapping import possible_platforms, toolkit_requirements, wrapped
 from archbuild.integrations.turns import taking_turns
@@ -26,8 +25,7 @@ from archbuild.model.build import BuildSystem, Purpose
 @contextmanager
 def building(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
     with wrapped(config_settings) as others:
-        # The guess goes by where the output leads, so it is made before the listening starts.
-        variables = {SHOWN_VARIABLE: what_is_shown(os.environ).value, **_compiler_for_cmake(others)}
+        variables = _compiler_for_cmake(others)
         with _taking_turns(config_settings), changed_environment(variables), explaining_failures():
             yield others
 
