@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 DEMO := .demo
+SEED ?= 0
+COUNT ?= 100
 
-.PHONY: bench demo test test-mojo test-quick test-rocm test-slow test-windows lint clean
+.PHONY: bench demo test test-mojo test-quick test-random test-rocm test-slow test-windows lint clean
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -15,6 +17,12 @@ test: $(VENV)/.installed
 test-quick: export ARCHBUILD_TEST_QUICK = 1
 test-quick: PYTEST_ARGS = -rfE
 test-quick: test
+
+test-random: export ARCHBUILD_REQUIRE_TOOLCHAINS = 1
+test-random: export ARCHBUILD_RANDOM_SEED = $(SEED)
+test-random: export ARCHBUILD_RANDOM_COUNT = $(COUNT)
+test-random: PYTEST_ARGS = tests/wrapper/test_random_edits.py
+test-random: test
 
 test-mojo: export ARCHBUILD_REQUIRE_TOOLCHAINS = 1
 test-mojo: PYTEST_ARGS = -m mojo --numprocesses 0

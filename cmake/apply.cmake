@@ -4,11 +4,12 @@ function(_archbuild_watch files)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${files}")
 endfunction()
 
-function(_archbuild_manage_target target language definitions options link_options)
+function(_archbuild_manage_target target language definitions options link_options header_folder)
   set_property(TARGET "${target}" PROPERTY ${language}_ARCHITECTURES OFF)
-  # The audit learns from compile_commands.json which object is whose, since an object's name may be a hash.
+  # `check` and `tune` read the commands there. So does the audit, for an object that has no record.
   set_property(TARGET "${target}" PROPERTY EXPORT_COMPILE_COMMANDS ON)
   set_property(TARGET "${target}" APPEND PROPERTY COMPILE_DEFINITIONS ${definitions})
+  set_property(TARGET "${target}" APPEND PROPERTY INCLUDE_DIRECTORIES "${header_folder}")
   # The macros must be read before any header that the project's own options name.
   get_property(own_options TARGET "${target}" PROPERTY COMPILE_OPTIONS)
   set_property(TARGET "${target}" PROPERTY COMPILE_OPTIONS "${options};${own_options}")
@@ -31,13 +32,13 @@ function(_archbuild_use_pool targets depth)
   set_property(TARGET ${targets} PROPERTY JOB_POOL_COMPILE archbuild)
 endfunction()
 
-# Has the targets' compiles run with a variable of the environment changed, as `cmake -E env --modify` does it.
-function(_archbuild_change_environment targets language change)
-  foreach(target IN LISTS targets)
-    get_property(launcher TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER)
-    set_property(TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER
-                 "${CMAKE_COMMAND}" -E env --modify "${change}" -- ${launcher})
-  endforeach()
+# Puts `before` and `after` around the target's launcher, or around `replacement` if there is one.
+function(_archbuild_set_launcher target language before replacement after)
+  get_property(launcher TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER)
+  if(replacement)
+    set(launcher "${replacement}")
+  endif()
+  set_property(TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER ${before} ${launcher} ${after})
 endfunction()
 
 function(_archbuild_set_language target path language)
@@ -71,7 +72,7 @@ function(_archbuild_check_generated targets files expectations)
   add_dependencies(archbuild_check_generated ${targets})
 endfunction()
 
-# Only the generator knows the names of objects and binaries, so it writes them down for the check at install time.
+# Only the generator knows the names of objects and binaries, so it writes them down for the audit.
 function(_archbuild_audit_on_install compiled linked folder)
   set(listing "")
   foreach(target IN LISTS compiled)
@@ -89,14 +90,81 @@ function(_archbuild_audit_on_install compiled linked folder)
   endif()
   _archbuild_bridge_command(bridge)
   set(words "")
-  foreach(word IN LISTS bridge ITEMS audit)
+  foreach(word IN LISTS bridge ITEMS after-install "${folder}")
     string(APPEND words " [==[${word}]==]")
   endforeach()
   install(CODE "
-    string(CONCAT archbuild_listing [==[${folder}/files-]==] \"${configuration}\")
-    execute_process(COMMAND ${words} \"\${archbuild_listing}\" \"prefix=\${CMAKE_INSTALL_PREFIX}\"
+    execute_process(COMMAND ${words} \"configuration=${configuration}\" \"prefix=\${CMAKE_INSTALL_PREFIX}\"
                     \"component=\${CMAKE_INSTALL_COMPONENT}\" RESULT_VARIABLE archbuild_status)
     if(NOT archbuild_status EQUAL 0)
       message(FATAL_ERROR \"archbuild stopped the install, for the reason above.\")
     endif()" ALL_COMPONENTS)
+endfunction()
+
+# Gives a target a command after its link, which stays empty unless the plan has something to audit there.
+# Only the directory that has created a target can do this: https://cmake.org/cmake/help/latest/command/add_custom_command.html#build-events
+function(_archbuild_hook_link target)
+  get_property(home TARGET "${target}" PROPERTY BINARY_DIR)
+  get_property(type TARGET "${target}" PROPERTY TYPE)
+  get_property(hooked TARGET "${target}" PROPERTY _ARCHBUILD_HOOKED)
+  if(hooked OR NOT home STREQUAL CMAKE_CURRENT_BINARY_DIR OR type MATCHES "^(STATIC|OBJECT)_LIBRARY$")
+    return()
+  endif()
+  _archbuild_audit_details(details "${target}")
+  set(audit "$<TARGET_PROPERTY:${target},_ARCHBUILD_AUDIT>")
+  add_custom_command(TARGET "${target}" POST_BUILD COMMAND "$<$<BOOL:${audit}>:${audit};${details}>"
+                     COMMAND_EXPAND_LISTS VERBATIM)
+  set_property(TARGET "${target}" PROPERTY _ARCHBUILD_HOOKED TRUE)
+endfunction()
+
+function(_archbuild_audit_details out target)
+  get_property(several GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
+  set(${out} "configuration=$<$<BOOL:${several}>:$<CONFIG>>" "target=${target}" PARENT_SCOPE)
+endfunction()
+
+# A change of `plan_files` repeats the audit. A target that has no hook gets a command in the default build instead.
+function(_archbuild_audit_after_links targets folder plan_files)
+  _archbuild_bridge_command(bridge)
+  set(stamps "")
+  foreach(target IN LISTS targets)
+    get_property(hooked TARGET "${target}" PROPERTY _ARCHBUILD_HOOKED)
+    get_property(type TARGET "${target}" PROPERTY TYPE)
+    _archbuild_is_in_default_build(is_built "${target}")
+    if(hooked)
+      set_property(TARGET "${target}" PROPERTY _ARCHBUILD_AUDIT ${bridge} after-link "${folder}")
+      set_property(TARGET "${target}" APPEND PROPERTY LINK_DEPENDS ${plan_files})
+    elseif(is_built)
+      set(stamp "${folder}/audited-${target}-$<CONFIG>")
+      set(inputs "${target}")
+      if(type STREQUAL "OBJECT_LIBRARY")
+        list(APPEND inputs "$<TARGET_OBJECTS:${target}>")
+      endif()
+      _archbuild_audit_details(details "${target}")
+      add_custom_command(
+        OUTPUT "${stamp}"
+        COMMAND ${bridge} after-link "${folder}" ${details}
+        COMMAND "${CMAKE_COMMAND}" -E touch "${stamp}"
+        DEPENDS ${inputs} ${plan_files}
+        COMMENT "Auditing the GPU code of ${target}"
+        VERBATIM)
+      list(APPEND stamps "${stamp}")
+    endif()
+  endforeach()
+  if(stamps)
+    add_custom_target(archbuild_audit ALL DEPENDS ${stamps})
+  endif()
+endfunction()
+
+function(_archbuild_is_in_default_build out target)
+  get_property(excluded TARGET "${target}" PROPERTY EXCLUDE_FROM_ALL)
+  get_property(directory TARGET "${target}" PROPERTY BINARY_DIR)
+  while(NOT excluded AND NOT "${directory}" STREQUAL "")
+    get_property(excluded DIRECTORY "${directory}" PROPERTY EXCLUDE_FROM_ALL)
+    get_property(directory DIRECTORY "${directory}" PROPERTY PARENT_DIRECTORY)
+  endwhile()
+  if(excluded)
+    set(${out} FALSE PARENT_SCOPE)
+  else()
+    set(${out} TRUE PARENT_SCOPE)
+  endif()
 endfunction()

@@ -1,13 +1,16 @@
 # Talks to archbuild's Python side. A request is a line for each record, with every value in hexadecimal so that
 # any text survives; the reply is a CMake script.
 
-# Appends a record to the variable `out`.
+# Appends a record to the variable `out`, and keeps the values that _archbuild_describe_facts must look at.
 function(_archbuild_record out kind)
   set(line "${kind}")
   math(EXPR last "${ARGC} - 1")
   foreach(index RANGE 2 ${last})
     string(HEX "${ARGV${index}}" value)
     string(APPEND line " ${value}")
+    if(ARGV${index} MATCHES "[$]<TARGET_")
+      set_property(GLOBAL APPEND_STRING PROPERTY _ARCHBUILD_ASKS_ABOUT_TARGETS "${ARGV${index}}")
+    endif()
   endforeach()
   set(${out} "${${out}}${line}\n" PARENT_SCOPE)
 endfunction()

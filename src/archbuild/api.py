@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from archbuild import pipeline
 from archbuild.choosing import Request
 from archbuild.compilers.places import Candidate
+from archbuild.model import tuning
 from archbuild.model.build import Build, Purpose
 from archbuild.model.plan import Plan
 from archbuild.model.project import BuildFile
 from archbuild.model.toolkit import TOOLKIT_OPTION
-from archbuild.pipeline import Pipeline
 
 
 def plan(
@@ -35,7 +36,7 @@ def plan(
     )
     names = [files] if isinstance(files, str | os.PathLike) else files
     paths = [Path(project, name) for name in names]
-    return plan_named_files(Pipeline(whole_project(Path(project), paths), request))
+    return plan_to_show(pipeline.plan(whole_project(Path(project), paths), request))
 
 
 def whole_project(root: Path, files: Sequence[Path], purpose: Purpose = Purpose.PLAN) -> Build:
@@ -43,8 +44,11 @@ def whole_project(root: Path, files: Sequence[Path], purpose: Purpose = Purpose.
     return Build(root, purpose, files=tuple(BuildFile(file.absolute()) for file in files), scan=True)
 
 
-def plan_named_files(pipeline: Pipeline) -> Plan:
-    """The plan, as far as it concerns the files that were asked about; all of it if none were."""
-    whole = pipeline.plan()
-    asked = pipeline.named_files
-    return whole.limited_to(asked) if asked else whole
+def plan_to_show(resolved: pipeline.Resolved) -> Plan:
+    """The plan with what tuning would share, as far as it concerns the files that were asked about."""
+    whole = resolved.plan
+    if os.path.lexists(resolved.build.root / tuning.FILE_NAME):
+        from archbuild.tune.offers import with_sharing
+
+        whole = with_sharing(resolved)
+    return whole.limited_to(resolved.named_files) if resolved.named_files else whole

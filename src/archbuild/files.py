@@ -76,7 +76,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def write_if_changed(path: Path, text: str) -> None:
+def write_if_changed(path: Path, text: str, *, executable: bool = False) -> None:
     """Leaves an unchanged file's time alone, so that nothing rebuilds, and never leaves half a file."""
     content = text.encode("utf-8", "surrogateescape")
     with suppress(OSError):
@@ -86,6 +86,8 @@ def write_if_changed(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content)
+        if executable:
+            draft.chmod(0o755)
         draft.replace(path)
     except OSError as error:
         with suppress(OSError):

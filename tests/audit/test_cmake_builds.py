@@ -12,11 +12,11 @@ from support.cmake import START, CMakeProject
 from support.extensions import library_in
 from support.hip import RELOCATABLE_SOURCES
 from support.plans import pyproject
-from support.projects import guarded_kernel, kernel, run, script, write
+from support.projects import archbuild, guarded_kernel, kernel, run, script, write
 from support.wheels import STRICT, build_wheel, failures, member, verify
 
 from archbuild.errors import ArchbuildError
-from archbuild.integrations.cmake.staging import check_prefix
+from archbuild.integrations.cmake.after_build import check_prefix
 from archbuild.integrations.turns import taking_turns
 
 PACKAGE = 'project = { name = "demo", version = "1" }\ntool.scikit-build.build-dir = "build"\n'
@@ -34,7 +34,7 @@ def warnings_in(output):
 def test_every_source_is_accounted_for(tmp_path):
     lists = """
         add_library(parts STATIC unused.cu host_only.cu)
-        add_library(k SHARED hollow.cu $<$<TARGET_EXISTS:nothing>:undecided.cu>)
+        add_library(k SHARED hollow.cu $<$<STREQUAL:$<TARGET_FILE_NAME:tool>,other>:undecided.cu>)
         target_link_libraries(k PRIVATE parts)
         add_library(forgotten MODULE forgotten.cu)
         add_library(other MODULE other.cu)
@@ -49,11 +49,12 @@ def test_every_source_is_accounted_for(tmp_path):
     files |= {"undecided.cu": kernel("undecided", "wants: cp_async"), "CMakeLists.txt": START + lists}
     write(tmp_path, files | {"pyproject.toml": PACKAGE + pyproject({"targets": "T4;A100"})})
     wheel, output = wheel_of(tmp_path)
+    undecided = "a generator expression that CMake could not yet evaluate for the plan"
     not_shipped = "warning[not-shipped]: The code of {}.cu is not shipped, since {}."
     assert sorted(warnings_in(output)) == [
         "warning[hollow-kernel]: hollow.cu is hollow in sm_75 (for 7.5).",
         not_shipped.format("forgotten", "the target 'forgotten' is not installed"),
-        not_shipped.format("undecided", "a generator expression that archbuild could not evaluate has left it out"),
+        not_shipped.format("undecided", f"{undecided} has left it out"),
         not_shipped.format("unused", "the linker left it out of libk.so"),
         "warning[unmanaged-target]: The target 'other' is built without archbuild, and has no machine code for 8.0.",
     ]
@@ -61,7 +62,7 @@ def test_every_source_is_accounted_for(tmp_path):
     missing = [re.search(r"code of (\w+)", text)[1] for text in failures(wheel)]
     assert sorted(missing) == ["forgotten", "undecided", "unused"]
     assert "demo/libother.so: A100 (8.0) is missing from the unit with other." in failures(wheel, "--require", "A100")
-    assert "fatal: not-shipped, unmanaged-target and hollow-kernel" in wheel_of(tmp_path, STRICT, ok=False)[1]
+    assert "Strict mode makes warnings fatal" in wheel_of(tmp_path, STRICT, ok=False)[1]
 
     # With components, a later one might install the module, so only `verify` can tell.
     wheel, output = wheel_of(tmp_path, {"SKBUILD_INSTALL_COMPONENTS": "Unspecified"})
@@ -157,9 +158,37 @@ def test_a_module_that_calls_what_a_library_has_lost(tmp_path):
         tmp_path / "p", lists, files, {"targets": "A100"}, release="3.25", generator="Unix Makefiles"
     )
     assert "a.cu includes include/fp8.cuh, which needs fp8_convert" in project.configure()
-    project.build(install=False)
-    (error,) = warnings_in(project.install(ok=False))
-    assert error.startswith("error[dropped-but-called]: libmodule.so refers to launch_hopper, from hopper.cu")
+    for _ in range(2):
+        (error,) = warnings_in(project.build(ok=False))
+        assert error.startswith("error[dropped-but-called]: libmodule.so refers to launch_hopper, from hopper.cu")
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_each_link_is_audited_and_a_failure_stays_one(tmp_path, generator):
+    lists = "add_library(k SHARED a.cu)\nadd_library(archive STATIC a.cu)\narchbuild_apply(k archive)"
+    files = {"a.cu": guarded_kernel("a", "__CUDA_ARCH__ >= 800")}
+    project = CMakeProject(tmp_path / "p", lists, files, {"targets": "7.5;8.0"}, generator=generator)
+    project.configure()
+    assert project.build().count("warning[hollow-kernel]") == 2
+    assert not re.search("Building|Linking|hollow", project.build(install=False))
+
+    project.configure("-DARCHBUILD_STRICT=1")
+    for target in ("k", "k", "all"):
+        output = run(project.cmake, "--build", project.out, "--target", target, ok=False).output
+        assert ("fatal: hollow-kernel" in output, "Building" in output) == (True, False)
+        assert not list(project.out.glob("*.so"))
+
+
+def test_a_project_with_the_table_that_never_calls_archbuild(tmp_path):
+    lists = "cmake_minimum_required(VERSION 3.25)\nproject(demo LANGUAGES CUDA)\n# No archbuild here.\n"
+    lists += "add_library(k MODULE a.cu)\ninstall(TARGETS k DESTINATION demo)"
+    table = PACKAGE + 'build-system.build-backend = "archbuild.hooks.scikit_build"\n' + pyproject({"targets": "9.0"})
+    write(tmp_path, {"CMakeLists.txt": lists, "a.cu": kernel("a"), "pyproject.toml": table})
+    environ = {"CUDA_HOME": toolchains.cuda_home("13.0"), **STRICT}
+    _, output = build_wheel(tmp_path, "archbuild.hooks.scikit_build", environ, ok=False)
+    assert "warning[unmanaged-project]: The project has [tool.archbuild] and the wheel ships" in output
+    assert not list(tmp_path.glob("dist/*.whl"))
+    assert "never calls archbuild" in archbuild("doctor", cwd=tmp_path, env=environ).stdout
 
 
 def test_a_monorepo_whose_library_never_calls_archbuild_apply(tmp_path):

@@ -258,6 +258,22 @@ def test_an_sdist_builds_strictly_for_the_other_vendor(tmp_path):
     assert binaries.amd_images_by_kernel(library_in(wheel, tmp_path), "a") == {"a": {"gfx90a"}}
 
 
+def test_a_setup_py_that_compiles_by_itself(tmp_path):
+    preamble = """
+import os, subprocess
+from setuptools.command.build_py import build_py
+class ByHand(build_py):
+    def run(self):
+        self.mkpath(self.build_lib)
+        subprocess.check_call(f"{os.environ['START']} -c a.cu -o {self.build_lib}/a.o", shell=True)
+"""
+    arguments = "packages=[''], cmdclass={'build_py': ByHand}"
+    project = SetuptoolsProject(tmp_path, arguments, {"a.cu": kernel("a")}, {"targets": "9.0"}, preamble=preamble)
+    nvcc = toolchains.nvcc("13.0")
+    assert "fatal: unmanaged-project" in wheel_of(project, STRICT | {"START": nvcc}, ok=False)[1]
+    wheel_of(project, STRICT | {"START": f"{sys.executable} -m archbuild compile {nvcc}"})
+
+
 def test_under_torch_with_no_table(tmp_path):
     environ = {
         "PYTHONPATH": toolchains.torch(),

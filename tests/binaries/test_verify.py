@@ -152,5 +152,4 @@ def test_cmake_refuses_a_default_device_link(tmp_path, generator):
     """
     project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "8.0"}, env=environ, generator=generator)
     project.configure()
-    project.build(install=False)
-    assert "The device link of a.cu and b.cu lacks sm_80" in project.install("--config", "Debug", ok=False)
+    assert "The device link of a.cu and b.cu lacks sm_80" in project.build(ok=False)

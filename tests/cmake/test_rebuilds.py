@@ -83,7 +83,10 @@ def test_the_pool(tmp_path):
         """Each pool's depth, and each source's pool and threads, as Ninja has them."""
         depths = dict(re.findall(r"pool (\w+)\n  depth = (\d+)", (project.out / "CMakeFiles/rules.ninja").read_text()))
         edges = re.findall(r"(?m)^build \S+/(\w\.cu)\.o:.*\n((?:  .*\n)+)", (project.out / "build.ninja").read_text())
-        return depths, {name: re.findall(r"(?:--threads=|pool = )(\w+)", variables) for name, variables in edges}
+        # The wrapper gives the pool's threads to the compiles that are marked for it.
+        threads = json.loads((project.out / "archbuild/wrapper/settings.json").read_text())["pool_options"]
+        edges = [(name, variables.replace(",pooled", f" {threads}")) for name, variables in edges]
+        return depths, {name: sorted(re.findall(r"(?:--threads=|pool = )(\w+)", text)) for name, text in edges}
 
     project.configure(env={"MAX_JOBS": 3})
     limited = ({"theirs": "7", "archbuild": "1"}, {"a.cu": ["3", "archbuild"], "b.cu": ["theirs"]})

@@ -109,6 +109,6 @@ def test_no_language_and_no_compiler(tmp_path):
 
 def test_a_python_that_lacks_archbuilds_dependencies(tmp_path):
     launch = REPOSITORY / "src/archbuild/integrations/cmake/launch.py"
-    said = run(sys.executable, "-S", launch, "audit", tmp_path / "files", ok=False).stderr
+    said = run(sys.executable, "-S", launch, "after-install", tmp_path / "files", ok=False).stderr
     assert "-DARCHBUILD_PYTHON=" in said
     assert "Traceback" not in said

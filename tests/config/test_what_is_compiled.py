@@ -6,13 +6,13 @@ import pytest
 from support.plans import codes, message, pyproject
 from support.projects import archbuild, kernel, write
 
+from archbuild import pipeline
 from archbuild.choosing import Request
 from archbuild.compilers.places import Candidate
 from archbuild.generated.header import render_header
 from archbuild.model.build import Build
 from archbuild.model.project import BuildFile
 from archbuild.model.toolkit import TOOLKIT_OPTION
-from archbuild.pipeline import Pipeline
 
 FP8 = kernel("f", "needs: fp8_convert")
 
@@ -21,7 +21,7 @@ def plan_of_build(root, files, compiled, kernels=None, targets="8.6", generated=
     write(root, {"pyproject.toml": pyproject({"targets": targets, "kernels": kernels or {}}), **files})
     given = [BuildFile(root / name, generated=name in generated) for name in compiled]
     build = Build(root, files=tuple(given), build_dir=root / "build", include_folders=("include",))
-    return Pipeline(build, Request(compiler=Candidate(TOOLKIT_OPTION, "cuda-13.0"))).plan()
+    return pipeline.plan(build, Request(compiler=Candidate(TOOLKIT_OPTION, "cuda-13.0"))).plan
 
 
 def test_groups_outside_the_build(tmp_path):

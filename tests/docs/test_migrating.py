@@ -175,15 +175,25 @@ def test_make(tmp_path, on_path):
     run("make", "csrc/hopper.o", cwd=tmp_path, env=on_path | {"ARCHBUILD_TARGETS": "nonsense"}, ok=False)
     run("make", "csrc/hopper.o", cwd=tmp_path, env=on_path | {"ARCHBUILD_TARGETS": "8.0"})
     assert b".nv_fatbin" not in (tmp_path / "csrc/hopper.o").read_bytes()
-    run("make", "--always-make", "csrc/plain.o", "csrc/hopper.o", cwd=tmp_path, env=on_path)
+    dates = []
+    for _ in range(2):
+        run("make", "-j2", "csrc/plain.o", "csrc/hopper.o", cwd=tmp_path, env=on_path)
+        dates.append([path.stat().st_mtime_ns for path in sorted(tmp_path.glob("csrc/*.o"))])
     assert {name: binaries.images(tmp_path / f"csrc/{name}.o") for name in EXPECTED} == EXPECTED
+    assert dates[0] == dates[1]
 
 
 def test_meson(tmp_path, on_path):
+    """Meson takes the ccache on PATH by itself."""
+    toolchains.program("ccache")
     write(tmp_path, {**FILES, "pyproject.toml": TABLE, "meson.build": block(SECTIONS["Meson"], "meson")})
-    meson, environ = toolchains.program("meson"), on_path | {"CXX": "c++", "NVCC": "nvcc"}
+    meson, environ = toolchains.program("meson"), on_path | {"CCACHE_DIR": tmp_path / "cache"}
     run(meson, "setup", "build", cwd=tmp_path, env=environ)
-    run(meson, "compile", "-C", "build", cwd=tmp_path, env=on_path)
+    run(meson, "compile", "-C", "build", cwd=tmp_path, env=environ)
     assert binaries.images_by_kernel(tmp_path / "build/libext.so", *EXPECTED) == EXPECTED
-    run(meson, "setup", "--reconfigure", "build", cwd=tmp_path, env=environ | {"ARCHBUILD_TARGETS": "8.0"})
-    assert "hopper.cu" not in (tmp_path / "build/compile_commands.json").read_text("utf-8")
+
+    write(
+        tmp_path, {"csrc/plain.cu": FILES["csrc/plain.cu"] + '#ifndef __CUDA_ARCH__\nconst char *s = "edited";\n#endif'}
+    )
+    run(meson, "compile", "-C", "build", cwd=tmp_path, env=environ)
+    assert b"edited" in (tmp_path / "build/libext.so").read_bytes()

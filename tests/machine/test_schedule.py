@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from support.projects import on_posix_alone, write
 
 from archbuild.errors import ArchbuildError
-from archbuild.integrations.setuptools.stable_paths import StablePaths
 from archbuild.machine.resources import usable_cores, usable_memory
 from archbuild.machine.schedule import Load, Schedule, choose, for_this_machine
+from archbuild.wrapper.stable_paths import StablePaths
 
 
 def test_a_dominant_file_gets_the_threads_and_many_equal_files_get_the_jobs():
@@ -81,7 +81,7 @@ def test_a_packages_headers_are_named_by_its_version_and_not_by_its_environment(
     def option(environment, version):
         site = tmp_path / environment / packages
         write(site, {"torch/include/a.h": environment, f"torch-{version}.dist-info/RECORD": ""})
-        paths = StablePaths(tmp_path / "links")
+        paths = StablePaths(tmp_path / "links", tmp_path / "build")
         assert paths.name_for(f"{site.parent}/include") is None
         given = paths.name_for(f"{site}/torch/include")
         assert (tmp_path / given / "a.h").read_text() == environment

@@ -1,11 +1,14 @@
 """Plans one-file projects in this process."""
 
 import json
+import os
 
 import archbuild
-from archbuild.choosing import Request
+from archbuild.config.globs import Tree
+from archbuild.config.own_headers import include_finder
+from archbuild.config.settings import Configuration
+from archbuild.config.sources import load_project
 from archbuild.model.build import Build
-from archbuild.pipeline import Pipeline
 from support.projects import write
 
 
@@ -39,7 +42,8 @@ def images_of(plan):
 
 
 def project_in(root):
-    return Pipeline(Build(root, scan=True), Request()).project
+    settings, build, tree = Configuration(root).before_toolkit(os.environ), Build(root, scan=True), Tree(root)
+    return load_project(settings, build, tree, include_finder(settings, build, tree))
 
 
 def codes(plan, level):

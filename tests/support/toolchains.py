@@ -214,6 +214,11 @@ def old_sccache():
     return from_pypi("sccache-0.16", "sccache==0.16.*") / "bin/sccache"
 
 
+def unsound_sccache():
+    """The last release that trusts `nvcc -E`."""
+    return from_pypi("sccache-0.9.0", "sccache==0.9.0") / "bin/sccache"
+
+
 def cmake(release):
     folder = from_pypi(f"cmake-{release}", "cmake" if release == "newest" else f"cmake=={release}.*")
     return folder / "cmake/data/bin/cmake"

@@ -11,10 +11,12 @@ from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject, library_in
 from support.projects import archbuild, guarded_kernel, kernel, run, write
 from support.tuning import compiles_in, front_ends
+from support.wrapper import front_ends_used
 
 SETTINGS = {"targets": "8.0;8.6;8.9"}
 # Without the build's macro, all three images would have the same code.
 SOURCE = '#include "config.h"\n' + guarded_kernel("k", "!ADA_PATH || __CUDA_ARCH__ < LIMIT") + kernel("always")
+DEBUG = {"ARCHBUILD_LOG": "debug"}
 TUNED = {"sm_80": 80, "sm_86": 80, "sm_89": 89}
 ORDINARY = {"sm_80": 80, "sm_86": 86, "sm_89": 89}
 
@@ -40,12 +42,13 @@ def test_setuptools(tmp_path):
     with tarfile.open(next(project.root.glob("dist/*.tar.gz"))) as sdist:
         sdist.extractall(tmp_path / "unpacked", filter="data")
     (project.root,) = (tmp_path / "unpacked").iterdir()
-    assert "shared: sm_86 from compute_80" in project.build(env={"ARCHBUILD_STRICT": 1})
-    assert commands(project.root / "build") == TUNED
+    output = project.build(env={"ARCHBUILD_STRICT": 1, **DEBUG})
+    assert ("shared: sm_86 from compute_80" in output, front_ends_used(output)) == (True, TUNED)
+    assert commands(project.root / "build") == ORDINARY
     assert binaries.images(project.library()) == set(TUNED)
 
-    assert "-DADA_PATH=0 is new" in project.build(env={"ADA": 0, "ARCHBUILD_STRICT": 1})
-    assert commands(project.root / "build") == ORDINARY
+    output = project.build(env={"ADA": 0, "ARCHBUILD_STRICT": 1, **DEBUG})
+    assert ("-DADA_PATH=0 is new" in output, front_ends_used(output)) == (True, ORDINARY)
 
 
 def test_options_that_a_project_adds_late_count_too(tmp_path):
@@ -62,8 +65,7 @@ class Late(build_ext):
     project = SetuptoolsProject(tmp_path, arguments, files, {"targets": "8.0;8.6"}, preamble=preamble)
     archbuild("tune", "k.cu", "--write", cwd=tmp_path, env=project.env | {"ADA": 0})
     for value, front_end in ((0, 80), (1, 86)):
-        archbuild("tune", "k.cu", cwd=tmp_path, env=project.env | {"ADA": value})
-        assert commands(tmp_path / "build/archbuild/described")["sm_86"] == front_end
+        assert front_ends_used(project.build(env={"ADA": value, **DEBUG}))["sm_86"] == front_end
 
 
 def test_torch_with_its_own_options(tmp_path):
@@ -75,36 +77,39 @@ def test_torch_with_its_own_options(tmp_path):
     project = SetuptoolsProject(tmp_path, arguments, files, {"targets": "8.0;8.6"}, preamble=preamble, env=environ)
     archbuild("tune", "--write", cwd=tmp_path, env=environ)
     (record,) = json.loads((tmp_path / "archbuild-tuning.json").read_text())["sources"]["k.cu"]
-    assert (record["packages"], record["include-folders"]) == ({"torch": toolchains.TORCH}, [])
-    project.build()
-    assert commands(tmp_path / "build") == {"sm_80": 80, "sm_86": 80}
+    assert list(record["basis"]["project-files"]) == ["k.cu"]
+    assert front_ends_used(project.build(env=DEBUG)) == {"sm_80": 80, "sm_86": 80}
     assert binaries.images(project.library()) == {"sm_80", "sm_86"}
 
 
-def test_cmake_plans_again_when_a_header_changes(tmp_path):
+def test_cmake_with_a_generated_header_and_an_imported_targets_options(tmp_path):
     lists = """
         configure_file(config.h.in made/config.h)
-        add_library(k SHARED k.cu)
-        target_include_directories(k PRIVATE inc "${CMAKE_BINARY_DIR}/made")
+        add_library(vendor INTERFACE IMPORTED)
         set(ADA 1 CACHE STRING "")
-        target_compile_definitions(k PRIVATE ADA_PATH=${ADA})
+        set_property(TARGET vendor PROPERTY INTERFACE_COMPILE_DEFINITIONS ADA_PATH=${ADA})
+        add_library(k SHARED k.cu)
+        target_link_libraries(k PRIVATE vendor)
+        target_include_directories(k PRIVATE inc "${CMAKE_BINARY_DIR}/made")
         archbuild_apply(k)
     """
     files = {"k.cu": SOURCE, "config.h.in": '#include "limit.h"\n', "inc/limit.h": "#define LIMIT 890\n"}
     project = CMakeProject(tmp_path / "p", lists, files, SETTINGS)
     project.configure()
     archbuild("tune", "--write", cwd=project.root, env=project.env)
-    project.build()
-    assert commands(project.out) == TUNED
+    project.env |= DEBUG
+    assert front_ends_used(project.build(install=False)) == TUNED
+    assert commands(project.out) == ORDINARY
     assert binaries.images(project.library("k")) == set(TUNED)
 
-    write(project.root, {"inc/limit.h": "#define LIMIT 860\n"})
-    assert "note[tuning-stale]" in project.build(install=False)
-    assert commands(project.out) == ORDINARY
-    write(project.root, {"inc/limit.h": files["inc/limit.h"]})
-    assert "tuning-stale" not in project.configure("-DCMAKE_BUILD_TYPE=Release")
-    assert "-DADA_PATH=0 is new" in project.configure("-DADA=0")
-    assert commands(project.out) == ORDINARY
+    write(project.root, {"config.h.in": "#define LIMIT 860\n"})
+    output = project.build(install=False)
+    assert ("note[tuning-stale]" in output, front_ends_used(output)) == (True, ORDINARY)
+
+    write(project.root, {"config.h.in": files["config.h.in"]})
+    project.configure("-DADA=0")
+    output = project.build(install=False)
+    assert ("-DADA_PATH=0 is new" in output, front_ends_used(output)) == (True, ORDINARY)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,8 @@ def test_scikit_build_core_behind_a_compile_cache(tmp_path, cache, says):
         for threads in (2, 3):
             environ["NVCC_THREADS"] = threads
             build = (sys.executable, "-c", "import scikit_build_core.build as b; b.build_wheel('dist')")
-            assert says in run(*build, cwd=tmp_path, env=environ).output
+            # After a hit, nothing says how the object was once made.
+            assert says in run(*build, cwd=tmp_path, env=environ).output or (cache, threads) == ("ccache", 3)
             hits, misses = launcher.hits_and_misses()
     assert hits >= 1
     assert misses == 0
@@ -141,7 +147,7 @@ def test_a_build_that_cannot_be_asked_is_an_error(tmp_path):
 def test_a_setup_script_that_compiles_nothing_leaves_the_options_to_the_user(tmp_path):
     project = SetuptoolsProject(tmp_path, "", {"k.cu": SOURCE, "config.h": ""}, {"targets": "8.0;8.6"})
     result = archbuild("tune", "-DADA_PATH=1", "-DLIMIT=860", cwd=tmp_path, env=project.env)
-    assert "compiles nothing through archbuild" in result.stderr
+    assert "has no hook of archbuild's" in result.stderr
     assert "PTX differs for every architecture" in result.stdout
 
 
@@ -153,6 +159,6 @@ def test_a_tuned_kernel_runs(tmp_path, gpu_environment):
         tmp_path / "p", lists, {"k.cu": kernel("k") + main}, {"targets": "7.5;8.0;8.6;8.9;9.0;10.0;12.0"}
     )
     archbuild("tune", "--write", cwd=project.root, env=project.env)
-    assert "shared:" in project.configure()
-    project.build()
+    project.configure()
+    assert "shared:" in project.build()
     run(project.out / "main", env=gpu_environment)

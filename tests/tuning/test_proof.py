@@ -5,6 +5,7 @@ import json
 from support import toolchains
 from support.projects import archbuild, guarded_kernel, kernel, run, script, write
 from support.tuning import TunedProject, compiles_in, front_ends, instructions
+from support.wrapper import front_ends_used
 
 ASKING = "int version() { cudaFuncAttributes a; cudaFuncGetAttributes(&a, %s); return a.ptxVersion; }"
 HAZARDS = {
@@ -67,14 +68,16 @@ def test_shared_front_ends_make_the_same_sass(tmp_path):
     private += "int start();\nstatic int set_before_main = start();\n"
     source = guarded_kernel("k", "__CUDA_ARCH__ >= 800") + private
     project = TunedProject(tmp_path, "7.5;8.0;8.6;8.9+PTX;9.0a", {"k.cu": source}, release=release)
-    ordinary = project.run("flags", "k.cu", "--lines").stdout
     project.run("tune", "--write")
-    tuned = project.run("flags", "k.cu", "--lines").stdout
-    assert front_ends(tuned) == front_ends(ordinary) | {"sm_86": 80}
-    for name, flags in {"ordinary": ordinary, "tuned": tuned}.items():
-        run(toolchains.nvcc(release), *flags.split(), "-fatbin", "k.cu", "-o", name, cwd=tmp_path)
-    assert instructions(tmp_path / "tuned") == instructions(tmp_path / "ordinary")
-    assert instructions(tmp_path / "tuned")["sm_86"]
+    # `flags` cannot see what its caller adds, so it shares nothing.
+    ordinary = project.run("flags", "k.cu", "--lines").stdout
+    assert front_ends(ordinary)["sm_86"] == 86
+    nvcc = toolchains.nvcc(release)
+    run(nvcc, *ordinary.split(), "-c", "k.cu", "-o", "ordinary.o", cwd=tmp_path)
+    log = project.run("compile", nvcc, "-c", "k.cu", "-o", "tuned.o", env={"ARCHBUILD_LOG": "debug"}).stderr
+    assert front_ends_used(log) == front_ends(ordinary) | {"sm_86": 80}
+    assert instructions(tmp_path / "tuned.o") == instructions(tmp_path / "ordinary.o")
+    assert instructions(tmp_path / "tuned.o")["sm_86"]
 
 
 def test_only_what_is_stale_is_compiled_and_check_proves_it_again(tmp_path):

@@ -2,13 +2,17 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import toolchains
 from support.plans import pyproject
-from support.projects import kernel, write
+from support.projects import archbuild as run_archbuild
+from support.projects import kernel, script, write
 from support.tuning import TunedProject
+from support.wrapper import front_ends_used
 
 import archbuild
 from archbuild.hardware.images import CudaImage
@@ -16,82 +20,126 @@ from archbuild.model.tuning import sharing_for
 
 TARGETS = "8.0;8.6;8.9"
 SHARED = {"sm_86": "compute_80", "sm_89": "compute_80"}
-FLAGS = ["-Ifirst", "-Iinclude", "-DVERSION=1", "-DMODE=1"]
+FLAGS = ["-Ifirst", "-Iinclude", "-DVERSION=1", "-DMODE=1", "-O3"]
 FILES = {
     "k.cu": '#include <deep.h>\n#define HEADER "computed.h"\n#include HEADER\n#include <lib/lib.h>\n' + kernel("k"),
-    "include/deep.h": '#include "deeper.h"\n#if MODE == 2 || defined(ARCHBUILD_HAVE_OTHER)\n#endif\n',
-    "include/deeper.h": "// nothing yet\n",
+    "include/deep.h": '#if __CUDA_ARCH__ == 860\n#include "deeper.h"\n#endif\n'
+    "#if MODE == 2 || defined(ARCHBUILD_HAVE_OTHER)\n#endif\n",
+    "include/deeper.h": "// Only a pass that sharing skips reads this.\n",
     "computed.h": "",
     "first/unrelated.h": "",
     "site-packages/lib/lib.h": "",
-    "site-packages/lib-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: lib\nVersion: 1.0+cu130\n",
-    "site-packages/lib-1.0.dist-info/RECORD": "lib/lib.h,,\nlib-1.0.dist-info/METADATA,,\n",
 }
 
 
-def table(flags):
-    return {"kernels": {"k": {"sources": "k.cu", "flags": [*flags, "-Isite-packages"]}}}
+def with_flags(flags):
+    group = {"sources": "k.cu", "flags": [*flags, "-Isite-packages"]}
+    return {"pyproject.toml": pyproject({"targets": TARGETS, "kernels": {"k": group}})}
+
+
+def replacing(old, new):
+    return with_flags([flag.replace(old, new) for flag in FLAGS])
 
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    project = TunedProject(tmp_path_factory.mktemp("tuned"), TARGETS, FILES, **table(FLAGS))
+    project = TunedProject(tmp_path_factory.mktemp("tuned"), TARGETS, FILES | with_flags(FLAGS))
     project.run("tune", "--write", env={"XDG_CACHE_HOME": tmp_path_factory.mktemp("cache")})
     return project.root
 
 
 @pytest.fixture
-def root(tuned, tmp_path, monkeypatch):
+def root(tuned, tmp_path):
     """A copy, as in another checkout."""
-    copy = shutil.copytree(tuned, tmp_path / "a copy")
-    monkeypatch.syspath_prepend(copy / "site-packages")
-    return copy
+    return shutil.copytree(tuned, tmp_path / "a copy")
 
 
-def shared(root, toolkit="cuda-13.0", **more):
-    plan = archbuild.plan(root, ["k.cu"], toolkit=toolkit, **more)
-    notes = [found.message for found in plan.diagnostics if (found.code, found.level) == ("tuning-stale", "note")]
-    return plan.to_json()["sources"]["k.cu"].get("shared", {}), "".join(notes)
+def compiled(root, *options, nvcc=None, env=None):
+    """The front end of each image in a real compile, and what was said about it."""
+    command = (nvcc or toolchains.nvcc("13.0"), *options, "-c", "k.cu", "-o", "k.o")
+    said = run_archbuild("compile", *command, cwd=root, env={"ARCHBUILD_LOG": "debug", **(env or {})}).stderr
+    return front_ends_used(said), said
 
 
-def with_flags(flags):
-    return {"pyproject.toml": pyproject({"targets": TARGETS, **table(flags)})}
+def test_what_cannot_matter_keeps_the_record(root):
+    write(root, {"first/unrelated.h": "int x;", "another.cu": kernel("another", "needs: cp_async")})
+    write(root, {name: text.replace("\n", "\r\n").encode() for name, text in FILES.items()})
+    write(root, with_flags(["-Ielsewhere", *FLAGS[:2], "-DVERSION=2", "-DMODE=1", "-O2", "-g", "--threads=2"]))
+    assert compiled(root)[0] == {"sm_80": 80, "sm_86": 80, "sm_89": 80}
+    assert shared(root) == (SHARED, "")
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "options", "reason"),
     [
-        {},
-        {"first/unrelated.h": "int x;", "another.cu": kernel("another")},
-        {name: text.replace("\n", "\r\n").encode() for name, text in FILES.items() if name.endswith((".h", ".cu"))},
-        with_flags([flag.replace("VERSION=1", "VERSION=2") for flag in FLAGS]),
-        with_flags([*FLAGS, "-O2", "-g", "--threads=4", "-DNDEBUG"]),
+        ({"include/deeper.h": "int x;"}, (), "include/deeper.h has changed"),
+        ({"first/deep.h": ""}, (), "reads other headers"),
+        ({"site-packages/lib/lib.h": "int x;"}, (), "reads other headers"),
+        ({"other.cu": kernel("other", "needs: cp_async")}, (), "other macros"),
+        ({"ask.cpp": "cudaFuncGetAttributes(&a, k); return a.ptxVersion;"}, (), "ask.cpp may ask for the ptxVersion"),
+        ({}, ("--use_fast_math",), "--use_fast_math is new"),
     ],
 )
-def test_what_cannot_matter_keeps_the_record(root, change):
-    assert shared(write(root, change)) == (SHARED, "")
+def test_a_compile_notices_any_other_change(root, change, options, reason):
+    front_ends, said = compiled(write(root, change), *options)
+    assert front_ends == {"sm_80": 80, "sm_86": 86, "sm_89": 89}
+    assert "note[tuning-stale]" in said
+    assert reason in said
+
+
+def test_a_compile_notices_an_option_that_a_script_adds(root, tmp_path):
+    nvcc = script(tmp_path / "nvcc", f'exec {toolchains.nvcc("13.0")} -Xptxas=-O1 "$@"')
+    front_ends, said = compiled(root, nvcc=nvcc, env={"ARCHBUILD_TARGETS": "8.0;8.6"})
+    assert front_ends["sm_86"] == 86
+    assert "nvcc's steps have changed" in said
+
+
+def test_a_compile_for_another_list_shares_among_the_images_that_were_compared(root):
+    assert compiled(root, env={"ARCHBUILD_TARGETS": "8.6;8.9;9.0"})[0] == {"sm_86": 86, "sm_89": 86, "sm_90": 90}
+
+
+def test_a_macro_whose_name_is_pasted_together_is_not_taken_for_unread(tmp_path):
+    source = "#define CAT(a, b) a##b\n#if CAT(MO, DE) == 2 && __CUDA_ARCH__ == 860\n#endif\n" + kernel("k")
+    project = TunedProject(tmp_path, "8.0;8.6", {"k.cu": source})
+    project.run("tune", "--write", "-DMODE=1")
+    (record,) = json.loads((tmp_path / "archbuild-tuning.json").read_text())["sources"]["k.cu"]
+    assert (record["same-code"], record["basis"]["unread-macros"]) == (["sm_80 sm_86"], [])
+
+
+def test_records_of_schema_1_open_and_are_stale(root):
+    """The release that wrote this file did not record the files that the compiler read."""
+    shutil.copy(Path(__file__).with_name("tuning-1.json"), root / "archbuild-tuning.json")
+    write(root, {"k.cu": kernel("k"), "kept.cu": kernel("kept")})
+    found, note = shared(root)
+    assert (found, "an earlier release of archbuild made it" in note) == ({}, True)
+    run_archbuild("tune", "--write", "k.cu", cwd=root, env={"CUDA_HOME": toolchains.cuda_home("13.0")})
+    assert shared(root) == (SHARED, "")
+    (kept,) = json.loads((root / "archbuild-tuning.json").read_text())["sources"]["kept.cu"]
+    assert kept["same-code"] == ["sm_80 sm_86 sm_89"]
+
+
+def shared(root, toolkit="cuda-13.0", **more):
+    """What `plan` shows, and its notes on stale records."""
+    plan = archbuild.plan(root, ["k.cu"], toolkit=toolkit, **more)
+    notes = [found.message for found in plan.diagnostics if (found.code, found.level) == ("tuning-stale", "note")]
+    assert "-gencode=arch=compute_86,code=sm_86" in plan.sources["k.cu"].flags
+    return plan.to_json()["sources"]["k.cu"].get("shared", {}), "".join(notes)
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"k.cu": FILES["k.cu"] + "int x;"}, "has changed"),
-        ({"include/deeper.h": "int x;"}, "has changed"),
-        ({"computed.h": "int x;"}, "has changed"),
-        ({"first/deep.h": ""}, "has changed"),
-        (with_flags([flag.replace("MODE=1", "MODE=2") for flag in FLAGS]), "-DMODE=2 is new"),
-        (with_flags([*FLAGS, "--use_fast_math"]), "--use_fast_math is new"),
-        (with_flags(["-Ielsewhere", *FLAGS]), "-Ielsewhere is new"),
+        ({"k.cu": FILES["k.cu"] + "int x;"}, "k.cu has changed"),
+        ({"computed.h": "int x;"}, "computed.h has changed"),
+        (replacing("MODE=1", "MODE=2"), "-DMODE=2 is new"),
         (with_flags([*FLAGS, "-rdc=true"]), "-rdc=true is new"),
-        ({"other.cu": kernel("other", "needs: fp8_mma")}, "-DARCHBUILD_HAVE_OTHER=1 is new"),
-        ({"site-packages/lib-1.0.dist-info/METADATA": "Name: lib\nVersion: 2.0\n"}, "lib 1.0, and this Python has 2.0"),
         ({"archbuild-tuning.json": "<<<<<<< HEAD"}, "not valid JSON"),
         ({"archbuild-tuning.json": "[]"}, "wrong kind"),
-        ({"archbuild-tuning.json": '{"schema": 1, "sources": {"k.cu": [{}]}}'}, "lacks the field"),
-        ({"archbuild-tuning.json": '{"schema": 2}'}, "later release"),
+        ({"archbuild-tuning.json": '{"schema": 2, "sources": {"k.cu": [{}]}}'}, "lacks the field"),
+        ({"archbuild-tuning.json": '{"schema": 3}'}, "later release"),
     ],
 )
-def test_any_other_change_makes_it_stale(root, change, reason):
+def test_plan_sees_what_takes_no_compiler(root, change, reason):
     found, note = shared(write(root, change))
     assert found == {}
     assert reason in note

@@ -1,14 +1,36 @@
-"""The files that a plan leaves out, and what they would have defined."""
+"""Finds calls of code that the plan has left out. A module with one links, and then cannot be imported.
 
-from collections.abc import Sequence
+A symbol that no library supplies raises the suspicion. The compiler settles it, by compiling the host code of the files
+that were left out. Their text only says which files to try first.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
+from pathlib import Path
 
-from archbuild.audit.definitions import Definitions, definitions_in, macros_in
-from archbuild.config.includes import IncludeFinder
-from archbuild.files import text_or_nothing
-from archbuild.model.plan import Plan
-from archbuild.model.project import Project
+from archbuild.binaries.names import last_name, plain_name
+from archbuild.binaries.symbols import read_symbols
+from archbuild.compilers import cxx
+from archbuild.digests import fingerprint
+from archbuild.files import package_folder_of, relative, text_or_nothing
+from archbuild.hardware.features import provides
+from archbuild.machine import process, schedule
+from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.project import GPU_SUFFIXES, Source
+from archbuild.model.records import ObjectRecord
+from archbuild.pipeline import Resolved
+from archbuild.wording import agree, series, some_files
+from archbuild.wrapper.workspace import Workspace, command_of
+
+_MAKES_A_MODULE = frozenset({"PYBIND11_MODULE", "NB_MODULE", "PyMODINIT_FUNC"})
+_ENOUGH_FOR_A_MESSAGE = 8
+"""Once the build is sure to fail, no more files than this are compiled to name the other symbols."""
 
 
 @dataclass(frozen=True)
@@ -17,49 +39,204 @@ class LeftOut:
 
     name: str
     path: str
+    on_gpu: bool
     macros: Sequence[str]
-    """Those of its groups, which are not defined."""
+    """Macros of this file's groups. They are undefined because the file was left out."""
     headers: Sequence[str]
-    """The project's files that it includes."""
+    """The project's files that it seems to include."""
+    options: Sequence[str]
+    """What to add to another source's command, in order to compile this one's host code."""
 
 
-class LeftOutDefinitions:
-    """Tells which left-out files define a name. Hundreds may share the same headers, each of which is read once."""
+def files_left_out(resolved: Resolved) -> list[LeftOut]:
+    on_gpu = {each.path for each in resolved.build.compiles}
+    left_out = []
+    for source in resolved.project.sources:
+        if not resolved.plan.sources[source.name].built:
+            is_for_gpu = source.path in on_gpu or source.path.suffix in GPU_SUFFIXES
+            options = cxx.options_for_macros(macro for group in source.groups for macro in group.macros)
+            if is_for_gpu:
+                options += _options_for_host_code(source, resolved)
+            headers = [path for path in resolved.includes.closure(str(source.path)) if path != str(source.path)]
+            macros = [group.own_macro for group in source.groups]
+            left_out.append(LeftOut(source.name, str(source.path), is_for_gpu, macros, headers, options))
+    return left_out
 
-    def __init__(self, files: Sequence[LeftOut]) -> None:
-        self.files = files
-        self._macros_of = cache(lambda path: macros_in(text_or_nothing(path)))
 
-    def defining(self, name: str) -> list[LeftOut]:
-        """The left-out files that define the name in their own text."""
-        return [file for file, own in zip(self.files, self._own, strict=True) if name in own]
+def _options_for_host_code(source: Source, resolved: Resolved) -> list[str]:
+    """The file may refuse to compile for a GPU that lacks what it needs, even with no code generated."""
+    toolkit = resolved.plan.toolkit
+    needs = [need for recipe in source.recipes for need in recipe.needs]
+    suited = (image for image in toolkit.machine_code if provides(image, needs, toolkit.version))
+    compiler = resolved.build_compiler
+    group_flags = compiler.as_text(resolved.plan.sources[source.name].group_flags)
+    return [*group_flags, *compiler.host_only_options(next(suited, toolkit.plain_images[-1]))]
 
-    def including(self, name: str) -> list[LeftOut]:
-        """The left-out files with a header that defines the name. A file may be only a macro and an #include."""
-        headers = {path for path, found in self._of_headers.items() if name in found}
-        if not headers:
-            return []
-        return [file for file in self.files if not headers.isdisjoint(file.headers)]
 
-    @cached_property
-    def _own(self) -> list[Definitions]:
-        found = []
-        for file in self.files:
-            macros = [macro for path in file.headers for macro in self._macros_of(path)]
-            found.append(definitions_in(text_or_nothing(file.path), macros))
+class LeftOutSymbols:
+    """Tells which left-out files define a symbol, for one binary."""
+
+    def __init__(
+        self, files: Sequence[LeftOut], records: Sequence[ObjectRecord], workspace: Workspace | None, root: Path
+    ) -> None:
+        """`records` are those of the binary's objects. They lend their commands."""
+        self._files = files
+        self._records = records
+        self._workspace = workspace
+        self._root = root
+        self._names_in = cache(lambda path: frozenset(re.findall(r"\w+", text_or_nothing(path))))
+
+    def check(self, binary: Path, library_folders: Sequence[str], own_files: Collection[str]) -> Iterator[Diagnostic]:
+        """`own_files` names the binary's own sources, of which one may have held Python's entry point."""
+        # This is slow to import, and most builds leave nothing out.
+        from archbuild.binaries.dynamic import SharedLibrary
+
+        library = SharedLibrary.open(binary)
+        if not library:
+            return
+        unsupplied = [symbol for symbol in library.undefined() if not library.is_supplied(symbol, library_folders)]
+        suspects = self._suspects_for(unsupplied)
+        entry_point = f"PyInit_{binary.name.partition('.')[0]}"
+        if not library.defines(entry_point):
+            own = [file for file in self._files if file.name in own_files]
+            suspects[entry_point] = self._mentioning(own, {entry_point, *_MAKES_A_MODULE})
+
+        owners, failures = self._settle(suspects)
+        if holders := owners.pop(entry_point, None):
+            fix = "Move the module's definition to a file that is always built, or add a target"
+            yield _dropped(f"Python starts {binary.name} by {entry_point}", holders, fix)
+        yield from _report_calls(binary, owners)
+        if not owners and not holders:
+            yield from _report_unsettled(binary, suspects, failures)
+
+    def _suspects_for(self, symbols: Sequence[str]) -> dict[str, list[LeftOut]]:
+        """For each symbol, the files that may define it, the likeliest first.
+
+        A name may be pasted together, so that is every file, unless an installed header declares the name too. Such a
+        symbol is usually a library's that only the user's machine has, as the driver's are.
+        """
+        of_libraries = self._in_installed_headers(set(map(last_name, symbols)))
+        suspects = {}
+        for symbol in symbols:
+            name = last_name(symbol)
+            likely = self._mentioning(self._files, {name})
+            suspects[symbol] = likely if name in of_libraries else _once([*likely, *self._files])
+        return suspects
+
+    def _mentioning(self, files: Sequence[LeftOut], names: set[str]) -> list[LeftOut]:
+        in_itself = [file for file in files if not names.isdisjoint(self._names_in(file.path))]
+        in_a_header = [file for file in files if any(names & self._names_in(path) for path in file.headers)]
+        return _once([*in_itself, *in_a_header])
+
+    def _in_installed_headers(self, names: set[str]) -> set[str]:
+        found: set[str] = set()
+        read = {os.path.join(record.directory, path) for record in self._records for path in record.files}
+        for path in map(Path, map(os.path.realpath, sorted(read) if names else ())):
+            if not path.is_relative_to(self._root) or package_folder_of(path.relative_to(self._root)):
+                text = text_or_nothing(str(path))
+                found.update(name for name in names - found if name in text and name in self._names_in(str(path)))
+            if found == names:
+                break
         return found
 
-    @cached_property
-    def _of_headers(self) -> dict[str, Definitions]:
-        paths = {path for file in self.files for path in file.headers}
-        return {path: definitions_in(text_or_nothing(path)) for path in paths}
+    def _settle(self, suspects: dict[str, list[LeftOut]]) -> tuple[dict[str, list[LeftOut]], dict[str, str]]:
+        """Returns the files that define each symbol, and by name those that did not compile, with what was said."""
+        owners: dict[str, list[LeftOut]] = defaultdict(list)
+        failures: dict[str, str] = {}
+        tried: set[str] = set()
+        jobs = schedule.for_this_machine([schedule.Load(1)] * len(self._files), os.environ, own_threads=1).jobs
+        while not (owners and len(tried) >= _ENOUGH_FOR_A_MESSAGE):
+            pending = [file for symbol, files in suspects.items() if symbol not in owners for file in files]
+            batch = _once([file for file in pending if file.name not in tried])[:jobs]
+            if not batch:
+                break
+            tried.update(file.name for file in batch)
+            with ThreadPoolExecutor(jobs) as executor:
+                answers = list(executor.map(self._defined_by, batch))
+            for file, (defined, failure) in zip(batch, answers, strict=True):
+                for symbol in defined.intersection(suspects):
+                    owners[symbol].append(file)
+                if failure:
+                    failures[file.name] = failure
+        # Where the compiler cannot tell, as when it is too old for the file, the file's own text must do.
+        for symbol, files in suspects.items():
+            names = {last_name(symbol), *(_MAKES_A_MODULE if symbol.startswith("PyInit_") else ())}
+            naming = [file for file in files if file.name in failures and names & self._names_in(file.path)]
+            if symbol not in owners and naming:
+                owners[symbol] = naming
+        return dict(owners), failures
+
+    def _defined_by(self, file: LeftOut) -> tuple[frozenset[str], str]:
+        """The file's symbols, or else why they are not known. The object is kept for the next build."""
+        alike = [record for record in self._records if (record.family != "host") == file.on_gpu]
+        if not alike or not self._workspace:
+            return frozenset(), "no command is known for it"
+        lender = max(alike, key=lambda record: len(os.path.commonpath([record.source, file.path])))
+        directory = Path(lender.directory)
+        output = self._workspace.directory / "left-out" / f"{fingerprint([file.path, lender.source])}.o"
+        source = cxx.source_argument(relative(file.path, directory))
+        command = command_of(lender).with_architectures([]).on_source(source, relative(output, directory), file.options)
+
+        if not self._workspace.has_compiled(command, os.environ):
+            output.parent.mkdir(exist_ok=True)
+            script = self._workspace.prefix((), command.family)
+            finished = process.run([*script, *command.arguments], os.environ, folder=directory)
+            if not finished.succeeded:
+                errors = [line.strip() for line in finished.output.splitlines() if "error" in line]
+                return frozenset(), errors[0] if errors else f"the compiler ended with status {finished.status}"
+        with suppress(OSError):
+            return read_symbols(output.read_bytes()).defined, ""
+        return frozenset(), "the compiler wrote no object"
 
 
-def files_left_out(plan: Plan, project: Project, finder: IncludeFinder) -> list[LeftOut]:
-    left_out = []
-    for source in project.sources:
-        if not plan.sources[source.name].built:
-            macros = [group.own_macro for group in source.groups]
-            headers = [path for path in finder.closure(str(source.path)) if path != str(source.path)]
-            left_out.append(LeftOut(source.name, str(source.path), macros, headers))
-    return left_out
+def _once(files: Sequence[LeftOut]) -> list[LeftOut]:
+    return list({file.name: file for file in files}.values())
+
+
+def _report_calls(binary: Path, owners: dict[str, list[LeftOut]]) -> Iterator[Diagnostic]:
+    symbols_by_files = defaultdict(list)
+    for symbol in sorted(owners):
+        symbols_by_files[tuple(file.name for file in owners[symbol])].append(symbol)
+    for symbols in symbols_by_files.values():
+        files = owners[symbols[0]]
+        macros = dict.fromkeys(macro for file in files for macro in file.macros)
+        fix = "Do without it"
+        if len(macros) == 1:
+            fix = f"Put each use under `#ifdef {next(iter(macros))}`"
+        elif macros:
+            fix = f"Put each use under an #ifdef of its file's macro ({series(macros, limit=4)})"
+        yield _dropped(f"{binary.name} refers to {_shown(symbols)}", files, f"{fix}, or add a target")
+
+
+def _report_unsettled(
+    binary: Path, suspects: dict[str, list[LeftOut]], failures: dict[str, str]
+) -> Iterator[Diagnostic]:
+    symbols = [symbol for symbol, files in suspects.items() if any(file.name in failures for file in files)]
+    if symbols:
+        name, reason = next(iter(failures.items()))
+        yield Diagnostic(
+            "dropped-but-called",
+            "warning",
+            f"{binary.name} needs {_shown(symbols)}, which none of its libraries supplies.",
+            tuple(failures),
+            cost=f"{name} is left out and may define it. It could not be compiled to find out: {reason}",
+            cure="Put each use under the #ifdef of that file's macro. If another library supplies it, link that one.",
+        )
+
+
+def _shown(symbols: Sequence[str]) -> str:
+    names = [symbol if plain_name(symbol) == symbol else f"{plain_name(symbol)} ({symbol})" for symbol in symbols]
+    return series(names, limit=4)
+
+
+def _dropped(use: str, files: Sequence[LeftOut], fix: str) -> Diagnostic:
+    count = len(files)
+    names = tuple(file.name for file in files)
+    return Diagnostic(
+        "dropped-but-called",
+        "error",
+        f"{use}, from {some_files(names)}, which {agree(count, 'is', 'are')} not built for these targets.",
+        names,
+        cost="It would fail to load, or stop the program at that call.",
+        cure=f"{fix} that {agree(count, 'the file serves', 'the files serve')}.",
+    )

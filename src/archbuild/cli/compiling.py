@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from archbuild import pipeline
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx
@@ -17,7 +18,7 @@ from archbuild.model.build import Purpose
 from archbuild.model.language import CXX
 from archbuild.model.plan import Plan
 from archbuild.model.project import Source
-from archbuild.pipeline import Pipeline
+from archbuild.pipeline import Resolved
 from archbuild.planning.base import Base, resolve_base
 from archbuild.probing.pool import CompilePool, compile_pool
 from archbuild.probing.probe import Probe
@@ -50,16 +51,16 @@ def probing(options: argparse.Namespace) -> Iterator[Probing]:
     build = shared.build_of(options, options.files, Purpose.COMPILE)
     database = Database.read(options.compile_commands) if options.compile_commands else Database.find(build.root)
     request = replace(shared.request_of(options), earlier_host=database.host_compiler)
-    pipeline = Pipeline(build, request)
-    plan = pipeline.plan()
-    sources = sources_to_compile(pipeline)
+    resolved = pipeline.plan(build, request)
+    plan = resolved.plan
+    sources = sources_to_compile(resolved)
     given = [*map(cxx.include_option, options.includes), *map(cxx.define_option, options.macros)]
-    compiler = pipeline.compiler
+    compiler = resolved.compiler
     with output.progress() as progress, compile_pool(plan, compiler, progress) as pool:
         if plan.toolkit.language != CXX:
             probes: list[Probe] = [WholeProbe(source, pool, given, ()) for source in sources]
         else:
-            given += [] if database.entries else _torch_options(pipeline)
+            given += [] if database.entries else _torch_options(resolved)
             probes = [Probe(source, pool, given, database.options_for(source.path, compiler)) for source in sources]
         yield Probing(plan, resolve_base(plan.targets, plan.toolkit), pool, probes)
 
@@ -77,22 +78,22 @@ def examine(
     return pool.for_each_file(work_and_tidy_up, probes, outcome)
 
 
-def _torch_options(pipeline: Pipeline) -> list[str]:
+def _torch_options(resolved: Resolved) -> list[str]:
     """What torch would give each source, for a torch project that has not been built yet."""
-    torch = pipeline.setup.torch
+    torch = resolved.setup.torch
     if not torch:
         return []
-    return torch.cxx_options(pipeline.compiler.toolkit.platform, read_text(pipeline.build.root / "setup.py"))
+    return torch.cxx_options(resolved.compiler.toolkit.platform, read_text(resolved.build.root / "setup.py"))
 
 
-def sources_to_compile(pipeline: Pipeline) -> list[Source]:
-    if asked := pipeline.named_files:
-        return [source for source in pipeline.project.sources if source.path in asked]
+def sources_to_compile(resolved: Resolved) -> list[Source]:
+    if asked := resolved.named_files:
+        return [source for source in resolved.project.sources if source.path in asked]
     # A group may hold host sources too.
-    suffixes = pipeline.compiler.toolkit.language.suffixes
-    sources = [source for source in pipeline.project.sources if source.path.suffix in suffixes]
+    suffixes = resolved.compiler.toolkit.language.suffixes
+    sources = [source for source in resolved.project.sources if source.path.suffix in suffixes]
     if not sources:
         raise ArchbuildError(
-            f"There is no {' or '.join(suffixes)} file in {pipeline.build.root}.\nName the project with --project."
+            f"There is no {' or '.join(suffixes)} file in {resolved.build.root}.\nName the project with --project."
         )
     return sources

@@ -6,23 +6,26 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from archbuild import pipeline
+from archbuild.audit.shipping import FIX_FOR_CMAKE, report_unmanaged_project
 from archbuild.choosing import Request
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.request import Setup
+from archbuild.config.build_system import cmake_never_calls_archbuild
+from archbuild.config.globs import Tree
 from archbuild.config.lists import LIST_VARIABLES
-from archbuild.config.settings import has_table
+from archbuild.config.settings import Configuration, has_table
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS, Release, language_of
 from archbuild.machine.access import access_problems
 from archbuild.machine.gpus import local_gpus
 from archbuild.model.build import Build, BuildSystem
-from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.model.machine import Machine
 from archbuild.model.plan import Plan
 from archbuild.model.toolkit import choosing_variables
-from archbuild.pipeline import Pipeline
 from archbuild.probing import health
 from archbuild.probing.first_compile import problems_of_first_compile
 from archbuild.probing.health import Installed
@@ -67,12 +70,13 @@ def run(options: argparse.Namespace) -> None:
     try:
         root = shared.root_of(options)
         # Outside a project, the working folder may be a whole home.
-        pipeline = Pipeline(Build(root, scan=has_table(root)), Request())
-        report.variables = _variables_in_effect(os.environ, pipeline.configuration.variables)
-        setup = pipeline.setup
-        report.plan = pipeline.plan()
-        report.host = pipeline.compiler.main_host
-        of_build = [*problems_of_first_compile(pipeline, report.plan), *_problems_of(report.plan)]
+        build, request, configuration = Build(root, scan=has_table(root)), Request(), Configuration(root)
+        report.variables = _variables_in_effect(os.environ, configuration.variables)
+        setup = pipeline.compiler_setup(build, request, configuration, Tree(root))
+        resolved = pipeline.plan(build, request)
+        report.plan = resolved.plan
+        report.host = resolved.compiler.main_host
+        of_build = [*problems_of_first_compile(resolved), *_problems_of(resolved.plan), *_if_never_called(resolved)]
     except ArchbuildError as error:
         of_build = [health.as_problem("cannot-plan", error)]
     _examine_machine(report, setup)
@@ -96,6 +100,17 @@ def _problems_of(plan: Plan) -> list[Diagnostic]:
     if plan.list_kind == "machine":
         return [found for found in plan.diagnostics if found.code == "stray-arch-flag"]
     return [found for found in plan.diagnostics if found.level != "note" and found.code != "driver-too-old"]
+
+
+def _if_never_called(resolved: pipeline.Resolved) -> list[Diagnostic]:
+    if (
+        not has_table(resolved.build.root)
+        or not resolved.plan.sources
+        or not cmake_never_calls_archbuild(resolved.tree)
+    ):
+        return []
+    found = graded([report_unmanaged_project("GPU sources", FIX_FOR_CMAKE)], resolved.plan.allow)
+    return [each for each in found if each.level != "note"]
 
 
 def _examine_machine(report: _Report, setup: Setup) -> None:

@@ -1,9 +1,10 @@
 """`archbuild flags` prints one source's options, for a build system that has no hook."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from archbuild.api import plan_named_files
+from archbuild import pipeline
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx
@@ -12,10 +13,10 @@ from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.generated import macros
+from archbuild.integrations.cmake.handover import note_call
 from archbuild.machine.cache import cache_folder
 from archbuild.machine.process import command_line
 from archbuild.model.plan import Plan
-from archbuild.pipeline import Pipeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    pipeline = Pipeline(shared.build_of(options, [options.file]), shared.request_of(options))
-    plan = plan_named_files(pipeline)
+    note_call()
+    resolved = pipeline.plan(shared.build_of(options, [options.file]), shared.request_of(options))
+    plan = resolved.plan.limited_to(resolved.named_files)
     output.show_diagnostics(plan.diagnostics)
-    pipeline.enforce(plan)
+    replace(resolved, plan=plan).enforce()
     ((name, source),) = plan.sources.items()
     if not source.built and options.if_empty == "skip":
         return
@@ -41,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
             f"{name} gets no image for these targets, so it must not be compiled.\n"
             "Leave it out. With --if-empty skip, a script can tell such a file by an empty answer."
         )
-    compiler = pipeline.compiler
+    compiler = resolved.compiler
     macro_options = _macro_options(plan, compiler)
     if compiler.takes_one_image:
         for image_option in compiler.image_options(source.device_images):

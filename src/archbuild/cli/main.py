@@ -16,6 +16,7 @@ from archbuild.near_misses import suggestion
 COMMANDS = {
     "plan": "show which images each source gets, and which GPUs they serve",
     "flags": "print the compiler options for one source",
+    "compile": "compile one source with its options, for a build system that has no hook",
     "features": "list the features that a source can need or want",
     "gpus": "list the known GPUs, or look some up by name",
     "inspect": "show which GPUs a wheel or binary really runs on",

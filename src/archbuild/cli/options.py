@@ -29,12 +29,14 @@ def add_platform_option(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument("--platform", choices=PLATFORMS, type=str.casefold, help=text)
 
 
-def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True) -> None:
+def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True, toolkit: bool = True) -> None:
     add_project_option(parser)
     parser.add_argument("--targets", metavar="LIST", help="the GPUs to build for, such as '8.0;9.0+PTX' or 'H100'")
     add_platform_option(parser, "the vendor to plan for")
-    parser.add_argument("--toolkit", metavar="T", help="a compiler, a toolkit's folder, or a release such as cuda-12.8")
-    parser.set_defaults(strict=None)
+    parser.set_defaults(strict=None, toolkit=None)
+    if toolkit:
+        text = "a compiler, a toolkit's folder, or a release such as cuda-12.8"
+        parser.add_argument("--toolkit", metavar="T", help=text)
     if strict:
         parser.add_argument("--strict", action="store_true", default=None, help="fail on any warning")
 

@@ -1,15 +1,16 @@
 """`archbuild plan` shows which images each source gets."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from archbuild.api import plan_named_files
+from archbuild import pipeline
+from archbuild.api import plan_to_show
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.cli.plan_table import print_plan
 from archbuild.files import write_if_changed
 from archbuild.generated.header import HEADER_NAME, render_header
-from archbuild.pipeline import Pipeline
 from archbuild.reporting import github
 from archbuild.reporting.plan import plan_blocks
 
@@ -23,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    pipeline = Pipeline(shared.build_of(options, options.files), shared.request_of(options))
-    plan = plan_named_files(pipeline)
+    resolved = pipeline.plan(shared.build_of(options, options.files), shared.request_of(options))
+    plan = plan_to_show(resolved)
     each_file = options.all or bool(options.files)
     if options.json:
         output.show_json(plan.to_json())
@@ -34,6 +35,6 @@ def run(options: argparse.Namespace) -> None:
         print_plan(plan, each_file=each_file)
     output.show_diagnostics(plan.diagnostics)
     github.report_plan(plan)
-    pipeline.enforce(plan)
+    replace(resolved, plan=plan).enforce()
     if path := options.header:
         write_if_changed(path / HEADER_NAME if path.is_dir() else path, render_header(plan))

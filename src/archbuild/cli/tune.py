@@ -1,22 +1,26 @@
 """`archbuild tune` finds the images that can share a run of nvcc's front end, and records that for builds."""
 
 import argparse
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from archbuild import pipeline
 from archbuild.cli import compiling, output, tune_tasks
+from archbuild.cli import options as shared
 from archbuild.config.settings import FILE_NAME as PROJECT_FILE
 from archbuild.errors import ArchbuildError, CheckFailed
-from archbuild.model.tuning import Record, sharing_for
+from archbuild.model.build import Purpose
+from archbuild.model.tuning import FILE_NAME, Record, sharing_for
 from archbuild.probing.pool import CompilePool, compile_pool
-from archbuild.probing.trial import Failed
-from archbuild.probing.tuner import Task, Tuner
 from archbuild.reporting.document import Block, Grid
 from archbuild.reporting.plan import sharing_in_words
-from archbuild.tuning import records as stored
-from archbuild.tuning.records import FILE_NAME, Records
+from archbuild.tune import records as stored
+from archbuild.tune.records import Records
+from archbuild.tune.trial import Failed, TrialSource
+from archbuild.tune.tuner import Tuner
 from archbuild.wording import counted, lines, printable, some_files
 
 _QUOTED_LINES = 12
@@ -38,18 +42,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    pipeline = tune_tasks.pipeline_of(options)
-    root = pipeline.build.root
-    if not pipeline.compiler.shares_front_ends:
+    resolved = pipeline.plan(shared.build_of(options, options.files, Purpose.COMPILE), shared.request_of(options))
+    root = resolved.build.root
+    if not resolved.compiler.shares_front_ends:
         reason = "only nvcc can assemble one architecture's code for another"
-        print(f"{pipeline.compiler.toolkit} cannot share front ends, since {reason}. There is nothing to tune.")
+        print(f"{resolved.compiler.toolkit} cannot share front ends, since {reason}. There is nothing to tune.")
         return
     records = _read(root, options)
-    project = tune_tasks.gather(options, pipeline)
-    with output.progress() as progress, compile_pool(project.plan, project.pipeline.compiler, progress) as pool:
+    project = tune_tasks.gather(options, resolved)
+    with (
+        output.progress() as progress,
+        compile_pool(project.resolved.plan, project.resolved.compiler, progress) as pool,
+    ):
         tasks = project.tasks(pool)
-        tuner = Tuner(project.pipeline, pool, project.reader)
-        gone = [] if options.files else sorted(name for name in records if not project.has_source(name))
+        tuner = Tuner(project.resolved, pool)
+        gone = [] if options.files else sorted(name for name in records if name not in resolved.plan.sources)
         if options.check:
             _check(tasks, records, gone, tuner, pool)
         else:
@@ -59,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _read(root: Path, options: argparse.Namespace) -> Records:
-    if options.check and not stored.exists(root):
+    if options.check and not os.path.lexists(root / FILE_NAME):
         raise CheckFailed(f"There is no {FILE_NAME} in {root} to check.\nRun `archbuild tune --write`, and commit it.")
     try:
         return stored.read_records(root)
@@ -70,12 +77,13 @@ def _read(root: Path, options: argparse.Namespace) -> Records:
         return {}
 
 
-def _tune(tasks: list[Task], records: Records, tuner: Tuner, pool: CompilePool, write_into: Path | None) -> None:
-    results = {task.name: tuner.current(task, records.get(task.name, ())) for task in tasks}
+def _tune(tasks: list[TrialSource], records: Records, tuner: Tuner, pool: CompilePool, write_into: Path | None) -> None:
+    current = pool.map(lambda task: tuner.current(task, records.get(task.name, ())), tasks)
+    results = {task.name: record for task, record in zip(tasks, current, strict=True)}
     stale = [task for task in tasks if not results[task.name]]
     failures: dict[str, str] = {}
 
-    def tune(task: Task) -> None:
+    def tune(task: TrialSource) -> None:
         try:
             results[task.name] = tuner.tune(task, pool.threads_for(len(stale)))
         except Failed as failure:
@@ -86,7 +94,8 @@ def _tune(tasks: list[Task], records: Records, tuner: Tuner, pool: CompilePool, 
     if write_into:
         for task in stale:
             if record := results[task.name]:
-                records[task.name] = [*_still_of_use(records.get(task.name, []), record), record]
+                earlier = filter(tuner.may_still_serve, records.get(task.name, []))
+                records[task.name] = [*(each for each in earlier if not _is_replaced(each, record)), record]
         _write(write_into, records)
     elif len(stale) > len(failures):
         print("Run again with --write to record this. Nothing is compiled twice.")
@@ -94,13 +103,15 @@ def _tune(tasks: list[Task], records: Records, tuner: Tuner, pool: CompilePool, 
         raise _does_not_compile(failures)
 
 
-def _still_of_use(earlier: list[Record], new: Record) -> list[Record]:
-    """The earlier records that a new one does not replace, since they are for other toolkits or packages."""
-    return [each for each in earlier if (each.toolkit, each.inputs.packages) != (new.toolkit, new.inputs.packages)]
+def _is_replaced(earlier: Record, new: Record) -> bool:
+    """Whether two records are for the same options and headers. Otherwise the earlier may serve another build."""
+    assert earlier.basis
+    assert new.basis
+    return (earlier.basis.steps, earlier.basis.inputs) == (new.basis.steps, new.basis.inputs)
 
 
 def _write(root: Path, records: Records) -> None:
-    is_new = not stored.exists(root)
+    is_new = not os.path.lexists(root / FILE_NAME)
     stored.write_records(root, records)
     print(f"Wrote {root / FILE_NAME}. Commit it, and builds will use it.")
     if is_new and (root / PROJECT_FILE).exists():
@@ -109,22 +120,22 @@ def _write(root: Path, records: Records) -> None:
             (root / PROJECT_FILE).touch()
 
 
-def _outcome(task: Task, record: Record | None) -> str:
+def _outcome(task: TrialSource, record: Record | None) -> str:
     if not record:
         return "does not compile"
-    if shared := sharing_for(task.subject.images, record.classes):
-        return sharing_in_words(shared)
+    if sharing := sharing_for(task.images, record.classes):
+        return sharing_in_words(sharing)
     return f"nothing is shared, since {record.obstacle or 'its code differs for these images'}"
 
 
-def _report(tasks: list[Task], results: dict[str, Record | None], *, compiled: int) -> list[Block]:
+def _report(tasks: list[TrialSource], results: dict[str, Record | None], *, compiled: int) -> list[Block]:
     if not tasks:
         return ["No file has two plain SASS images, so there is nothing to share."]
     rows = []
     obstacles = []
     for task in tasks:
         record = results[task.name]
-        if record and sharing_for(task.subject.images, record.classes):
+        if record and sharing_for(task.images, record.classes):
             rows.append([task.name, f"{record.seconds:.1f} s", f"{record.seconds_saved:.1f} s", _outcome(task, record)])
         else:
             obstacles.append(f"{task.name}: {_outcome(task, record)}.")
@@ -137,12 +148,12 @@ def _report(tasks: list[Task], results: dict[str, Record | None], *, compiled: i
     return [*table, *obstacles, f"{done} {total}" if rows else done]
 
 
-def _check(tasks: list[Task], records: Records, gone: list[str], tuner: Tuner, pool: CompilePool) -> None:
+def _check(tasks: list[TrialSource], records: Records, gone: list[str], tuner: Tuner, pool: CompilePool) -> None:
     recorded = [task for task in tasks if records.get(task.name)]
     faults = dict.fromkeys(gone, _Fault("stale", "the project has no such source any more"))
     failures: dict[str, str] = {}
 
-    def check(task: Task) -> None:
+    def check(task: TrialSource) -> None:
         record, reason = tuner.verdict(task, records[task.name])
         try:
             if not record:
@@ -153,7 +164,7 @@ def _check(tasks: list[Task], records: Records, gone: list[str], tuner: Tuner, p
             failures[task.name] = str(failure)
             faults[task.name] = _Fault("not proved", "the source does not compile")
 
-    def outcome(task: Task, _: None) -> str:
+    def outcome(task: TrialSource, _: None) -> str:
         return f"{task.name}: {faults[task.name].kind if task.name in faults else 'holds'}"
 
     pool.for_each_file(check, recorded, outcome)

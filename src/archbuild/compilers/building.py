@@ -4,8 +4,9 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from archbuild.compilers.commands import Family
 from archbuild.compilers.interface import CompileJob, Compiler
 from archbuild.compilers.options import Role
 from archbuild.hardware.images import Image
@@ -60,6 +61,9 @@ class ForCMake(NamedTuple):
 class BuildCompiler(Compiler):
     """A compiler whose objects setuptools or CMake can link into a Python extension."""
 
+    family: ClassVar[Family]
+    """How the compile wrapper must treat its commands."""
+
     # Reading a project's options
 
     def sort_shared_options(self, words: Sequence[str]) -> SortedOptions:
@@ -88,6 +92,10 @@ class BuildCompiler(Compiler):
         return []
 
     @abstractmethod
+    def host_only_options(self, image: Image) -> list[str]:
+        """The options for an object whose symbols are real, with as little work as possible on its one image."""
+
+    @abstractmethod
     def device_link_options(
         self, images: Sequence[Image], source_options: Sequence[str], relocatable: bool
     ) -> list[str]:
@@ -96,10 +104,6 @@ class BuildCompiler(Compiler):
     def device_link_task(self, options: Sequence[str]) -> list[str] | None:
         """The project's options for a device link, with the one that asks for it. None if it takes no such step."""
         return None
-
-    def for_compile_cache(self, words: Sequence[str]) -> list[str]:
-        """Spells options in the way that ccache and similar tools understand."""
-        return list(words)
 
     # Writing commands
 
@@ -118,12 +122,8 @@ class BuildCompiler(Compiler):
     # Using several cores
 
     def thread_options(self, threads: int) -> list[str]:
-        """The options that give a compile its threads, for a build that cannot use `environment` for that."""
+        """The options that give a compile its threads."""
         return []
-
-    def thread_variables(self, threads: int) -> dict[str, str]:
-        """The words to add to variables of the environment instead, where a compile cache does not see them."""
-        return {}
 
     def most_threads(self, images: int) -> int:
         """How many threads it can keep busy on a source with this many images."""

@@ -107,6 +107,7 @@ class ClangCompiler(BuildCompiler):
     """Clang, which compiles both the GPU's part of a source and the host's, and so starts no other compiler."""
 
     syntax = CLANG
+    family = "clang"
 
     added: tuple[str, ...]
     """What archbuild found that every compile needs, such as the place of the device libraries."""
@@ -126,6 +127,9 @@ class ClangCompiler(BuildCompiler):
 
     def pre_include_option(self, header: str) -> str:
         return f"--include={header}"
+
+    def host_only_options(self, image: Image) -> list[str]:
+        return [*self.image_options([image]), "--cuda-host-only"]
 
     def compile_command(self, job: CompileJob) -> list[str]:
         options = [*_for_host_side(job.cxx_options), *self.in_effect(job.options).words]

@@ -65,6 +65,7 @@ class ClangCuda(ClangCompiler):
             appended=OptionList(""),
             default_architecture=default[1] if default else "",
             banner=program.banner,
+            parts=(ptxas,),
             runtime=_runtime(root, toolkit.cpu),
         )
 

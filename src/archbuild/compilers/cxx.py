@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from archbuild.compilers.options import Option, Options, Role
+from archbuild.compilers.options import Options, Role
 from archbuild.compilers.syntax import CLANG
 
 POSITION_INDEPENDENT = "-fPIC"
@@ -41,23 +41,8 @@ def standard_option(year: str) -> str:
     return f"-std=c++{year}"
 
 
-def macros_named_in(words: Iterable[str]) -> list[str]:
-    """The names of the macros that some options define or undefine."""
-    return [name for option in parse(words).find(Role.DEFINE, Role.UNDEFINE) for name in _macro_names(option)]
-
-
 def without_macros(words: Iterable[str], names: Collection[str]) -> list[str]:
-    """Drops the options that concern only these macros."""
-    kept: list[str] = []
-    for option in parse(words).items:
-        if option.role not in (Role.DEFINE, Role.UNDEFINE) or not set(_macro_names(option)).issubset(names):
-            kept += option.words
-    return kept
-
-
-def _macro_names(option: Option) -> list[str]:
-    """nvcc takes several in one option, parted by commas."""
-    return re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)", option.value) or [option.value]
+    return parse(words).without_macros(names).words
 
 
 def pre_include_options(header: str, *, for_msvc: bool = False) -> list[str]:

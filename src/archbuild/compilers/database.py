@@ -6,22 +6,28 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.interface import Compiler
-from archbuild.compilers.launcher import split_launcher
-from archbuild.compilers.options import Option, Options, Role
+from archbuild.compilers.options import Option, Role
 from archbuild.compilers.syntax import NVCC
 from archbuild.compilers.words import split_as_shell
 from archbuild.errors import ArchbuildError
 from archbuild.files import location, read_text
-from archbuild.model.project import GPU_SUFFIXES, MACROS_HEADER, OWN_MACRO_PREFIX
+from archbuild.model.project import GPU_SUFFIXES
+from archbuild.model.records import MACROS_HEADER, OWN_MACRO_PREFIX
 
 NAME = "compile_commands.json"
 DESCRIBED = Path("build/archbuild/described")
 """Where, within a project, `tune` has the build write down its commands."""
+
+DESCRIBE_VARIABLE = "_ARCHBUILD_DESCRIBE_INTO"
+"""Tells the setuptools hook to write its commands into this folder, and to run none."""
+OF_COMPILE_COMMAND = Path(".archbuild")
+"""Where, within its working folder, `archbuild compile` keeps its files."""
 
 _FOLDERS = (Role.INCLUDE_FOLDER, Role.SYSTEM_INCLUDE_FOLDER)
 _MEANING_OF_SOURCE = (
@@ -36,13 +42,7 @@ _MEANING_OF_SOURCE = (
 )
 _OUTPUT = re.compile(r'.* -o ("(?:\\.|[^"])*"|\S+)')
 """The last such option in a command as CMake writes it. To split thousands of long commands would take seconds."""
-_FROM_AN_EARLIER_PLAN = (
-    "archbuild_guard.h",
-    MACROS_HEADER,
-    OWN_MACRO_PREFIX,
-    "ARCHBUILD_MACROS_",
-    "ARCHBUILD_PLANNED",
-)
+_FROM_AN_EARLIER_PLAN = ("archbuild_guard.h", MACROS_HEADER, OWN_MACRO_PREFIX, "ARCHBUILD_PLANNED")
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,6 @@ class Entry:
     folder: Path
     file: str
     """The source, as the database names it."""
-
-    def options(self, compiler: Compiler) -> Options:
-        """All that the command gives to the compiler, but for the source."""
-        arguments = split_launcher(self.command).words[1:]
-        parsed = compiler.parse(arguments, self.folder).expanded()
-        source = location(self.folder / self.file)
-        items = [
-            each for each in parsed.items if each.role is not Role.INPUT or location(self.folder / each.path) != source
-        ]
-        return Options(tuple(items))
 
 
 @dataclass(frozen=True)
@@ -77,6 +67,8 @@ class Database:
     def find(cls, root: Path) -> "Database":
         """The one in a project or in its build folder, or else the one that `tune` has asked for. It may be empty."""
         for path in (
+            root / OF_COMPILE_COMMAND / NAME,
+            root / "build" / OF_COMPILE_COMMAND / NAME,
             root / NAME,
             root / "build" / NAME,
             *sorted(root.glob(f"build/*/{NAME}")),
@@ -125,8 +117,12 @@ class Database:
         return words
 
     @property
+    def gpu_entries(self) -> list[Entry]:
+        return [entry for path, entry in self.entries.items() if path.suffix in GPU_SUFFIXES]
+
+    @cached_property
     def _any_gpu_entry(self) -> Entry | None:
-        return next((entry for path, entry in self.entries.items() if path.suffix in GPU_SUFFIXES), None)
+        return next(iter(self.gpu_entries), None)
 
 
 def sources_by_object(path: Path, objects: Collection[Path]) -> dict[Path, Path]:

@@ -23,3 +23,9 @@ def options_that_choose_tools(words: Sequence[str]) -> tuple[str, ...]:
     for_clang = CLANG.parse(words).only(Role.TOOLCHAIN)
     for_nvcc = NVCC.parse(words).only(Role.TOOLCHAIN, Role.HOST_COMPILER)
     return (*for_clang.words, *for_nvcc.words)
+
+
+def without_options_holding(text: str, words: Sequence[str], platform: Platform) -> tuple[str, ...]:
+    """Drops each option that has the text in its name or in its value."""
+    options = usual_syntax(platform).parse(words).items
+    return tuple(word for option in options if text not in str(option) for word in option.words)

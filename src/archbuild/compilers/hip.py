@@ -55,7 +55,8 @@ class Hip(ClangCompiler):
         found = hip_toolkit.find_installation(query, behind_hipcc=behind_hipcc)
         help_text = ask(found.dry_run.real_clang or program.path, "--help-hidden", environ=environ, check=False)
         spirv = hip_toolkit.spirv_support(query, help_text)
-        withheld = _without_device_library(listed, found.device_libraries)
+        libraries = found.device_libraries
+        withheld = _without_device_library(listed, libraries)
         if spirv.known:
             listed.add(SPIRV)
         if spirv.known and not (spirv.has_translator or spirv.has_backend):
@@ -88,6 +89,7 @@ class Hip(ClangCompiler):
             can_compress="--offload-compress" in help_text,
             # hipcc's search for GPUs may print a traceback first, which differs from one run to the next.
             banner="\n".join(re.findall(r".*(?:HIP|clang) version.*", program.banner)),
+            parts=tuple(filter(None, (found.dry_run.real_clang, libraries and libraries / "ocml.bc"))),
             runtime=_runtime(home),
             obstacle=_obstacle(program, found, sdk),
         )

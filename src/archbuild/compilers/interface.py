@@ -17,9 +17,6 @@ from archbuild.model.project import Compression
 from archbuild.model.toolkit import Toolkit
 from archbuild.model.tuning import Sharing
 
-STEP_TIMES = "steps.csv"
-"""The file in which a trial lists its steps, with the time that each took."""
-
 
 class Stage(Enum):
     """How far a probe compiles a source."""
@@ -93,6 +90,8 @@ class Compiler(ABC):
     toolkit: Toolkit
     banner: str = field(default="", kw_only=True)
     """Its answer to --version."""
+    parts: tuple[Path, ...] = field(default=(), kw_only=True)
+    """The files behind its program that generate code, any of which may be replaced by itself."""
     runtime: Runtime = field(default=Runtime(), kw_only=True)
     obstacle: Obstacle | None = field(default=None, kw_only=True)
     main_host: HostCompiler | None = field(default=None, kw_only=True)
@@ -155,10 +154,6 @@ class Compiler(ABC):
         """The compilers that one of its commands starts."""
         return [command[0]]
 
-    def options_that_shape_code(self, words: Sequence[str]) -> list[str]:
-        """The options that could change a source's GPU code, in words that are the same on every machine."""
-        return []
-
     def options_after_preprocessing(self, command: Sequence[str]) -> list[str]:
         """The options of a probe's command that still matter once the preprocessed text is known."""
         for_preprocessor = (
@@ -202,6 +197,10 @@ class Compiler(ABC):
     def compression(self, mode: Compression) -> CompressionChoice:
         """The options for the project's `compress` setting."""
 
+    def as_text(self, options: Sequence[str]) -> list[str]:
+        """Escapes what the compiler would let a shell expand. Most start no shell."""
+        return list(options)
+
     @abstractmethod
     def pre_include_option(self, header: str) -> str:
         """The option, in one word, that includes a header before a source's first line."""
@@ -219,13 +218,6 @@ class Compiler(ABC):
     def likely_options(self) -> list[str]:
         """Options that only permit more, for a probe of a source whose real options are not known."""
         return []
-
-    def trial_command(self, job: CompileJob, images: Sequence[Image], shared: Sharing, folder: Path) -> list[str]:
-        """A whole compile that leaves the result of each step in `folder`, and the host's code as assembly.
-
-        Only a compiler that `shares_front_ends` is asked.
-        """
-        raise NotImplementedError
 
     def assemble_command(self, job: CompileJob, image: Image) -> list[str]:
         """Assembles PTX. Only a compiler whose probes end with that is asked."""

@@ -1,13 +1,11 @@
 """The program that compiles are started through, such as ccache."""
 
-import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from archbuild import log
 from archbuild.compilers.words import split_as_shell
 from archbuild.errors import ArchbuildError
 
@@ -35,7 +33,6 @@ def launcher_for(language: str, environ: Mapping[str, str]) -> tuple[str, ...]:
             raise ArchbuildError(
                 f"{name} is '{text}', but there is no program '{program}'.\nInstall it, or unset {name}."
             )
-        log.debug("%s compiles are started through %s, from %s.", language, found, name)
         return (found, *arguments)
     return ()
 
@@ -45,14 +42,6 @@ def command_in(text: str, environ: Mapping[str, str]) -> tuple[str, ...]:
     if shutil.which(text, path=environ.get("PATH")):
         return (text,)
     return split_as_shell(text)
-
-
-def breaks_sharing(command: Iterable[str]) -> bool:
-    """Whether any of these words is sccache.
-
-    It takes nvcc's work apart into steps, and loses each run of the assembler after the first on one PTX file.
-    """
-    return any("sccache" in (Path(word).stem, Path(os.path.realpath(word)).stem) for word in command)
 
 
 def words_in_variables(environ: Mapping[str, str]) -> list[str]:

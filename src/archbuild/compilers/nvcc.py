@@ -1,7 +1,6 @@
 """NVIDIA's compiler, nvcc."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +9,13 @@ from pathlib import Path
 from archbuild import log
 from archbuild.compilers import cxx, nvcc_toolkit
 from archbuild.compilers.building import BuildCompiler, DeviceLinkCommand, DeviceLinkJob, ForCMake
+from archbuild.compilers.commands import NVCC_APPEND, OF_ONE_RUN, protected_from_nvccs_shell
 from archbuild.compilers.host import DEFAULT_PROGRAM, HostCompiler
-from archbuild.compilers.interface import STEP_TIMES, CompileJob, Compiler, CompressionChoice, Obstacle, Runtime, Stage
+from archbuild.compilers.interface import CompileJob, Compiler, CompressionChoice, Obstacle, Runtime, Stage
 from archbuild.compilers.nvcc_quoting import from_cxx_option, refuse_unfit_paths
 from archbuild.compilers.nvcc_settings import NvccSettings, without_folded_variables
 from archbuild.compilers.nvcc_wheels import linkable_root
 from archbuild.compilers.options import Options, Role
-from archbuild.compilers.paths import options_without_paths
 from archbuild.compilers.request import Program, Setup
 from archbuild.compilers.syntax import NVCC
 from archbuild.errors import ArchbuildError
@@ -44,9 +43,8 @@ _STAGES = {
     Stage.MACHINE_CODE: ("-cubin",),
     Stage.OBJECT: ("-c",),
 }
-_OF_ONE_RUN = (Role.ARCHITECTURE, Role.COMPILE_ONLY, Role.LANGUAGE, Role.OUTPUT, Role.SIDE_OUTPUT, Role.THREADS)
-"""The options that say what one run of nvcc is to make, and where."""
-_OF_THE_HOST_OR_MACHINE = (Role.HOST_COMPILER, Role.INCLUDE_FOLDER, Role.OPTIMISATION, Role.SYSTEM_INCLUDE_FOLDER)
+_SYNTAX_ONLY = "-fdevice-syntax-only"
+_OF_ONE_RUN = (*OF_ONE_RUN, Role.ARCHITECTURE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +52,7 @@ class Nvcc(BuildCompiler):
     """An nvcc on this machine, or a CUDA release from archbuild's data, which can spell options but not run."""
 
     syntax = NVCC
+    family = "nvcc"
     defers_to_assembler = True
     names_types_by_images = True
     optimises_host_alone = True
@@ -62,6 +61,7 @@ class Nvcc(BuildCompiler):
 
     settings: NvccSettings
     default_architecture: str = ""
+    can_skip_device_code: bool = False
     linking_program: Path | None = None
     """The nvcc in the tree of links, if the program is a script around NVIDIA's wheels and so cannot link by itself."""
 
@@ -109,10 +109,12 @@ class Nvcc(BuildCompiler):
             toolkit,
             settings,
             profile.default_architecture,
+            can_skip_device_code=_SYNTAX_ONLY in help_text,
             banner=program.banner,
             runtime=runtime,
             obstacle=obstacle,
             main_host=profile.host,
+            parts=(profile.cicc, profile.ptxas),
         )
 
     @property
@@ -171,12 +173,6 @@ class Nvcc(BuildCompiler):
         host = self.parse(command).last(Role.HOST_COMPILER)
         return [command[0], host.path if host else DEFAULT_PROGRAM]
 
-    def options_that_shape_code(self, words: Sequence[str]) -> list[str]:
-        kept = self.parse(words).expanded().without(*_OF_ONE_RUN, *_OF_THE_HOST_OR_MACHINE).words
-        # Each build of Python has its own setting for the C library's checks.
-        kept = cxx.without_macros(kept, ["_FORTIFY_SOURCE"])
-        return options_without_paths([word for word in kept if word != cxx.DEBUG_INFORMATION], "cuda")
-
     def check_source(
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
     ) -> Iterator[Diagnostic]:
@@ -219,8 +215,14 @@ class Nvcc(BuildCompiler):
         options = ("-Xfatbin=-compress-all", f"--compress-mode={mode}")
         return CompressionChoice(options, f"makes code that needs driver {COMPRESS_MODE_DRIVER} or later.")
 
+    def as_text(self, options: Sequence[str]) -> list[str]:
+        return protected_from_nvccs_shell(self.parse(options)).words
+
     def pre_include_option(self, header: str) -> str:
         return f"--pre-include={header}"
+
+    def host_only_options(self, image: Image) -> list[str]:
+        return [*self.image_options([image]), *([_SYNTAX_ONLY] if self.can_skip_device_code else [])]
 
     def device_link_options(
         self, images: Sequence[Image], source_options: Sequence[str], relocatable: bool
@@ -231,10 +233,6 @@ class Nvcc(BuildCompiler):
 
     def device_link_task(self, options: Sequence[str]) -> list[str] | None:
         return ["-dlink", *self.parse(options).without(Role.DEVICE_LINK).words]
-
-    def for_compile_cache(self, words: Sequence[str]) -> list[str]:
-        """ccache reads `-gencode=` as a `-g` option, and then ties the result to the build's folder."""
-        return [re.sub(r"^-gencode=", "--generate-code=", word) for word in words]
 
     def compile_command(self, job: CompileJob) -> list[str]:
         language = [] if job.source.endswith(".cu") else ["-x", "cu"]
@@ -266,13 +264,6 @@ class Nvcc(BuildCompiler):
     def likely_options(self) -> list[str]:
         return ["--expt-extended-lambda"]
 
-    def trial_command(self, job: CompileJob, images: Sequence[Image], shared: Sharing, folder: Path) -> list[str]:
-        options = self._options_for(job).without(*_OF_ONE_RUN)
-        keeping = ["--keep", "--keep-dir", str(folder), "--time", str(folder / STEP_TIMES)]
-        as_assembly = "-Xcompiler=-S,-g0,-fno-lto"
-        task = [*self.sharing_options(images, shared), *keeping, as_assembly, "-w", "-x", "cu", "-c", job.source]
-        return self._command(options, job.options, [*task, "-o", job.output])
-
     def assemble_command(self, job: CompileJob, image: Image) -> list[str]:
         options = self.in_effect(job.options)
         relocatable = ["-rdc=true"] if options.relocatable else []
@@ -281,11 +272,8 @@ class Nvcc(BuildCompiler):
 
     def environment(self, environ: Mapping[str, str], threads: int = 1) -> dict[str, str]:
         # Here the number of threads can change without ninja or a compile cache seeing a new command.
-        return without_folded_variables(environ) | self.thread_variables(threads)
-
-    def thread_variables(self, threads: int) -> dict[str, str]:
         options = self.thread_options(threads)
-        return {"NVCC_APPEND_FLAGS": " ".join(options)} if options else {}
+        return without_folded_variables(environ) | ({NVCC_APPEND: " ".join(options)} if options else {})
 
     def thread_options(self, threads: int) -> list[str]:
         return [f"--threads={threads}"] if self.most_threads(threads) > 1 else []
@@ -323,7 +311,7 @@ class Nvcc(BuildCompiler):
         """Names the host compiler once, and after every options file, since for nvcc the last one counts."""
         host = self.host_compiler(source_options)
         host_option = ["-ccbin", host.program] if host else []
-        return [str(self.program), *options.without(Role.HOST_COMPILER).words, *host_option, *task]
+        return [str(self.program), *self.as_text(options.without(Role.HOST_COMPILER).words), *host_option, *task]
 
 
 def cuda_runtime_libraries(linked_already: Sequence[str], *, relocatable: bool) -> list[str]:

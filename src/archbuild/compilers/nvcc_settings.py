@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from archbuild.compilers.commands import NVCC_APPEND, NVCC_PREPEND
 from archbuild.compilers.host import HostChoices, HostCompiler
 from archbuild.compilers.options import Role
 from archbuild.compilers.request import Setup
@@ -10,14 +11,12 @@ from archbuild.compilers.syntax import NVCC
 from archbuild.compilers.words import split_as_nvcc
 from archbuild.model.build import OptionList
 
-_PREPEND = "NVCC_PREPEND_FLAGS"
-_APPEND = "NVCC_APPEND_FLAGS"
 _NO_OPTIONS = OptionList("")
 
 
 def without_folded_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """nvcc reads two variables itself. Their options go into the commands, where ninja and caches see them change."""
-    return {name: value for name, value in environ.items() if name not in (_PREPEND, _APPEND)}
+    return {name: value for name, value in environ.items() if name not in (NVCC_PREPEND, NVCC_APPEND)}
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,8 @@ class NvccSettings:
 
     @classmethod
     def of(cls, setup: Setup, own: OptionList = _NO_OPTIONS) -> "NvccSettings":
-        prepended = OptionList(_PREPEND, split_as_nvcc(setup.environ.get(_PREPEND, "")))
-        appended = OptionList(_APPEND, split_as_nvcc(setup.environ.get(_APPEND, "")))
+        prepended = OptionList(NVCC_PREPEND, split_as_nvcc(setup.environ.get(NVCC_PREPEND, "")))
+        appended = OptionList(NVCC_APPEND, split_as_nvcc(setup.environ.get(NVCC_APPEND, "")))
         return cls(prepended, own, setup.flags("cuda"), appended, setup.hosts)
 
     def around(self, of_source: Sequence[OptionList]) -> list[OptionList]:

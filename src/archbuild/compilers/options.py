@@ -6,13 +6,12 @@ nvcc's. So each compiler has a `Syntax`, which knows the options that take a val
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
 from archbuild.compilers.words import WORD_WITH_QUOTES, split_as_shell
-from archbuild.files import read_text
 
 _MAX_FILE_DEPTH = 8
 """An options file may name another, or itself."""
@@ -25,6 +24,10 @@ class Role(Enum):
     CODE_OBJECT_VERSION = auto()
     COMPILE_ONLY = auto()
     DEFINE = auto()
+    DEPENDENCIES = auto()
+    """Asks for the dependency file, which lists the headers that a compile has read."""
+    DEPENDENCY_FILE = auto()
+    DEPENDENCY_TARGET = auto()
     DEVICE_LINK = auto()
     EITHER_SIDE = auto()
     """A switch that a host compiler and nvcc both have, such as the one for debug information."""
@@ -43,9 +46,10 @@ class Role(Enum):
     OPTIONS_FILE = auto()
     OUTPUT = auto()
     PRE_INCLUDE = auto()
+    QUOTE_INCLUDE_FOLDER = auto()
     RELOCATABLE = auto()
     SIDE_OUTPUT = auto()
-    """Has a compile write some file beside its result, such as the list of its headers."""
+    """Has a compile write some file beside its result, such as its intermediate files."""
     STANDARD = auto()
     SYSTEM_INCLUDE_FOLDER = auto()
     TEMPLATE_STUBS = auto()
@@ -99,6 +103,13 @@ class Option:
         is_quoted = len(self.value) > 1 and self.value[0] == self.value[-1] == '"'
         return self.value[1:-1] if is_quoted else self.value
 
+    @property
+    def macro_names(self) -> list[str]:
+        """The macros that it defines or undefines. nvcc takes several in one option, separated by commas."""
+        if self.role not in (Role.DEFINE, Role.UNDEFINE):
+            return []
+        return re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)", self.value) or [self.value]
+
     def with_value(self, value: str) -> "Option":
         """The same option in the same spelling, with another value."""
         last_word = self.words[-1].removesuffix(self.value) + value
@@ -138,6 +149,11 @@ class Options:
 
     def without(self, *roles: Role) -> "Options":
         return Options(tuple(option for option in self.items if option.role not in roles))
+
+    def without_macros(self, names: Collection[str]) -> "Options":
+        """Drops the options that concern only these macros."""
+        kept = [each for each in self.items if not (each.macro_names and set(each.macro_names).issubset(names))]
+        return Options(tuple(kept))
 
     def expanded(self) -> "Options":
         """The options, with the content of each options file in that file's place."""
@@ -215,7 +231,7 @@ class Syntax:
             option = self._next_option(word, remaining)
             # A file that is not there is the compiler's to report. The build may also be about to write it.
             if option.role is Role.OPTIONS_FILE and depth < _MAX_FILE_DEPTH and os.path.isfile(folder / option.path):
-                in_file = split_as_shell(read_text(folder / option.path))
+                in_file = split_as_shell(os.fsdecode((folder / option.path).read_bytes()))
                 option = replace(option, in_file=self._parse(in_file, folder, depth + 1))
             options.append(option)
         return tuple(options)

@@ -26,7 +26,7 @@ class SourceOptions:
         declared = [
             OptionList(f"`flags` of {each.place}", each.for_toolkit(platform, release)) for each in self.declared
         ]
-        return [*(options for options in self.of_build if options.certain), *declared]
+        return [*self.of_build, *declared]
 
 
 @dataclass(frozen=True)

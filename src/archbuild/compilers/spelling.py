@@ -26,7 +26,7 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
 
     of_build: dict[Path, dict[OptionList, None]] = defaultdict(dict)
     for each in build.compiles:
-        of_build[each.path].update({options: None for options in each.options if options.certain})
+        of_build[each.path].update(dict.fromkeys(each.options))
 
     # Thousands of sources have only a few kinds of command line between them.
     flags_by_kind: dict[tuple[tuple[Image, ...], tuple[str, ...], tuple[OptionList, ...]], tuple[str, ...]] = {}
@@ -41,12 +41,12 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
             of_groups = OptionList(_place_of(project.settings.flags_of(source.groups)), group_flags)
             diagnostics += compiler.check_source(source.name, images, [*lists, of_groups], build.purpose)
             words = all_words((*lists, of_groups))
-            flags_by_kind[kind] = (*compiler.image_options(images, words), *compression.options, *group_flags)
-        flags = flags_by_kind[kind]
-        if planned.shared:
-            sharing = compiler.sharing_options(planned.device_images, planned.shared)
-            flags = (*sharing, *compression.options, *planned.group_flags)
-        sources[source.name] = replace(planned, flags=flags)
+            flags_by_kind[kind] = (
+                *compiler.image_options(images, words),
+                *compression.options,
+                *compiler.as_text(group_flags),
+            )
+        sources[source.name] = replace(planned, flags=flags_by_kind[kind])
     return replace(plan, sources=sources, compression_flags=compression.options).with_diagnostics(diagnostics)
 
 

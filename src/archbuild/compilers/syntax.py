@@ -3,8 +3,12 @@
 The tests hold both tables to the real compilers' help texts.
 """
 
+from typing import TYPE_CHECKING
+
 from archbuild.compilers.options import Form, Role, Rule, Syntax
-from archbuild.hardware.facts import Platform
+
+if TYPE_CHECKING:
+    from archbuild.hardware.facts import Platform
 
 # Each of nvcc's options has a long and a short name. Only a name of one letter can be joined to its value.
 NVCC = Syntax(
@@ -14,6 +18,14 @@ NVCC = Syntax(
     Rule(Role.COMPILE_ONLY, Form.SWITCH, "--compile -c"),
     Rule(Role.DEFINE, Form.SEPARATE, "--define-macro"),
     Rule(Role.DEFINE, Form.JOINED_OR_SEPARATE, "-D"),
+    Rule(
+        Role.DEPENDENCIES,
+        Form.SWITCH,
+        "--generate-dependencies-with-compile -MD --generate-nonsystem-dependencies-with-compile -MMD "
+        "--generate-dependency-targets -MP",
+    ),
+    Rule(Role.DEPENDENCY_FILE, Form.SEPARATE, "--dependency-output -MF"),
+    Rule(Role.DEPENDENCY_TARGET, Form.SEPARATE, "--dependency-target-name -MT"),
     Rule(Role.DEVICE_LINK, Form.SWITCH, "--device-link -dlink"),
     Rule(Role.HOST_COMPILER, Form.SEPARATE, "--compiler-bindir -ccbin"),
     Rule(Role.INCLUDE_FOLDER, Form.SEPARATE, "--include-path"),
@@ -34,18 +46,8 @@ NVCC = Syntax(
     Rule(Role.RELOCATABLE, Form.SEPARATE, "--relocatable-device-code -rdc"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "--device-c -dc", means="true"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "--device-w -dw", means="false"),
-    Rule(
-        Role.SIDE_OUTPUT,
-        Form.SEPARATE,
-        "--dependency-output -MF --dependency-target-name -MT --keep-dir -keep-dir --time -time "
-        "--output-directory -odir",
-    ),
-    Rule(
-        Role.SIDE_OUTPUT,
-        Form.SWITCH,
-        "--generate-dependencies-with-compile -MD --generate-nonsystem-dependencies-with-compile -MMD "
-        "--generate-dependency-targets -MP --keep -keep --save-temps -save-temps --objdir-as-tempdir -objtemp",
-    ),
+    Rule(Role.SIDE_OUTPUT, Form.SEPARATE, "--keep-dir -keep-dir --time -time --output-directory -odir"),
+    Rule(Role.SIDE_OUTPUT, Form.SWITCH, "--keep -keep --save-temps -save-temps --objdir-as-tempdir -objtemp"),
     Rule(Role.STANDARD, Form.SEPARATE, "--std -std"),
     Rule(Role.SYSTEM_INCLUDE_FOLDER, Form.SEPARATE, "--system-include"),
     # Under CMake, nvcc hands what it does not know to the host compiler, which takes these two joined as well.
@@ -103,6 +105,9 @@ CLANG = Syntax(
     Rule(Role.COMPILE_ONLY, Form.SWITCH, "--compile -c"),
     Rule(Role.DEFINE, Form.SEPARATE, "--define-macro"),
     Rule(Role.DEFINE, Form.JOINED_OR_SEPARATE, "-D"),
+    Rule(Role.DEPENDENCIES, Form.SWITCH, "-MD -MMD -MP"),
+    Rule(Role.DEPENDENCY_FILE, Form.JOINED_OR_SEPARATE, "-MF"),
+    Rule(Role.DEPENDENCY_TARGET, Form.JOINED_OR_SEPARATE, "-MT -MQ"),
     Rule(Role.EITHER_SIDE, Form.SWITCH, "-g -w"),
     Rule(Role.HOST_CPU, Form.JOINED, "-march= -mtune= -mcpu="),
     Rule(Role.INCLUDE_FOLDER, Form.SEPARATE, "--include-directory"),
@@ -115,6 +120,7 @@ CLANG = Syntax(
     Rule(Role.OUTPUT, Form.SEPARATE, "--output -o"),
     Rule(Role.PRE_INCLUDE, Form.SEPARATE, "--include"),
     Rule(Role.PRE_INCLUDE, Form.JOINED_OR_SEPARATE, "-include"),
+    Rule(Role.QUOTE_INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-iquote"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "-fgpu-rdc -fcuda-rdc", means="true"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "-fno-gpu-rdc -fno-cuda-rdc", means="false"),
     Rule(Role.STANDARD, Form.SEPARATE, "--std -std"),
@@ -140,7 +146,7 @@ CLANG = Syntax(
     Rule(
         Role.OTHER,
         Form.JOINED_OR_SEPARATE,
-        "-F -L -l -MF -MJ -MQ -MT -cxx-isystem -idirafter -iframework -iframeworkwithsysroot -imacros -iprefix -iquote "
+        "-F -L -l -MJ -cxx-isystem -idirafter -iframework -iframeworkwithsysroot -imacros -iprefix "
         "-isysroot -isystem-after -ivfsoverlay -iwithprefix -iwithprefixbefore -iwithsysroot -stdlib++-isystem",
     ),
     Rule(
@@ -155,7 +161,7 @@ CLANG = Syntax(
 )
 
 
-def usual_syntax(platform: Platform) -> Syntax:
+def usual_syntax(platform: "Platform") -> Syntax:
     """The syntax of a platform's options where they must be read before its compiler is known."""
     match platform:
         case "cuda":

@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from archbuild.files import read_text
+from archbuild.config.globs import Tree
+from archbuild.files import read_text, text_or_nothing
 from archbuild.model.build import BuildSystem
 
 _SCIKIT_BUILD = re.compile(r"build-backend\s*=.*scikit_build(?!_core\.setuptools)")
@@ -28,3 +29,15 @@ def build_system_of(root: Path) -> BuildSystem:
     if os.path.isfile(root / "CMakeLists.txt") or names_scikit_build(root):
         return BuildSystem.CMAKE
     return BuildSystem.SETUPTOOLS
+
+
+def cmake_never_calls_archbuild(tree: Tree) -> bool:
+    """Whether CMake compiles the project's GPU code, and none of its files names archbuild outside a comment."""
+    names = [name for name in tree.under().all if name.endswith(("CMakeLists.txt", ".cmake"))]
+    if "CMakeLists.txt" not in names or not (names_scikit_build(tree.root) or "cmake" in _setup_script(tree.root)):
+        return False
+    return not any(re.search(r"(?im)^[^#\n]*archbuild", text_or_nothing(str(tree.root / name))) for name in names)
+
+
+def _setup_script(root: Path) -> str:
+    return text_or_nothing(str(root / "setup.py")).casefold()

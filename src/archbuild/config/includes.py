@@ -1,4 +1,4 @@
-"""Follows #include lines without a compiler."""
+"""Follows #include lines without a compiler, for advice and estimates. Nothing is taken for up to date by this."""
 
 import os
 import re
@@ -12,7 +12,6 @@ from archbuild.config.source_text import DIRECTIVE, OpenConditions, without_comm
 from archbuild.files import text_or_nothing
 
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]')
-_ANY_INCLUDE = re.compile(r'#[ \t]*include(?:[ \t]*["<](?P<name>[^">\n\0]+)[">]|(?P<other>[ \t]+[\w\\/]|_next\b))')
 _ARCHBUILD_NAME = re.compile(r"ARCHBUILD\w*")
 _TESTS_THE_GPU = re.compile(r"__CUDA_ARCH|__gfx|__GFX|__amdgcn_|ARCHBUILD_HAVE_")
 
@@ -22,8 +21,6 @@ class Scan(NamedTuple):
 
     included: tuple[str, ...]
     """The names in its #include lines."""
-    hides_includes: bool
-    """Whether it includes something that only a preprocessor can name, as with `#include KERNEL_HEADER`."""
     archbuild_names: frozenset[str]
     """Its words that may be archbuild's macros, or the start of one."""
     size: int
@@ -45,12 +42,6 @@ class IncludeFinder:
     def with_folders(self, folders: Sequence[str]) -> "IncludeFinder":
         """A finder that looks elsewhere. It does not read again what this one has read."""
         other = IncludeFinder(folders)
-        other._scans = self._scans
-        return other
-
-    def widened(self, folders: Sequence[str], *, search_in: Tree | None = None) -> "IncludeFinder":
-        """Like `with_folders`, but the new finder takes every file that a name could mean."""
-        other = _WideFinder(folders, search_in=search_in)
         other._scans = self._scans
         return other
 
@@ -102,23 +93,8 @@ class IncludeFinder:
         return [path for path in paths if path.endswith(os.sep + os.path.normpath(name))]
 
 
-class _WideFinder(IncludeFinder):
-    """For folders that belong to several compiles, each of which may find another file under one name."""
-
-    def _find_afresh(self, folder: str, name: str) -> list[str]:
-        return list(dict.fromkeys([*_files_in([folder], name), *self._in_folders(name), *self._anywhere(name)]))
-
-
 def _scan(text: str) -> Scan:
-    included = []
-    hides_includes = False
-    for line in _ANY_INCLUDE.finditer(text):
-        if line["name"]:
-            included.append(line["name"])
-        # Comments speak of "#include lines" too.
-        elif not text[text.rfind("\n", 0, line.start()) + 1 : line.start()].strip():
-            hides_includes = True
-    return Scan(tuple(included), hides_includes, frozenset(_ARCHBUILD_NAME.findall(text)), len(text))
+    return Scan(tuple(_INCLUDE.findall(text)), frozenset(_ARCHBUILD_NAME.findall(text)), len(text))
 
 
 def _files_in(folders: Sequence[str], name: str) -> list[str]:

@@ -53,10 +53,6 @@ class Configuration:
         """The variables that the project itself names, as holding a list or in a condition."""
         return [*self.target_variables, *(name for override in self._overrides for name in override.variables)]
 
-    @property
-    def asks_about_toolkit(self) -> bool:
-        return any(override.asks_about_toolkit for override in self._overrides)
-
     def before_toolkit(self, environ: Mapping[str, str]) -> Settings:
         """The settings to choose a compiler by. They have only the overrides that the environment decides."""
         return self._with([each for each in self._possible(environ) if not each.asks_about_toolkit])

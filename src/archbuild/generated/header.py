@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.files import write_if_changed
-from archbuild.generated.macros import definitions
+from archbuild.generated.macros import definitions, write_macros_header
 from archbuild.generated.reach import amd_processors, nvidia_range
 from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.features import Feature, provides
@@ -46,8 +46,10 @@ class _Signature(NamedTuple):
     mark_unused: str
 
 
-def write_header(plan: Plan, folder: Path) -> None:
+def write_headers(plan: Plan, folder: Path) -> None:
+    """Writes this header, and the one with the macros."""
     write_if_changed(folder / HEADER_NAME, render_header(plan))
+    write_macros_header(plan, folder)
 
 
 def render_header(plan: Plan) -> str:

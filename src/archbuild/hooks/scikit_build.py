@@ -1,7 +1,7 @@
 """A PEP 517 backend: scikit-build-core's, with `-C archbuild.*`, `fetch-toolkit` and warnings that pip shows."""
 
 from archbuild.integrations.config_settings import ConfigSettings
-from archbuild.integrations.pep517.for_scikit_build import building, requirements
+from archbuild.integrations.pep517.for_scikit_build import building, checked, requirements
 from archbuild.integrations.pep517.wrapping import hook
 
 try:
@@ -29,8 +29,8 @@ def get_requires_for_build_editable(config_settings: ConfigSettings = None) -> l
 
 get_requires_for_build_sdist = hook(_backend.get_requires_for_build_sdist)
 build_sdist = hook(_backend.build_sdist)
-build_wheel = hook(_backend.build_wheel, building)
-build_editable = hook(_backend.build_editable, building)
+build_wheel = hook(checked(_backend.build_wheel), building)
+build_editable = hook(checked(_backend.build_editable), building)
 
 # scikit-build-core offers these only where the metadata cannot depend on the build's outcome.
 if hasattr(_backend, "prepare_metadata_for_build_wheel"):

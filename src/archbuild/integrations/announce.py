@@ -6,15 +6,18 @@ import sys
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from archbuild.choosing import Request
+from archbuild.config.settings import Configuration
 from archbuild.errors import CheckFailed
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
-from archbuild.model.diagnostic import Diagnostic, why_fatal
+from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
 from archbuild.model.plan import Plan
+from archbuild.pipeline import is_strict
 from archbuild.reporting.github import annotate, report_plan
 from archbuild.reporting.plan import images_in_words, overrides_in_words
 from archbuild.wording import printable, series
@@ -23,25 +26,45 @@ _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
 """Names a file that takes warnings back to the backend's process."""
 
 
-def announce(plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_backend: bool = False) -> None:
+def announce(
+    plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_backend: bool = False, has_installer: bool = True
+) -> None:
     """Shows a plan and its diagnostics.
 
     `in_backend` says that this is the PEP 517 backend's own process, whose Python warnings pip may show.
+    `has_installer` is False for plain CMake. Nothing hides its output, or that of any build which fails.
     """
     for line in summary_of(plan, compiled):
         show(f"{prefix}archbuild: {line}\n")
-    _show(plan.diagnostics, goes_on=plan.ok, in_backend=in_backend)
+    _show(plan.diagnostics, may_be_hidden=has_installer and plan.ok, in_backend=in_backend)
     report_plan(plan)
 
 
-def announce_findings(findings: Sequence[Diagnostic], *, strict: bool, in_backend: bool = False) -> None:
+def announce_findings(
+    findings: Sequence[Diagnostic], *, strict: bool, in_backend: bool = False, has_installer: bool = True
+) -> None:
     """Shows what the audit has found in the binaries, and raises CheckFailed if the build must stop for it."""
     reason = why_fatal(findings, strict=strict)
-    _show(findings, goes_on=not reason, in_backend=in_backend)
+    _show(findings, may_be_hidden=has_installer and not reason, in_backend=in_backend)
     for finding in findings:
         annotate(finding)
     if reason:
         raise CheckFailed(reason)
+
+
+def announce_for_project(findings: Iterable[Diagnostic]) -> None:
+    """The same in a backend that has made no plan. The table in the working folder says what is allowed or fatal."""
+    settings = Configuration(Path.cwd()).before_toolkit(os.environ)
+    announce_findings(graded(findings, settings.allow), strict=is_strict(Request(), settings), in_backend=True)
+
+
+def announce_sharing(shared: Mapping[str, str]) -> None:
+    """Shows the front ends that each source's compile has shared."""
+    names_by_sharing = defaultdict(list)
+    for name, sharing in shared.items():
+        names_by_sharing[sharing].append(name)
+    for sharing, names in names_by_sharing.items():
+        show(f"archbuild: {series(names, limit=5)}: shared: {sharing}\n")
 
 
 def announce_note(text: str) -> None:
@@ -50,12 +73,11 @@ def announce_note(text: str) -> None:
         print(f"archbuild: note: {printable(text)}", file=sys.stderr, flush=True)
 
 
-def _show(diagnostics: Sequence[Diagnostic], *, goes_on: bool, in_backend: bool) -> None:
+def _show(diagnostics: Sequence[Diagnostic], *, may_be_hidden: bool, in_backend: bool) -> None:
     for diagnostic in diagnostics:
         print(diagnostic, file=sys.stderr, flush=True)
     texts = [str(diagnostic) for diagnostic in diagnostics if diagnostic.level == "warning"]
-    # Installers show all of a failed build's output.
-    if texts and goes_on:
+    if texts and may_be_hidden:
         _get_past_installer(texts, in_backend=in_backend)
 
 

@@ -39,12 +39,10 @@ def for_this_machine(
     *,
     own_threads: int | None = None,
     most_jobs: int | None = None,
-    earlier_threads: int | None = None,
 ) -> Schedule:
     """Chooses a schedule within this machine's cores and memory, and the user's limits.
 
-    `own_threads` is a number that the project gives nvcc itself, and `most_jobs` the build system's own limit. A build
-    that has the threads in its commands gives `earlier_threads`, since a new number would compile all again.
+    `own_threads` is a number that the project gives nvcc itself, and `most_jobs` the build system's own limit.
     """
     cores = usable_cores()
     threads = count_in(environ, "NVCC_THREADS") if own_threads is None else own_threads
@@ -58,8 +56,6 @@ def for_this_machine(
     else:
         # People limit the jobs to save memory, so archbuild's own threads count against the limit.
         slots = limit or _threads_that_fit() or cores
-        if not threads and earlier_threads and earlier_threads <= slots:
-            threads = earlier_threads
         chosen = choose(loads, limit or cores, slots=slots, threads=threads)
         reason = f"a limit of {limit} was asked for" if limit else f"there are {cores} cores, and memory for {slots}"
     log.debug("Jobs: %d, with at most %d threads each, since %s.", chosen.jobs, chosen.threads, reason)

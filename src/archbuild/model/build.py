@@ -30,8 +30,6 @@ class OptionList:
 
     place: str
     words: tuple[str, ...] = ()
-    certain: bool = True
-    """False for options under a condition that only the build system can evaluate."""
 
 
 def all_words(lists: Iterable[OptionList]) -> list[str]:
@@ -49,12 +47,6 @@ class GpuCompile:
     """What the build system adds to its command."""
     relocatable: bool = False
     """Whether the build system makes it relocatable, whatever its options say."""
-    other_words: tuple[str, ...] = ()
-    """Options that stand for its other settings, such as macros. They serve only to tell whether a tuning holds."""
-
-    @property
-    def certain_words(self) -> list[str]:
-        return all_words(options for options in self.options if options.certain)
 
 
 @dataclass(frozen=True)
@@ -91,10 +83,6 @@ class Build:
     lasting_folder: Path | None = None
     """A folder for what the compiler needs, if the build goes on after this process has ended."""
     compiles: tuple[GpuCompile, ...] = ()
-    common_words: tuple[str, ...] = ()
-    """The `other_words` that all of those have."""
-    launchers: tuple[str, ...] = ()
-    """The words of the programs that the build system starts the GPU's compiler through, such as ccache."""
     binaries: tuple[Link, ...] = ()
     """The libraries and modules that would be useless with no GPU code."""
     device_links: tuple[Link, ...] = ()

@@ -39,7 +39,14 @@ PlanCode = Literal[
     "unmatched-sources",
 ]
 AuditCode = Literal[
-    "dropped-but-called", "hollow-kernel", "kernels-not-judged", "not-shipped", "unchecked", "unmanaged-target"
+    "cache-bypassed",
+    "dropped-but-called",
+    "hollow-kernel",
+    "kernels-not-judged",
+    "not-shipped",
+    "unchecked",
+    "unmanaged-project",
+    "unmanaged-target",
 ]
 CheckCode = Literal[
     "missing-need", "hollow-kernel", "dark-code", "shared-stub", "shared-arch-list", "unused-need", "redundant-image"

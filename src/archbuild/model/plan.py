@@ -10,7 +10,8 @@ from archbuild.hardware.features import Feature
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Coverage, Image
 from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded, waived, why_fatal
-from archbuild.model.project import OWN_MACRO_PREFIX, Settings
+from archbuild.model.project import Settings
+from archbuild.model.records import OWN_MACRO_PREFIX
 from archbuild.model.target import ListKind, Target, gpus_of_ptx
 from archbuild.model.toolkit import Toolkit
 from archbuild.model.tuning import Sharing
@@ -41,7 +42,7 @@ class SourcePlan:
     flags: tuple[str, ...] = ()
     """All of its options. The planner leaves them to the pipeline, which has the compiler spell them."""
     shared: Sharing = ()
-    """What the project's tuning has found for it. The pipeline adds this too."""
+    """What its tuning record would share. Only `plan` fills this in, since a build decides as it compiles."""
 
     @property
     def built(self) -> bool:
@@ -55,7 +56,7 @@ class SourcePlan:
     @property
     def front_end_runs(self) -> int:
         """How often the compiler translates the source for a GPU. SASS and PTX of one architecture take one run."""
-        return len({image.machine_code for image in self.device_images}) - len(self.shared)
+        return len({image.machine_code for image in self.device_images})
 
 
 class GroupFile(NamedTuple):
@@ -103,8 +104,6 @@ class Plan:
     settings: Settings
     compression_flags: tuple[str, ...] = ()
     """What a device link takes besides its sources' images. Like their `flags`, the pipeline adds this."""
-    tuning_inputs: tuple[Path, ...] = ()
-    """The files that the sharing of front ends rests on. A build must plan again when one of them changes."""
 
     @property
     def ok(self) -> bool:

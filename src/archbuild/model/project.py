@@ -10,6 +10,7 @@ from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.features import BUILTIN_FEATURES, Feature
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.language import CXX
+from archbuild.model.records import OWN_MACRO_PREFIX
 from archbuild.model.target import Target, TargetList
 
 if TYPE_CHECKING:
@@ -21,9 +22,6 @@ IfEmpty = Literal["skip", "error", "drop-extension"]
 
 GPU_SUFFIXES = CXX.suffixes
 HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
-OWN_MACRO_PREFIX = "ARCHBUILD_HAVE_"
-MACROS_HEADER = "archbuild_macros.h"
-"""The generated header that defines those macros."""
 
 
 def identifier(name: str) -> str:

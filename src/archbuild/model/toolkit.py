@@ -104,6 +104,15 @@ class Toolkit:
                 return in_order(image for image in map(AmdImage, self.architectures) if not image.jit)
 
     @property
+    def machine_code(self) -> tuple[Image, ...]:
+        """All the machine code that it emits, with a suffix or without, oldest GPU first."""
+        match self.platform:
+            case "cuda":
+                return in_order(filter(None, map(CudaImage.named, self.architectures)))
+            case "hip":
+                return self.plain_images
+
+    @property
     def nameable_images(self) -> tuple[Image, ...]:
         """The plain machine code for which `spelling` has an answer: one image for each GPU that it builds for."""
         if not self.plain_means_specific or self.platform != "cuda":

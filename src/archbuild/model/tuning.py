@@ -5,11 +5,16 @@ of the time, and its assembler turns that PTX into SASS. Where several architect
 front end can serve them all.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from archbuild.hardware.images import CudaImage, Image
+
+FILE_NAME = "archbuild-tuning.json"
+READS_PTX_VERSION = re.compile(r"[.>]\s*ptxVersion\b")
+"""A kernel's `ptxVersion` is the architecture of its front end, so it is one thing that sharing always changes."""
 
 
 class Shared(NamedTuple):
@@ -25,45 +30,36 @@ Classes = tuple[tuple[CudaImage, ...], ...]
 
 
 @dataclass(frozen=True)
-class Options:
-    """The options of a source that could change its code, as far as they can be known without running a build tool."""
+class Basis:
+    """All that a proof rests on. The compile wrapper holds each compile to it."""
 
-    declared: tuple[str, ...]
-    """From the project's declarations: the flags of its groups, and the plan's macros."""
-    environment: tuple[str, ...]
-    """From variables such as CUDAFLAGS."""
-    build: tuple[str, ...] | None
-    """From setup.py or CMake. None where no hook has described the compile."""
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """Where a source's text comes from. Paths are portable: they start from the project, or from its build folder."""
-
-    include_folders: tuple[str, ...]
-    other_headers: tuple[str, ...]
-    """Those that the compiler read, and that no #include line leads to without a preprocessor."""
-    digest: str
-    """Of the source and all of those headers."""
-    packages: Mapping[str, str]
-    """The version of each Python package that it takes headers from, such as torch."""
+    compiled_for: tuple[CudaImage, ...]
+    listed_with: tuple[CudaImage, ...]
+    """Those of them whose passes, between them, read every file."""
+    steps: str
+    """A digest of the arguments of nvcc's steps."""
+    inputs: str
+    """A digest of every file that was read, the system's and the toolkit's too."""
+    options: Sequence[str]
+    """The command's options, by which a message can say what has changed."""
+    unread_macros: Sequence[str]
+    """Macros that no pass has used. To set them otherwise changes nothing."""
+    kernels: Sequence[str]
+    project_files: Mapping[str, str]
+    """A digest of each file of the project's that was read."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """What was proved for one source, and all that the proof rests on."""
+    """What was proved for one source."""
 
     toolkit: str
     """The CUDA release."""
     images: tuple[CudaImage, ...]
     """The plain SASS images that were compared."""
     classes: Classes
-    options: Options
-    inputs: Inputs
-    command: str
-    """A digest of the whole command that it was compiled with. Only `tune` can compare that."""
-    unread_macros: tuple[str, ...] = ()
-    """Macros that none of its files names. To set them otherwise changes nothing."""
+    basis: Basis | None
+    """None in a record of schema 1, which therefore cannot be checked."""
     obstacle: str = ""
     """Why nothing is shared, if that is so."""
     seconds: float = 0

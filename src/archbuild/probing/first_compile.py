@@ -15,8 +15,7 @@ from archbuild.hardware.images import in_order
 from archbuild.hardware.releases import SCCACHE_NEEDED
 from archbuild.machine import process
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.plan import Plan
-from archbuild.pipeline import Pipeline
+from archbuild.pipeline import Resolved
 from archbuild.planning.base import resolve_base
 from archbuild.probing import failures
 from archbuild.wording import lines
@@ -32,16 +31,17 @@ void launch(float *x) { halve<<<1, 1>>>(x); }
 _QUOTED_LINES = 4
 
 
-def problems_of_first_compile(pipeline: Pipeline, plan: Plan) -> Iterator[Diagnostic]:
+def problems_of_first_compile(resolved: Resolved) -> Iterator[Diagnostic]:
     # A compiler with an obstacle has been reported for that.
-    if not pipeline.compiler.obstacle:
-        for text in (_failure_of_small_file(pipeline, plan), _fault_of_torch(pipeline), _fault_of_sccache(pipeline)):
+    if not resolved.compiler.obstacle:
+        for text in (_failure_of_small_file(resolved), _fault_of_torch(resolved), _fault_of_sccache(resolved)):
             if text:
                 yield Diagnostic("unusable-compiler", "error", text)
 
 
-def _failure_of_small_file(pipeline: Pipeline, plan: Plan) -> str:
-    compiler = pipeline.compiler
+def _failure_of_small_file(resolved: Resolved) -> str:
+    compiler = resolved.compiler
+    plan = resolved.plan
     toolkit = plan.toolkit
     image = in_order(resolve_base(plan.targets, toolkit).images)[0].machine_code
     options = list(plan.settings.flags.for_toolkit(toolkit.platform, toolkit.release))
@@ -54,9 +54,9 @@ def _failure_of_small_file(pipeline: Pipeline, plan: Plan) -> str:
         source.write_text(_SOURCE, encoding="ascii")
         job = CompileJob(str(source), str(source.with_suffix(".o")), options)
         command = compiler.probe_command(job, image, Stage.OBJECT)
-        environ = compiler.environment(pipeline.request.environ)
+        environ = compiler.environment(resolved.request.environ)
         try:
-            finished = process.run(command, environ, process.TIMEOUT_SECONDS, pipeline.build.root)
+            finished = process.run(command, environ, process.TIMEOUT_SECONDS, resolved.build.root)
         except process.NoAnswer as problem:
             return problem.describe(command[0])
     if finished.succeeded:
@@ -72,14 +72,14 @@ def _failure_of_small_file(pipeline: Pipeline, plan: Plan) -> str:
     return lines(summary, *quoted, *cures)
 
 
-def _fault_of_torch(pipeline: Pipeline) -> str:
-    torch = pipeline.setup.torch
-    toolkit = pipeline.compiler.toolkit
+def _fault_of_torch(resolved: Resolved) -> str:
+    torch = resolved.setup.torch
+    toolkit = resolved.compiler.toolkit
     if not torch:
         return ""
     if torch.platform != toolkit.platform:
         return f"The torch in {torch.folder} is not built for {toolkit}.\nInstall a torch that is built for that GPU."
-    if not places.taken_by_torch(toolkit.platform, pipeline.request.environ):
+    if not places.taken_by_torch(toolkit.platform, resolved.request.environ):
         variable = torch_choice.home_variable(toolkit.platform)
         return f"torch finds no toolkit, since it looks in fewer places.\nSet {variable}={toolkit.root}."
     if torch.cuda and torch.cuda.major != toolkit.release.major:
@@ -87,13 +87,13 @@ def _fault_of_torch(pipeline: Pipeline) -> str:
     return ""
 
 
-def _fault_of_sccache(pipeline: Pipeline) -> str:
-    environ = pipeline.request.environ
-    toolkit = pipeline.compiler.toolkit
+def _fault_of_sccache(resolved: Resolved) -> str:
+    environ = resolved.request.environ
+    toolkit = resolved.compiler.toolkit
     if toolkit.platform != "cuda" or toolkit.release < SCCACHE_NEEDED.cuda:
         return ""
     words = launcher.words_in_variables(environ)
-    if not words and pipeline.setup.is_for_torch:
+    if not words and resolved.setup.is_for_torch:
         words = [environ.get(torch_choice.OWN_NVCC, "").partition(" ")[0] or torch_choice.own_launcher(environ) or ""]
     for word in words:
         if os.path.basename(word).removesuffix(".exe") == "sccache":

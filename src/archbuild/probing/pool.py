@@ -14,12 +14,11 @@ from archbuild.compilers import cxx
 from archbuild.compilers.interface import Compiler
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
-from archbuild.generated.header import render_header, write_header
-from archbuild.generated.macros import write_macro_headers
+from archbuild.generated.header import render_header, write_headers
 from archbuild.machine import process, schedule
 from archbuild.machine.huge_pages import with_huge_pages
 from archbuild.model.plan import Plan
-from archbuild.model.project import MACROS_HEADER
+from archbuild.model.records import MACROS_HEADER
 from archbuild.probing.failures import OUT_OF_MEMORY, ran_out_of_memory
 from archbuild.probing.store import Store
 
@@ -112,8 +111,7 @@ class CompilePool:
     def _write_headers(self) -> list[str]:
         """Their folder is named after their text, so that the commands are the same in the next run."""
         folder = self.store.folder / f"include-{fingerprint([render_header(self.plan)])}"
-        write_header(self.plan, folder)
-        write_macro_headers(self.plan, folder)
+        write_headers(self.plan, folder)
         os.utime(folder)
         own_macros = cxx.options_for_macros(self.plan.macros_in_every_command)
         return [cxx.include_option(folder), *cxx.pre_include_options(MACROS_HEADER), *own_macros]

@@ -19,13 +19,14 @@ from typing import Any
 import lz4.frame
 
 from archbuild import __version__
+from archbuild.compilers.commands import COMPILER_VARIABLES
 from archbuild.compilers.interface import Compiler
 from archbuild.digests import digest
 from archbuild.machine.cache import cache_folder
 
 _MOST_BYTES = 2 * 2**30
 _MOST_SECONDS_UNUSED = 30 * 24 * 3600
-_READ_BY_COMPILERS = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "CUDAFE_FLAGS", "PTXAS_FLAGS", "INCLUDES")
+_READ_BY_COMPILERS = sorted({name for names in COMPILER_VARIABLES.values() for name in names})
 
 
 class Store:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from archbuild import pipeline
 from archbuild.choosing import Request
 from archbuild.config.lists import LIST_VARIABLES
 from archbuild.config.settings import FILE_NAME, Configuration
@@ -13,7 +14,8 @@ from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.announce import announce, announce_note
-from archbuild.integrations.cmake import audit_setup, generated_sources, graph, remembered, settings
+from archbuild.integrations.cmake import generated_sources, graph, remembered, settings
+from archbuild.integrations.cmake.audit_commands import audit_commands
 from archbuild.integrations.cmake.checks import check_targets
 from archbuild.integrations.cmake.compiles import Compiles, with_targets
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description, read_description
@@ -22,10 +24,10 @@ from archbuild.integrations.cmake.reply import Reply
 from archbuild.integrations.cmake.script import as_list, command
 from archbuild.machine.process import command_line
 from archbuild.model.build import Build, Purpose
-from archbuild.model.plan import GroupPlan, Plan
+from archbuild.model.plan import GroupPlan
 from archbuild.model.project import identifier
 from archbuild.near_misses import name_suggestion
-from archbuild.pipeline import Pipeline
+from archbuild.pipeline import Resolved
 
 _Answer = Callable[[Description, Build, Request], Iterator[str]]
 
@@ -73,7 +75,7 @@ def _watch_unmanaged(cmake: Description) -> str:
 
 def _find_compiler(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     """Tells CMake which compiler to enable, and what it must know to accept it."""
-    compiler = Pipeline(build, request).build_compiler
+    compiler = pipeline.choose_toolchain(build, request).build_compiler
     # Only now can it be seen whether the user's list was there before CMake could make one up.
     remembered.users_architectures(cmake, request.environ, compiler)
     needs = compiler.for_cmake()
@@ -89,8 +91,8 @@ def _find_compiler(cmake: Description, build: Build, request: Request) -> Iterat
 
 def _query(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     """Answers for every group at once, from a plan of the whole project, since no target may exist yet."""
-    pipeline = Pipeline(replace(build, scan=True), request)
-    plan = _plan(cmake, pipeline)
+    resolved = _plan(cmake, replace(build, scan=True), request)
+    plan = resolved.plan
     by_name = {group.name: group for group in plan.groups}
     by_identifier = {group.c_name: group for group in plan.groups}
     for asked in cmake.queries:
@@ -101,7 +103,7 @@ def _query(cmake: Description, build: Build, request: Request) -> Iterator[str]:
             raise ArchbuildError(f"archbuild_query(): there is no group '{asked}'.\n{hint}")
         by_name[asked] = by_identifier[identifier(asked)]
 
-    yield _watch(pipeline)
+    yield _watch(resolved)
     yield command("set_property", "GLOBAL", "PROPERTY", "_ARCHBUILD_TARGETS", as_list(plan.target_names))
     for name, group in by_name.items():
         key = os.fsencode(name).hex()
@@ -119,18 +121,18 @@ def _apply(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     """Plans the managed targets, and gives them their options."""
     assert request.build_platform  # A language is enabled.
     compiles = Compiles(cmake, request.build_platform)
-    pipeline = Pipeline(with_targets(build, compiles, _ruled_out_by_queries(cmake, build, request)), request)
-    plan = _plan(cmake, pipeline)
-    plan = plan.with_diagnostics(check_targets(compiles, pipeline, plan))
-    announce(plan, {each.path for each in pipeline.build.compiles}, prefix="-- ")
-    pipeline.enforce(plan)
+    resolved = _plan(cmake, with_targets(build, compiles, _ruled_out_by_queries(cmake, build, request)), request)
+    resolved = replace(resolved, plan=resolved.plan.with_diagnostics(check_targets(compiles, resolved)))
+    compiled = {each.path for each in resolved.build.compiles}
+    announce(resolved.plan, compiled, prefix="-- ", has_installer=cmake.has_installer)
+    resolved.enforce()
 
+    reply = Reply(compiles, resolved)
     sources = [source for target in cmake.targets.values() for source in graph.sources_of(cmake, target)]
-    yield _watch(pipeline, plan.tuning_inputs, generated={source.path for source in sources if source.generated})
-    yield from Reply(compiles, pipeline, plan).commands()
-    yield from generated_sources.arrange_check(cmake, plan, pipeline.build.root)
-    yield from audit_setup.arrange(cmake, pipeline, plan)
-    pipeline.notes_for_tune(plan).write(cmake.binary_dir)
+    yield _watch(resolved, reply.prepare(), generated={source.path for source in sources if source.generated})
+    yield from reply.commands()
+    yield from generated_sources.arrange_check(cmake, resolved.plan, resolved.build.root)
+    yield from audit_commands(cmake, resolved, reply.workspace)
 
 
 def _ruled_out_by_queries(cmake: Description, build: Build, request: Request) -> list[Path]:
@@ -138,20 +140,24 @@ def _ruled_out_by_queries(cmake: Description, build: Build, request: Request) ->
     if not cmake.queries:
         return []
     asked = set(map(identifier, cmake.queries))
-    sources = _plan(cmake, Pipeline(replace(build, scan=True), request)).sources.values()
+    sources = _plan(cmake, replace(build, scan=True), request).plan.sources.values()
     return [source.path for source in sources if not source.built and asked & set(map(identifier, source.groups))]
 
 
-def _plan(cmake: Description, pipeline: Pipeline) -> Plan:
-    return pipeline.plan(remembered.users_architectures(cmake, pipeline.request.environ, pipeline.build_compiler))
+def _plan(cmake: Description, build: Build, request: Request) -> Resolved:
+    toolchain = pipeline.choose_toolchain(build, request)
+    lists = remembered.users_architectures(cmake, request.environ, toolchain.build_compiler)
+    return pipeline.plan_with(toolchain, lists)
 
 
-def _watch(pipeline: Pipeline, others: Iterable[Path] = (), generated: Container[Path] = ()) -> str:
+def _watch(resolved: Resolved, others: Iterable[Path] = (), generated: Container[Path] = ()) -> str:
     """Any source could gain a declaration, so a change to any of them plans again."""
-    sources = [source for source in pipeline.project.sources if source.path not in generated]
+    sources = [source for source in resolved.project.sources if source.path not in generated]
     paths = [source.path for source in sources]
     # A header is watched only while it declares, or else each edit of one would configure again.
-    paths += dict.fromkeys(pipeline.build.root / each.name for source in sources for each in source.included)
-    watched = dict.fromkeys((pipeline.build.root / FILE_NAME, *paths, *others))
+    paths += dict.fromkeys(resolved.build.root / each.name for source in sources for each in source.included)
+    # A file of the build's own would make every build configure again.
+    others = [path for path in others if path not in generated]
+    watched = dict.fromkeys((resolved.build.root / FILE_NAME, *paths, *others))
     existing = [path.as_posix() for path in watched if path.exists()]
     return command("_archbuild_watch", as_list(existing))

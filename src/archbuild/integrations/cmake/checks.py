@@ -5,27 +5,26 @@ from collections.abc import Iterator
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake import graph
 from archbuild.integrations.cmake.compiles import Compiles
-from archbuild.integrations.cmake.conditions import is_true
 from archbuild.integrations.cmake.description import CMakeTarget, Description
+from archbuild.integrations.cmake.script import is_true
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.plan import Plan
 from archbuild.model.project import Project
-from archbuild.pipeline import Pipeline
+from archbuild.pipeline import Resolved
 from archbuild.wording import series
 
 
-def check_targets(compiles: Compiles, pipeline: Pipeline, plan: Plan) -> Iterator[Diagnostic]:
+def check_targets(compiles: Compiles, resolved: Resolved) -> Iterator[Diagnostic]:
     cmake = compiles.cmake
     for target in cmake.managed:
-        yield from _check_own_architectures(cmake, target, language_of(plan.toolkit.platform))
+        yield from _check_own_architectures(cmake, target, language_of(resolved.plan.toolkit.platform))
     for target in cmake.targets.values():
         if graph.links_device_code(target):
             inputs = []
             for part in graph.unlinked_parts(cmake, target):
-                if any(pipeline.is_relocatable(each, plan) for each in compiles.of([part])):
+                if any(resolved.is_relocatable(each) for each in compiles.of([part])):
                     inputs.append(part)
             yield from _check_link_is_managed(cmake, target, inputs)
-    yield from _check_declarations_are_applied(compiles, pipeline.project)
+    yield from _check_declarations_are_applied(compiles, resolved.project)
 
 
 def _check_own_architectures(cmake: Description, target: CMakeTarget, language: str) -> Iterator[Diagnostic]:

@@ -1,18 +1,27 @@
 """Reads the records that cmake/describe.cmake writes."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.files import location
 from archbuild.hardware.facts import PLATFORMS, language_of
-from archbuild.integrations.cmake.conditions import Facts, is_true, parse, possible_items
+from archbuild.integrations.cmake import handover
+from archbuild.integrations.cmake.expressions import Expressions
+from archbuild.integrations.cmake.script import is_true, literal
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 
 GPU_LANGUAGES = tuple(map(language_of, PLATFORMS))
 
+_EVALUATED_SETTINGS = (
+    *("COMPILE_FLAGS", "COMPILE_OPTIONS", "INCLUDE_DIRECTORIES"),
+    *("INTERFACE_COMPILE_OPTIONS", "INTERFACE_INCLUDE_DIRECTORIES"),
+)
+_MAY_HOLD_EXPRESSIONS = ("links", "list", "setting", "source")
+_OBJECTS_OF = "archbuild-objects-of="
 _HELP_OF_MADE_UP_LISTS = (
     "CUDA architectures",
     "HIP architectures",
@@ -44,13 +53,13 @@ class CMakeSource:
     entry: str
     """The item of the target's list that names it, which may be a generator expression. Empty in a file set."""
     in_expression: bool
-    """Whether a generator expression names it, which may yet leave it out."""
+    """Whether a generator expression names it."""
+    is_undecided: bool
+    """Whether that expression may yet leave it out."""
     language: str
     generated: bool
     compile_options: str
     compile_flags: str
-    definitions: str
-    include_folders: str
 
     @property
     def on_gpu(self) -> bool:
@@ -101,6 +110,7 @@ class Description:
     """Those of the project's `target-variables` that CMake has been asked for, set or not."""
     queries: list[str] = field(default_factory=list)
     targets: dict[str, CMakeTarget] = field(default_factory=dict)
+    expressions: Expressions = field(default_factory=Expressions)
 
     @property
     def scratch(self) -> Path:
@@ -115,16 +125,20 @@ class Description:
         """Whether one build folder serves Debug, Release and the others."""
         return self.generator != "Ninja" and not self.generator.endswith("Makefiles")
 
+    @property
+    def has_installer(self) -> bool:
+        """Whether it builds a Python package, and so may run under pip or uv."""
+        return bool(self.value("SKBUILD") or os.environ.get(handover.VARIABLE))
+
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
 
 
 def read_description(path: Path) -> Description:
-    records = _records(path)
-    _, source_dir, calling_dir, binary_dir, languages, policy, generator = next(records)
+    first, *records = _with_facts(list(_records(path)))
+    _, source_dir, calling_dir, binary_dir, languages, policy, generator = first
     folders = Path(source_dir), Path(calling_dir), Path(binary_dir)
     cmake = Description(*folders, languages.split(";"), device_link_takes_options=policy == "NEW", generator=generator)
-    # The last four kinds of record belong to the target before them, and a source to the list before it.
     for record in records:
         match record:
             case ["variable", name, value, help_text]:
@@ -133,19 +147,80 @@ def read_description(path: Path) -> Description:
                 cmake.own_variables[name] = value
             case ["query", group]:
                 cmake.queries.append(group)
+            case _:
+                pass  # It describes a target.
+    cmake.expressions = _evaluate(cmake, records)
+    _read_targets(cmake, records)
+    return cmake
+
+
+def _read_targets(cmake: Description, records: Sequence[list[str]]) -> None:
+    """A record belongs to the target before it, and a source to the list before it."""
+    aliases = {record[1]: record[2] for record in records if record[0] == "alias"}
+    for record in records:
+        match record:
             case ["target", name, *fields]:
                 target = cmake.targets[name] = _target(name, *fields)
             case ["links", own, passed_on]:
-                target.links, target.interface_links = own.split(";"), passed_on.split(";")
+                target.links += _names_in(own, cmake.expressions, aliases)
+                target.interface_links += _names_in(passed_on, cmake.expressions, aliases)
             case ["setting", name, value]:
                 target.settings[name] = value
             case ["list", held_in, text]:
-                sources = _SourceList(target, held_in, text, _facts(cmake, target))
+                sources = _SourceList(target, held_in, text, cmake.expressions)
+                target.links += [aliases.get(name, name) for name in sources.object_libraries]
             case ["source", *fields]:
                 sources.add(*fields)
             case _:
-                raise ValueError(f"{path} has an unknown record: {record}")
-    return cmake
+                pass  # It has been read already.
+
+
+def _with_facts(records: list[list[str]]) -> list[list[str]]:
+    """Puts what CMake has said about targets in the place of the expressions that ask, so that the rest can be decided.
+
+    A "fact" record has such an expression and its value, and follows the records of the target that holds it.
+    """
+    facts: dict[str, str] = {}
+    rewritten = []
+    for record in reversed(records):
+        if record[0] == "fact":
+            facts[record[1]] = literal(record[2]).replace("\\$<SEMICOLON>", "$<SEMICOLON>")
+        elif record[0] in _MAY_HOLD_EXPRESSIONS:
+            rewritten.append([_answered(text, facts, record[1]) if "$<" in text else text for text in record])
+        else:
+            rewritten.append(record)
+        if record[0] == "target":
+            facts = {}
+    return rewritten[::-1]
+
+
+def _answered(text: str, facts: Mapping[str, str], held_in: str) -> str:
+    def answer(lookup: re.Match[str]) -> str:
+        # With no target named, an INTERFACE property asks about each target that uses it.
+        is_about_others = held_in.startswith("INTERFACE") and "PROPERTY" in lookup[0] and "," not in lookup[0]
+        return f"$<1:{facts[lookup[0]]}>" if lookup[0] in facts and not is_about_others else lookup[0]
+
+    text = re.sub(r"\$<TARGET_OBJECTS:([^<>]+)>", rf"$<1:{_OBJECTS_OF}\1>", text).replace("$<LINK_ONLY:", "$<1:")
+    return re.sub(r"\$<TARGET_\w+:[^<>]+>", answer, text)
+
+
+def _evaluate(cmake: Description, records: Sequence[list[str]]) -> Expressions:
+    texts = [text for record in records if record[0] in ("links", "list") for text in record[1:]]
+    texts += [record[2] for record in records if record[0] == "setting" and record[1] in _EVALUATED_SETTINGS]
+    texts += [text for record in records if record[0] == "source" for text in record[-2:]]
+    variables = {record[1]: record[2] for record in records if record[0] == "context"}
+    if cmake.has_several_configurations:
+        variables.pop("CMAKE_BUILD_TYPE", None)
+    languages = [language for language in GPU_LANGUAGES if language in cmake.languages]
+    program = variables.pop("CMAKE_COMMAND", "")
+    return Expressions.ask_cmake(texts, program, cmake.scratch / "expressions", languages, variables)
+
+
+def _names_in(links: str, expressions: Expressions, aliases: Mapping[str, str]) -> list[str]:
+    """What a link list names. An expression that is not decided may link all that it names."""
+    items = [item.text for item in expressions.items(links)]
+    names = [name for item in items for name in re.findall(r"[\w.+-]+(?:::[\w.+-]+)*", item)]
+    return [aliases.get(name, name) for name in names]
 
 
 def _records(path: Path) -> Iterator[list[str]]:
@@ -163,38 +238,34 @@ def _target(
     return CMakeTarget(name, kind, is_true(managed), *folders, is_true(separable), resolves_device_symbols)
 
 
-def _facts(cmake: Description, target: CMakeTarget) -> Facts:
-    """What generator expressions know of the build, under their names for it."""
-    facts = {"PLATFORM_ID": target.settings["CMAKE_SYSTEM_NAME"]}
-    for name, value in target.settings.items():
-        if value and name.endswith(("_COMPILER_ID", "_COMPILER_VERSION")):
-            facts[name.removeprefix("CMAKE_")] = value
-    if not cmake.has_several_configurations:
-        facts["CONFIG"] = target.settings["CMAKE_BUILD_TYPE"]
-    return facts
-
-
 class _SourceList:
     """A target's property that lists sources, or one of its file sets."""
 
-    def __init__(self, target: CMakeTarget, held_in: str, text: str, facts: Facts) -> None:
-        self._sources = target.interface_sources if held_in.startswith("INTERFACE") else target.sources
+    def __init__(self, target: CMakeTarget, held_in: str, text: str, expressions: Expressions) -> None:
+        is_passed_on = held_in.startswith("INTERFACE")
+        self._sources = target.interface_sources if is_passed_on else target.sources
         self._is_file_set = held_in.endswith("SETS")
-        self._has_expressions = "$<" in text
-        self._possible = possible_items(text, facts)
-        self._plain = set("".join(part if isinstance(part, str) else ";" for part in parse(text)).split(";"))
+        items = list(expressions.items(text))
+        self._plain = {item.text for item in Expressions().items(text) if item.is_decided}
+        self._certain = {item.text for item in items if item.is_decided}
+        undecided = ";".join(item.text for item in items if not item.is_decided)
+        # A comma may be part of a name, or stand between an expression's arguments.
+        self._possible = {*re.split(r"[;<>:]", undecided), *re.split(r"[;<>:,]", undecided)}
+        self.object_libraries = (
+            [] if is_passed_on else re.findall(rf"{_OBJECTS_OF}([^;>]+)", ";".join([*self._certain, undecided]))
+        )
 
     def add(self, written: str, spelt: str, entry: str, language: str, generated: str, *properties: str) -> None:
-        """Adds a source to the target, unless a generator expression is sure to leave it out.
+        """Adds a source to the target, unless a generator expression has left it out.
 
         `written` is the path as the list has it. `properties` are the last fields of a CMakeSource.
         """
-        if self._has_expressions and written not in self._possible:
+        if written not in self._certain and written not in self._possible:
             return
         # A file that is missing can only be one that the build will make.
         unreadable = is_true(generated) or not os.path.exists(spelt)
-        in_expression = self._has_expressions and written not in self._plain
+        conditions = written not in self._plain, written not in self._certain
         entry = "" if self._is_file_set else entry
-        source = CMakeSource(spelt, location(Path(spelt)), entry, in_expression, language, unreadable, *properties)
+        source = CMakeSource(spelt, location(Path(spelt)), entry, *conditions, language, unreadable, *properties)
         if source.compiled:
             self._sources.append(source)

@@ -1,76 +1,118 @@
-"""Splits CMake's properties into compiler options, as far as their generator expressions allow.
+"""Has CMake evaluate a project's generator expressions, which it would otherwise do only after archbuild has planned.
 
-A generator expression, such as `$<$<CONFIG:Debug>:-G>`, is evaluated only after archbuild has had its say. So some
-options are certain to reach a compiler, and others only may.
+They go through file(GENERATE) in a tiny second project, which has the same configuration, platform and compilers' names
+but no targets: https://cmake.org/cmake/help/latest/command/file.html#generate
+An item that needs the real targets stays undecided, and what it does then shows in the audit.
 """
 
+import os
 import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
-from archbuild.compilers.words import split_as_shell
-from archbuild.integrations.cmake.conditions import Expression, Row, parse
-from archbuild.model.build import OptionList
+from archbuild import log
+from archbuild.files import write_if_changed
+from archbuild.integrations.cmake.script import command
+from archbuild.machine import process
 
-_CHARACTERS = {"ANGLE-R": ">", "COMMA": ",", "QUOTE": '"', "SEMICOLON": ";"}
-_ALWAYS = ("1", "BUILD_INTERFACE", "BUILD_LOCAL_INTERFACE")
-_NEVER = ("0", "INSTALL_INTERFACE")
+_NEEDS_REAL_TARGETS = re.compile(r"\$<(?:TARGET_|LINK_|\w+_LINK\b|COMPILE_FEATURES|INSTALL_PREFIX|SOURCE_|FILE_SET_)")
+_SEPARATOR = "\x1e"
+_PROJECT = """\
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_MODULE_PATH "${{CMAKE_SOURCE_DIR}}")
+project(expressions LANGUAGES {languages})
+{variables}
+add_library(head INTERFACE)
+file(GENERATE OUTPUT "values-$<COMPILE_LANGUAGE>" INPUT expressions TARGET head)
+"""
+_LANGUAGE_MODULES = {
+    "CMakeDetermine{0}Compiler.cmake": (
+        'set(CMAKE_{0}_COMPILER "${{CMAKE_COMMAND}}")\nset(CMAKE_{0}_COMPILER_ENV_VAR _UNUSED)\n'
+        'file(WRITE "${{CMAKE_PLATFORM_INFO_DIR}}/CMake{0}Compiler.cmake" "")\n'
+    ),
+    "CMake{0}Information.cmake": "",
+    "CMakeTest{0}Compiler.cmake": "",
+}
+"""With these in the place of its own, CMake enables a language without the seconds that it takes to test a compiler.
 
-
-@dataclass
-class _Evaluation:
-    """Evaluates expressions for the sources of one language."""
-
-    language: str
-    conditional: list[str] = field(default_factory=list)
-    """The texts that stand under a condition which it cannot decide."""
-    has_unknown_value: bool = False
-    """Whether it met a value that it cannot know, such as a file's path. That may belong to the option before it."""
-
-    def text_of(self, parts: Row) -> str:
-        return "".join(part if isinstance(part, str) else self._value_of(part) for part in parts)
-
-    def _value_of(self, expression: Expression) -> str:
-        body = expression.body or []
-        match expression.head:
-            case [str(name)] if name in _CHARACTERS:
-                return _CHARACTERS[name]
-            case [str(name)] if name in _ALWAYS:
-                return self.text_of(body)
-            case [str(name)] if name in _NEVER:
-                return ""
-            case [Expression(["COMPILE_LANGUAGE"], [str(languages)])]:
-                return self.text_of(body) if self.language in languages.split(",") else ""
-            case [Expression()]:
-                self.conditional.append(self.text_of(body))
-            case _:
-                self.has_unknown_value = True
-                # Its arguments may be options, as those of $<IF:...> are.
-                self.conditional += re.split(r",(?=-|SHELL:)", self.text_of(body))
-        return ""
+https://gitlab.kitware.com/cmake/cmake/-/blob/master/Modules/CMakeAddNewLanguage.txt
+"""
 
 
-def options_in_list(place: str, text: str, language: str) -> list[OptionList]:
-    """The options in a property such as COMPILE_OPTIONS, where each item is one word unless it starts with `SHELL:`."""
-    return _options(place, text, language, is_list=True)
+class Item(NamedTuple):
+    """One item of a CMake list."""
+
+    text: str
+    is_decided: bool = True
+    """If not, the text is still the generator expression."""
 
 
-def options_in_string(place: str, text: str, language: str) -> list[OptionList]:
-    """The options in a setting that a shell will split, such as COMPILE_FLAGS or CMAKE_CUDA_FLAGS."""
-    return _options(place, text, language, is_list=False)
+@dataclass(frozen=True)
+class Expressions:
+    """CMake's value for each generator expression, by the language that is being compiled."""
+
+    values: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @classmethod
+    def ask_cmake(
+        cls,
+        texts: Iterable[str],
+        cmake: str,
+        scratch: Path,
+        languages: Sequence[str],
+        variables: Mapping[str, str],
+    ) -> "Expressions":
+        """`variables` are those that expressions read. Without CMAKE_BUILD_TYPE, the configuration is not known."""
+        items = dict.fromkeys(item for text in texts if "$<" in text for item in _split(text) if "$<" in item)
+        asked = [item for item in items if not _NEEDS_REAL_TARGETS.search(item)]
+        if "CMAKE_BUILD_TYPE" not in variables:
+            asked = [item for item in asked if "$<CONFIG" not in item]
+        if not asked or not languages:
+            return cls()
+
+        shutil.rmtree(scratch, ignore_errors=True)
+        settings = "".join(command("set", name, value) for name, value in variables.items())
+        write_if_changed(scratch / "CMakeLists.txt", _PROJECT.format(languages=" ".join(languages), variables=settings))
+        write_if_changed(scratch / "expressions", _SEPARATOR.join([*asked, ""]))
+        for language in languages:
+            for name, text in _LANGUAGE_MODULES.items():
+                write_if_changed(scratch / name.format(language), text.format(language))
+        # Nothing is built, so any program will do for make. The user's toolchain file and generator must stay out.
+        arguments = [cmake, "-S.", "-Bout", "-GUnix Makefiles", f"-DCMAKE_MAKE_PROGRAM={cmake}"]
+        environ = {name: value for name, value in os.environ.items() if not name.startswith("CMAKE_")}
+        succeeded = process.run(arguments, environ, folder=scratch).succeeded
+
+        values = {}
+        for language in languages if succeeded else ():
+            answers = os.fsdecode((scratch / "out" / f"values-{language}").read_bytes()).split(_SEPARATOR)[:-1]
+            if len(answers) == len(asked):
+                values[language] = dict(zip(asked, answers, strict=True))
+        log.debug("CMake has evaluated %d of %d generator expressions.", len(asked) if values else 0, len(items))
+        return cls(values)
+
+    def items(self, text: str, language: str = "") -> Iterator[Item]:
+        """The items that are left of a list. The language matters only to options."""
+        values = self.values.get(language) or next(iter(self.values.values()), {})
+        for item in _split(text):
+            if "$<" not in item:
+                yield Item(item)
+            elif item in values:
+                yield from map(Item, _split(values[item]))
+            else:
+                yield Item(item, is_decided=False)
 
 
-def _options(place: str, text: str, language: str, *, is_list: bool) -> list[OptionList]:
-    split = _words_of_list if is_list else split_as_shell
-    evaluation = _Evaluation(language)
-    plain = split(evaluation.text_of(parse(text)))
-    conditional = tuple(word for each in evaluation.conditional for word in split(each))
-    lists = [OptionList(place, plain, certain=not evaluation.has_unknown_value), OptionList(place, conditional, False)]
-    return [options for options in lists if options.words]
-
-
-def _words_of_list(text: str) -> tuple[str, ...]:
-    words: list[str] = []
-    for item in filter(None, re.split(r"(?<!\\);", text)):
-        item = item.replace("\\;", ";")
-        words += split_as_shell(item.removeprefix("SHELL:")) if item.startswith("SHELL:") else [item]
-    return tuple(words)
+def _split(text: str) -> list[str]:
+    """Splits a list at the semicolons that are outside every generator expression."""
+    items = []
+    start = depth = 0
+    for token in re.finditer(r"\$<|>|(?<!\\);", text):
+        if token[0] != ";":
+            depth = depth + 1 if token[0] == "$<" else max(0, depth - 1)
+        elif not depth:
+            items.append(text[start : token.start()])
+            start = token.end()
+    return list(filter(None, [*items, text[start:]]))

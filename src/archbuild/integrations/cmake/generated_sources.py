@@ -25,8 +25,8 @@ def arrange_check(cmake: Description, plan: Plan, root: Path) -> Iterator[str]:
     for target in cmake.managed:
         for source in graph.gpu_sources_of(cmake, target):
             planned = plan.source_at(source.path)
-            # A source within a generator expression may never be made.
-            if planned and planned.built and source.generated and not source.in_expression:
+            # A source under a condition that is not decided may never be made.
+            if planned and planned.built and source.generated and not source.is_undecided:
                 targets[target.name] = None
                 spellings.append(source.spelt)
                 expected: dict[str, object] = {
@@ -48,7 +48,7 @@ def check(notes_file: Path) -> None:
     features = read_settings(Path(notes["root"])).features
     for name, planned in notes["files"].items():
         found = read_declarations(read_text(Path(planned["path"])), name, features, is_in_group=True)
-        announce_findings(graded(found.diagnostics, planned.get("allow", ())), strict=notes.get("strict", False))
+        announce_findings(graded(found.diagnostics, planned["allow"]), strict=notes["strict"])
         unplanned = [f'needs = "{feature.name}"' for feature in found.needs if feature.name not in planned["needs"]]
         provided = planned["needs"] + planned["wants"]
         unplanned += [f'wants = "{feature.name}"' for feature in found.wants if feature.name not in provided]

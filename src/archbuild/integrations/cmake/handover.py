@@ -7,10 +7,14 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from archbuild.digests import fingerprint
 from archbuild.files import write_if_changed
+
+if TYPE_CHECKING:
+    from archbuild.audit.shipping import Product
+    from archbuild.model.manifest import Manifest
 
 VARIABLE = "_ARCHBUILD_HANDOVER"
 
@@ -20,14 +24,18 @@ _OUTCOME_FILE = "outcome.json"
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the audit of one build folder adds to its manifest, in which each binary still has its own path."""
+    """One build folder's audited binaries, for setup.py to look for in the wheel."""
 
-    stamp: str
-    """It changes when a binary does. An install of each component in turn then needs only one audit."""
-    never_linked: dict[str, list[str]]
-    """The sources of each library or module that was not built."""
+    manifest: "Manifest"
+    products: "list[Product]"
     strict: bool
     python_module: dict[str, Any] | None
+
+
+def note_call() -> None:
+    """Lets a setup.py that has started this command know that its build does use archbuild."""
+    if os.path.isdir(waiting := os.environ.get(VARIABLE, "")):
+        Path(waiting, "called").touch()
 
 
 @dataclass(frozen=True)
@@ -49,15 +57,26 @@ class Handover:
     @classmethod
     def all_in(cls, folder: Path) -> list["Handover"]:
         """Every handover in a folder, in the order of the build folders' paths, which is the same each time."""
-        return sorted(map(cls, folder.iterdir()), key=lambda handover: handover.scratch)
+        return sorted(map(cls, filter(Path.is_dir, folder.iterdir())), key=lambda handover: handover.scratch)
 
     @property
     def scratch(self) -> Path:
         return Path(os.fsdecode((self.folder / _SCRATCH_FILE).read_bytes()))
 
     def read(self) -> Outcome | None:
-        path = self.folder / _OUTCOME_FILE
-        return Outcome(**json.loads(path.read_bytes())) if path.is_file() else None
+        # Every setup.py loads this module, and few of them run CMake.
+        from archbuild.audit.shipping import Product
+        from archbuild.generated.manifest import FILE_NAME, parse_manifest
+
+        if not (self.folder / _OUTCOME_FILE).is_file():
+            return None
+        products, strict, python_module = json.loads((self.folder / _OUTCOME_FILE).read_bytes())
+        manifest = parse_manifest((self.folder / FILE_NAME).read_bytes(), self.folder)
+        return Outcome(manifest, list(map(Product.from_json, products)), strict, python_module)
 
     def write(self, outcome: Outcome) -> None:
-        write_if_changed(self.folder / _OUTCOME_FILE, json.dumps(asdict(outcome)))
+        from archbuild.generated.manifest import write_manifest
+
+        write_manifest(outcome.manifest, self.folder)
+        fields = [list(map(asdict, outcome.products)), outcome.strict, outcome.python_module]
+        write_if_changed(self.folder / _OUTCOME_FILE, json.dumps(fields))

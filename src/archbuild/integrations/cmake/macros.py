@@ -1,16 +1,13 @@
 """Gives the plan's macros to the sources of CMake's targets, through the header wherever that is sure to work."""
 
 from archbuild.compilers import cxx
-from archbuild.config.macro_use import may_bring_macros_in
 from archbuild.generated import macros
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake import graph
-from archbuild.integrations.cmake.conditions import is_true
-from archbuild.integrations.cmake.description import GPU_LANGUAGES, CMakeSource, CMakeTarget, Description
-from archbuild.integrations.cmake.script import conditional
-from archbuild.model.plan import Plan
-from archbuild.model.project import MACROS_HEADER
-from archbuild.pipeline import Pipeline
+from archbuild.integrations.cmake.description import GPU_LANGUAGES, CMakeTarget, Description
+from archbuild.integrations.cmake.script import conditional, is_true
+from archbuild.model.records import MACROS_HEADER
+from archbuild.pipeline import Resolved
 
 _HOST_LANGUAGES = ("C", "CXX")
 _PRECOMPILED_HEADERS = ("PRECOMPILE_HEADERS", "INTERFACE_PRECOMPILE_HEADERS", "PRECOMPILE_HEADERS_REUSE_FROM")
@@ -19,17 +16,17 @@ _PRECOMPILED_HEADERS = ("PRECOMPILE_HEADERS", "INTERFACE_PRECOMPILE_HEADERS", "P
 class TargetMacros:
     """How one target gets the macros."""
 
-    def __init__(self, cmake: Description, target: CMakeTarget, pipeline: Pipeline, plan: Plan) -> None:
+    def __init__(self, cmake: Description, target: CMakeTarget, resolved: Resolved) -> None:
         self._cmake = cmake
         self._target = target
-        self._compiler = pipeline.compiler
-        self._plan = plan
+        self._compiler = resolved.compiler
+        self._plan = plan = resolved.plan
         settings = [target.settings, *(other.settings for other in graph.dependencies(cmake, target))]
         has_precompiled_header = any(each[name] for each in settings for name in _PRECOMPILED_HEADERS)
         texts = " ".join(text for each in settings for text in each.values())
-        self._has_own_first_header = has_precompiled_header or may_bring_macros_in(texts)
+        has_own_first_header = has_precompiled_header or cxx.may_pre_include(texts)
         # A header of the project's that is read first must see the macros, and must stay first to be precompiled.
-        self._uses_header = not (self._has_own_first_header and macros.fit_a_command(plan.defines))
+        self._uses_header = not (has_own_first_header and macros.fit_a_command(plan.defines))
 
     def definitions(self) -> list[str]:
         """The items to add to the target's COMPILE_DEFINITIONS."""
@@ -52,13 +49,3 @@ class TargetMacros:
             conditional(f"$<COMPILE_LANGUAGE:{language_of(self._plan.toolkit.platform)}>", [on_gpu]),
             conditional(f"$<COMPILE_LANGUAGE:{','.join(_HOST_LANGUAGES)}>", [f"SHELL:{' '.join(on_host)}"]),
         ]
-
-    def can_spare(self, source: CMakeSource) -> bool:
-        """Whether the source's text and headers tell all the macros that it depends on, and it may be told of that."""
-        if self._has_own_first_header or source.generated or source.include_folders:
-            return False
-        if may_bring_macros_in(f"{source.compile_options} {source.compile_flags} {source.definitions}"):
-            return False
-        # A source with an option of its own would drop out of a unity build.
-        is_plain_host_code = source.language in ("", *_HOST_LANGUAGES)
-        return source.on_gpu or (is_plain_host_code and not is_true(self._target.settings["UNITY_BUILD"]))

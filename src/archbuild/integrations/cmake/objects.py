@@ -5,27 +5,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from archbuild.files import location
-from archbuild.integrations.cmake.audit_notes import TargetNotes
 
 
-def name_objects(objects: Sequence[Path], target: TargetNotes, recorded: Mapping[Path, Path]) -> dict[Path, str]:
-    """The objects of GPU sources, each with its source's name. `recorded` is what compile_commands.json says."""
-    names = {location(Path(spelt)): name for spelt, name in target.sources.items()}
-    sources = {path: names[recorded[path]] for path in objects if recorded.get(path) in names}
-    # Only the generators for Ninja and make write that file. The others name an object after its source.
+def name_objects(
+    objects: Sequence[Path], planned: Mapping[str, str], folders: Sequence[str], recorded: Mapping[Path, Path]
+) -> dict[Path, str]:
+    """The objects of GPU sources, each with its source's name.
+
+    `planned` has those names by path, and `folders` are the target's. `recorded` has the sources that are known.
+    """
+    names = {location(Path(spelt)): name for spelt, name in planned.items()}
+    sources = {path: name for path in objects if path in recorded and (name := names.get(location(recorded[path])))}
+    # Only Ninja and make have launchers and compile_commands.json. The others name an object after its source.
     if unknown := [path for path in objects if path not in recorded]:
-        sources.update(_by_ending(unknown, _endings_of_sources(target)))
+        sources.update(_by_ending(unknown, _endings_of_sources(planned, folders)))
     return sources
 
 
-def _endings_of_sources(target: TargetNotes) -> dict[str, str]:
+def _endings_of_sources(planned: Mapping[str, str], folders: Sequence[str]) -> dict[str, str]:
     """CMake names an object by its source's path from the target's folders, or by some last part of that path."""
-    names = {Path(spelt): name for spelt, name in target.sources.items()}
+    names = {Path(spelt): name for spelt, name in planned.items()}
     endings = {}
     for path, name in names.items():
         endings.update(dict.fromkeys(_endings_of(path), name))
     # Where two sources end alike, the ending stands for the one that CMake would name so.
-    for folder in target.folders:
+    for folder in folders:
         for path, name in names.items():
             if path.is_relative_to(folder):
                 endings[_endings_of(path.relative_to(folder))[0]] = name

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-from archbuild.integrations.cmake import graph, remembered
+from archbuild.integrations.cmake import graph
 from archbuild.integrations.cmake.compiles import Compiles
 from archbuild.integrations.cmake.description import CMakeTarget
 from archbuild.integrations.loads import Loads
 from archbuild.machine import schedule
 from archbuild.machine.environment import count_in
 from archbuild.machine.resources import usable_cores
-from archbuild.model.plan import Plan
-from archbuild.pipeline import Pipeline
+from archbuild.pipeline import Resolved
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Pool:
     """For each nvcc. It is 1 where the project passes a number of its own, which must stand."""
 
 
-def make_pool(compiles: Compiles, pipeline: Pipeline, plan: Plan) -> Pool:
+def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
     """Chooses the jobs and threads for the managed targets.
 
     Only Ninja has pools. A target that is in one of the project's own is left as it is.
@@ -33,38 +32,36 @@ def make_pool(compiles: Compiles, pipeline: Pipeline, plan: Plan) -> Pool:
     if "Ninja" not in cmake.generator or not targets:
         return Pool()
 
-    environ = pipeline.request.environ
-    own_threads = _own_threads(compiles, targets, pipeline, plan)
+    environ = resolved.request.environ
+    own_threads = _own_threads(compiles, targets, resolved)
     level = count_in(environ, "CMAKE_BUILD_PARALLEL_LEVEL")
     chosen = schedule.for_this_machine(
-        _loads(compiles, targets, pipeline, plan),
+        _loads(compiles, targets, resolved),
         environ,
         own_threads=own_threads,
         # To ask for one job on each core is only to ask for the whole machine.
         most_jobs=None if level == usable_cores() else level,
-        earlier_threads=remembered.earlier_threads(cmake, environ),
     )
     if own_threads is not None:
         return Pool(tuple(targets), chosen.jobs)
-    remembered.keep_threads(cmake, environ, chosen.threads)
     return Pool(tuple(targets), chosen.jobs, chosen.threads)
 
 
-def _own_threads(compiles: Compiles, targets: list[CMakeTarget], pipeline: Pipeline, plan: Plan) -> int | None:
+def _own_threads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -> int | None:
     lists = {options.words for each in compiles.of(targets) for options in each.options}
-    lists.update(source.group_flags for source in plan.sources.values())
-    given = [pipeline.compiler.in_effect(words).threads for words in lists]
+    lists.update(source.group_flags for source in resolved.plan.sources.values())
+    given = [resolved.compiler.in_effect(words).threads for words in lists]
     return max((threads for threads in given if threads is not None), default=None)
 
 
-def _loads(compiles: Compiles, targets: list[CMakeTarget], pipeline: Pipeline, plan: Plan) -> list[schedule.Load]:
-    estimate = Loads(pipeline.includes, pipeline.build_compiler)
+def _loads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -> list[schedule.Load]:
+    estimate = Loads(resolved.includes, resolved.build_compiler)
     # Installed headers are left out, since to read those of torch would take longer than all the rest.
-    folders = pipeline.includes.folders
+    folders = resolved.includes.folders
     loads = []
     for target in targets:
         for source in graph.sources_of(compiles.cmake, target):
-            planned = plan.source_at(source.path)
+            planned = resolved.plan.source_at(source.path)
             if not source.on_gpu:
                 loads.append(estimate.on_host(str(source.path), folders))
             elif planned and planned.built:

@@ -14,10 +14,8 @@ from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake import caller
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description
 from archbuild.integrations.config_settings import TARGETS_VARIABLE
-from archbuild.machine.environment import count_in
 
 _ENVIRONMENT_FILE = "CMakeFiles/archbuild-environment.json"
-_THREADS_FILE = "CMakeFiles/archbuild-threads.json"
 _OF_SCHEDULE = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "NVCC_THREADS")
 _REMEMBERED = (*LIST_VARIABLES, TARGETS_VARIABLE, "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR", *_OF_SCHEDULE)
 _NOT_FROM_ENVIRONMENT = [f"CMAKE_{language}_ARCHITECTURES" for language in GPU_LANGUAGES]
@@ -74,19 +72,6 @@ def users_architectures(cmake: Description, environ: Mapping[str, str], compiler
         log.debug("%s is passed over, since '%s' is what CMake puts there.", name, value)
         return {}
     return {name: value} if value else {}
-
-
-def earlier_threads(cmake: Description, environ: Mapping[str, str]) -> int | None:
-    """The threads that nvcc got at the last configure, unless the user has changed a setting for them since."""
-    return count_in(_read(cmake.binary_dir / _THREADS_FILE), _schedule_settings(environ))
-
-
-def keep_threads(cmake: Description, environ: Mapping[str, str], threads: int) -> None:
-    write_if_changed(cmake.binary_dir / _THREADS_FILE, json.dumps({_schedule_settings(environ): str(threads)}))
-
-
-def _schedule_settings(environ: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={environ.get(name, '')}" for name in _OF_SCHEDULE)
 
 
 def _read(path: Path) -> dict[str, str]:

@@ -6,22 +6,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from archbuild.audit.link import note_uncached
 from archbuild.compilers import cxx, launcher
-from archbuild.files import relative, write_if_changed
-from archbuild.generated.header import write_header
-from archbuild.generated.macros import fingerprint_macro, write_macro_headers
+from archbuild.files import write_if_changed
+from archbuild.generated.header import write_headers
 from archbuild.hardware.facts import Platform, language_of
+from archbuild.integrations.announce import announce_findings
 from archbuild.integrations.cmake import graph
 from archbuild.integrations.cmake.compiles import Compiles
 from archbuild.integrations.cmake.description import CMakeSource, CMakeTarget
 from archbuild.integrations.cmake.macros import TargetMacros
 from archbuild.integrations.cmake.pool import make_pool
 from archbuild.integrations.cmake.script import as_list, command, conditional, literal
-from archbuild.machine import huge_pages
-from archbuild.machine.resources import this_system
-from archbuild.model.plan import Plan, SourcePlan
-from archbuild.pipeline import Pipeline
+from archbuild.integrations.compile_wrapper import install_wrapper
+from archbuild.machine.process import command_line
+from archbuild.machine.resources import is_windows
+from archbuild.model.build import all_words
+from archbuild.pipeline import Resolved
 from archbuild.planning.linking import device_link_images
+from archbuild.wrapper.workspace import COMPILER_MARK, POOLED, Workspace
 
 _GUARD_NAME = "archbuild_guard.h"
 _GUARD_MACRO = "ARCHBUILD_PLANNED"
@@ -31,50 +34,76 @@ _GUARD = f"""\
 #error "archbuild did not see this source while configuring. Add it to its target by a plain path."
 #endif
 """
+_LIKE_GCC = r"GNU|\w*Clang|IntelLLVM|NVHPC"
+"""The host compilers that can write a dependency file, by CMake's names for them."""
 _IN_MANAGED_TARGET = "$<BOOL:$<TARGET_PROPERTY:_ARCHBUILD_MANAGED>>"
 
 
 class Reply:
     """Gives the managed targets and their sources the options of a plan."""
 
-    def __init__(self, compiles: Compiles, pipeline: Pipeline, plan: Plan) -> None:
+    def __init__(self, compiles: Compiles, resolved: Resolved) -> None:
         self._compiles = compiles
         self._cmake = cmake = compiles.cmake
-        self._pipeline = pipeline
-        self._compiler = pipeline.build_compiler
-        self._plan = plan
+        self._resolved = resolved
+        self._compiler = resolved.build_compiler
+        self._plan = plan = resolved.plan
         self._language = language_of(plan.toolkit.platform)
         self._header_folder = cmake.scratch / "include"
         self._launcher = self._own_launcher()
-        of_targets = [target.settings[f"{self._language}_COMPILER_LAUNCHER"] for target in cmake.managed]
-        self._may_be_cached = bool(self._launcher) or any(of_targets)
-        self._macros = {target: TargetMacros(cmake, target, pipeline, plan) for target in cmake.managed}
-        self._macro_use = pipeline.macro_use(plan)
-        self._pool = make_pool(compiles, pipeline, plan)
+        self._pool = make_pool(compiles, resolved)
+        # Windows has no shell for the wrapper's script, and other generators have no launchers.
+        is_wrapped = not is_windows() and bool(re.search("Ninja|Makefiles", cmake.generator))
+        self.workspace = Workspace(cmake.scratch / "wrapper") if is_wrapped else None
+
+    def prepare(self) -> list[Path]:
+        """Writes the files that the compiles need. Returns those on whose change CMake must configure again."""
+        write_headers(self._plan, self._header_folder)
+        write_if_changed(self._header_folder / _GUARD_NAME, _GUARD)
+        if not self.workspace:
+            return []
+        # The number of threads stays out of the commands, so that another number neither recompiles nor misses a cache.
+        watched = install_wrapper(self._resolved, self.workspace, self._compiler.thread_options(self._pool.threads))
+        self.workspace.discard_stale_objects(os.environ)
+        return watched
 
     def commands(self) -> Iterator[str]:
-        write_header(self._plan, self._header_folder)
-        write_macro_headers(self._plan, self._header_folder)
-        write_if_changed(self._header_folder / _GUARD_NAME, _GUARD)
         for target in self._cmake.managed:
             yield from self._for_target(target)
+            yield from self._launchers(target, self.workspace) if self.workspace else self._launchers_alone(target)
             yield from self._leave_out_unbuilt(target)
         yield from self._for_sources()
         if self._pool.targets:
-            yield from self._for_pool()
+            yield command("_archbuild_use_pool", as_list(each.name for each in self._pool.targets), self._pool.jobs)
 
-    def _for_pool(self) -> Iterator[str]:
-        targets = as_list(target.name for target in self._pool.targets)
-        yield command("_archbuild_use_pool", targets, self._pool.jobs)
-        # A compile cache would miss whenever another build got another number of threads, unless it cannot see that.
-        if self._may_be_cached:
-            for name, text in self._compiler.thread_variables(self._pool.threads).items():
-                yield command("_archbuild_change_environment", targets, self._language, f"{name}=string_append: {text}")
-        # A launcher that is set in the older way would stand first, and take `cmake -E env` for the compiler.
-        older_launchers = (target.settings["RULE_LAUNCH_COMPILE"].strip(";") for target in self._pool.targets)
-        if this_system() == "Linux" and not any(older_launchers):
-            change = f"{huge_pages.VARIABLE}=path_list_prepend:{huge_pages.SETTING}"
-            yield command("_archbuild_change_environment", targets, self._language, change)
+    def _launchers(self, target: CMakeTarget, workspace: Workspace) -> Iterator[str]:
+        """Puts the wrapper in front of the user's launcher, and the mark that ends the launcher after it."""
+        marks = {self._language: self._compiler.family + (POOLED if target in self._pool.targets else "")}
+        for language in ("C", "CXX"):
+            if re.fullmatch(_LIKE_GCC, target.settings[f"CMAKE_{language}_COMPILER_ID"]):
+                marks[language] = "host"
+        wrapper = [str(workspace.script)]
+        # The older kind of launcher stands before all others, where a cache would take the wrapper for the compiler.
+        if older := target.settings["RULE_LAUNCH_COMPILE"]:
+            in_rule = command_line(wrapper).replace("$", "$$")
+            yield command(
+                "set_property", "TARGET", target.name, "PROPERTY", "RULE_LAUNCH_COMPILE", f"{in_rule} {older}"
+            )
+            wrapper = []
+        for language, mark in marks.items():
+            before, own = as_list(map(literal, wrapper)), as_list(map(literal, self._launcher))
+            yield command("_archbuild_set_launcher", target.name, language, before, own, COMPILER_MARK + mark)
+
+    def _launchers_alone(self, target: CMakeTarget) -> Iterator[str]:
+        """Without the wrapper, ccache could answer a GPU compile with old code, so it gets only the host's."""
+        for language in ("C", "CXX") if self._launcher else ():
+            yield command("_archbuild_set_launcher", target.name, language, "", as_list(self._launcher), "")
+        name = f"{self._language}_COMPILER_LAUNCHER"
+        given = as_list(self._launcher) or target.settings[name]
+        if "ccache" in re.findall(r"\w+", given.casefold()):
+            announce_findings([note_uncached("ccache cannot be made to see every GPU pass here")], strict=False)
+            given = ""
+        yield command("set_property", "TARGET", target.name, "PROPERTY", name, given)
 
     def _own_launcher(self) -> tuple[str, ...]:
         """Only archbuild's variable counts here, since CMake applies its own by itself."""
@@ -82,32 +111,21 @@ class Reply:
         return launcher.launcher_for(self._language, {"PATH": os.environ.get("PATH", ""), launcher.VARIABLE: text})
 
     def _for_target(self, target: CMakeTarget) -> Iterator[str]:
-        definitions = as_list(self._macros[target].definitions())
+        macros = TargetMacros(self._cmake, target, self._resolved)
         guard = conditional(f"$<COMPILE_LANGUAGE:{self._language}>", [self._compiler.pre_include_option(_GUARD_NAME)])
         link_options = conditional(_device_link_condition(self._plan.toolkit.platform), self._link_options(target))
-        options = ";".join([*self._macros[target].options(), guard])
-        yield command("_archbuild_manage_target", target.name, self._language, definitions, options, link_options)
-
-        set_property = ("set_property", "TARGET", target.name)
-        if self._launcher:
-            for language in ("C", "CXX", self._language):
-                yield command(*set_property, "PROPERTY", f"{language}_COMPILER_LAUNCHER", as_list(self._launcher))
-        generator = self._cmake.generator
-        if self._may_be_cached and re.search("Ninja|Makefiles", generator):
-            # scikit-build-core's build folder is new each time, so its path would make every compile miss the cache.
-            working_folder = self._cmake.binary_dir if "Ninja" in generator else target.binary_dir
-            from_there = relative(self._header_folder, working_folder)
-            yield command(*set_property, "APPEND", "PROPERTY", "COMPILE_OPTIONS", cxx.include_option(from_there))
-        else:
-            folder = literal(self._header_folder.as_posix())
-            yield command(*set_property, "APPEND", "PROPERTY", "INCLUDE_DIRECTORIES", folder)
+        definitions, options = as_list(macros.definitions()), ";".join([*macros.options(), guard])
+        folder = literal(self._header_folder.as_posix())
+        yield command(
+            "_archbuild_manage_target", target.name, self._language, definitions, options, link_options, folder
+        )
 
     def _link_options(self, target: CMakeTarget) -> list[str]:
         if not graph.links_device_code(target):
             return []
         plan = self._plan
         unlinked = self._compiles.of(part for part in graph.unlinked_parts(self._cmake, target) if part.managed)
-        relocatable = [each for each in unlinked if self._pipeline.is_relocatable(each, plan)]
+        relocatable = [each for each in unlinked if self._resolved.is_relocatable(each)]
         # With no relocatable code of its own, a target may still device-link an imported library.
         linked = relocatable or self._compiles.of(part for part in graph.parts_of(self._cmake, target) if part.managed)
         sources = [plan.sources[plan.names[each.path]] for each in linked]
@@ -115,7 +133,7 @@ class Reply:
         if not images:
             return []
         first, planned = next(pair for pair in zip(linked, sources, strict=True) if pair[1].built)
-        source_options = [*first.certain_words, *planned.group_flags]
+        source_options = [*all_words(first.options), *planned.group_flags]
         options = self._compiler.device_link_options(images, source_options, bool(relocatable))
         return [*options, *plan.compression_flags]
 
@@ -130,33 +148,20 @@ class Reply:
         paths_by_options: dict[tuple[CMakeTarget, tuple[str, ...]], list[str]] = defaultdict(list)
         for by_target in users.values():
             target, source = max(by_target.items(), key=lambda pair: pair[1].on_gpu)
-            options = self._macro_fingerprint(by_target)
-            if source.on_gpu:
-                planned = self._plan.source_at(source.path)
-                if not planned or not planned.built:
-                    continue
+            planned = self._plan.source_at(source.path)
+            if source.on_gpu and planned and planned.built:
                 yield from self._claim(target, source)
-                options += [*planned.flags, *self._threads(by_target, planned), cxx.define_option(_GUARD_MACRO)]
-            if options:
-                paths_by_options[target, tuple(options)].append(source.spelt)
-
+                options = (*planned.flags, *self._threads(by_target), cxx.define_option(_GUARD_MACRO))
+                paths_by_options[target, options].append(source.spelt)
         for (target, flags), paths in paths_by_options.items():
-            spelt = self._compiler.for_compile_cache(flags) if self._may_be_cached else flags
-            in_managed = conditional(_IN_MANAGED_TARGET, spelt)
+            in_managed = conditional(_IN_MANAGED_TARGET, flags)
             yield command("_archbuild_set_source_options", target.name, as_list(paths), in_managed)
 
-    def _threads(self, targets: Iterable[CMakeTarget], planned: SourcePlan) -> list[str]:
-        """The option that gives a source its threads, unless the environment does, or the project has its own pool."""
-        if self._may_be_cached or not all(target in self._pool.targets for target in targets):
+    def _threads(self, targets: Iterable[CMakeTarget]) -> list[str]:
+        """The option that gives a source its threads, unless the wrapper does, or the project has its own pool."""
+        if self.workspace or not all(target in self._pool.targets for target in targets):
             return []
-        return self._compiler.thread_options(min(self._pool.threads, len(planned.device_images)))
-
-    def _macro_fingerprint(self, by_target: dict[CMakeTarget, CMakeSource]) -> list[str]:
-        """The option that spares a source a new compile when a macro changes that it does not name."""
-        if not all(self._macros[target].can_spare(source) for target, source in by_target.items()):
-            return []
-        use = self._macro_use.of(str(next(iter(by_target.values())).path))
-        return [] if use is None else [cxx.define_option(fingerprint_macro(use))]
+        return self._compiler.thread_options(self._pool.threads)
 
     def _claim(self, target: CMakeTarget, source: CMakeSource) -> Iterator[str]:
         """Makes sure that the GPU's compiler gets a source, and can take it."""

@@ -42,3 +42,9 @@ def literal(text: str) -> str:
 def conditional(condition: str, options: Iterable[str]) -> str:
     """A list of options, each within a generator expression that gives it only under the condition."""
     return as_list(f"$<{condition}:{literal(option)}>" for option in options)
+
+
+def is_true(text: str) -> bool:
+    """Whether CMake takes a constant for true: https://cmake.org/cmake/help/latest/command/if.html#constant"""
+    word = text.upper()
+    return word not in ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE") and not word.endswith("NOTFOUND")

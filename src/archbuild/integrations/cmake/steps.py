@@ -4,6 +4,7 @@ Most of a step's time goes into imports, and the build waits for it. So each loa
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from archbuild import log
@@ -19,10 +20,15 @@ def main(step: str, request_file: str, *details: str) -> int:
             from archbuild.integrations.cmake import generated_sources
 
             generated_sources.check(request)
-        elif step == "audit":
-            from archbuild.integrations.cmake import audit
+        elif step in ("after-link", "after-install"):
+            from archbuild.integrations.cmake import after_build
 
-            audit.run(request, *(detail.partition("=")[2] for detail in details))
+            # An empty argument would be lost, so each has a name in front.
+            configuration, *values = (detail.partition("=")[2] for detail in details)
+            take_step: Callable[..., None] = (
+                after_build.after_link if step == "after-link" else after_build.after_install
+            )
+            take_step(request / f"files-{configuration}", *values)
         else:
             from archbuild.integrations.cmake import bridge
 

@@ -2,18 +2,24 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 from archbuild import log
+from archbuild.audit.link import removing_on_error
+from archbuild.audit.shipping import FIX_FOR_CMAKE, check_unmanaged_project
 from archbuild.compilers import discovery, nvcc_wheels, places
 from archbuild.compilers.building import BuildCompiler
 from archbuild.compilers.request import Setup
-from archbuild.config.settings import FILE_NAME
+from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
 from archbuild.files import text_or_nothing
-from archbuild.integrations.announce import announce_note
+from archbuild.integrations.announce import announce_for_project, announce_note
+from archbuild.integrations.cmake import handover
 from archbuild.integrations.config_settings import ConfigSettings
 from archbuild.integrations.pep517.listening import explaining_failures
 from archbuild.integrations.pep517.wrapping import possible_platforms, toolkit_requirements, wrapped
@@ -28,6 +34,24 @@ def building(config_settings: ConfigSettings) -> Iterator[ConfigSettings]:
         variables = _compiler_for_cmake(others)
         with _taking_turns(config_settings), changed_environment(variables), explaining_failures():
             yield others
+
+
+def checked(theirs: Callable[..., str]) -> Callable[..., str]:
+    """A hook that builds a wheel, and then makes sure that CMake has called archbuild for it."""
+
+    @wraps(theirs)
+    def build(wheel_directory: str, *arguments: Any, **named: Any) -> str:
+        with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
+            with changed_environment({handover.VARIABLE: folder}):
+                name = theirs(wheel_directory, *arguments, **named)
+            was_called = bool(os.listdir(folder))
+        wheel = Path(wheel_directory, name)
+        if not was_called and has_table(Path.cwd()):
+            with removing_on_error([wheel]):
+                announce_for_project(check_unmanaged_project(wheel, FIX_FOR_CMAKE))
+        return name
+
+    return build
 
 
 def _taking_turns(config_settings: ConfigSettings) -> AbstractContextManager[None]:

@@ -20,11 +20,15 @@ else:
 class PlannedBuild(_Base):
     """It steps in at `build_extension`, after every `build_extensions` has made its changes.
 
-    Its own names start with `_archbuild`, since it shares one object with the project's class.
+    Its own names start with `archbuild` or `_archbuild`, since it shares one object with the project's class.
     """
 
     _archbuild_session: Session | None = None
     _archbuild_job_limit: int | None = None
+
+    @property
+    def archbuild_has_planned(self) -> bool:
+        return bool(self._archbuild_session and self._archbuild_session.has_planned)
 
     def _archbuild_dialect(self) -> Dialect:
         return Dialect()

@@ -4,42 +4,34 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from archbuild import pipeline
 from archbuild.files import location
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, is_gpu_source
 from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
 from archbuild.model.plan import Plan
 from archbuild.model.project import BuildFile
-from archbuild.pipeline import Pipeline
+from archbuild.pipeline import Resolved
 
 
-class Planned(NamedTuple):
-    """The plan for all extensions."""
-
-    pipeline: Pipeline
-    plan: Plan
-    to_drop: dict[str, str]
-    """For each extension that `drop-extension` leaves out, the group that is not built."""
-
-
-def plan_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, command: Any) -> Planned:
-    pipeline = Pipeline(_describe_build(jobs, dialect, build_dir, command), dialect.request())
-    plan = pipeline.plan()
-    to_drop = _extensions_to_drop(jobs, dialect, plan)
+def plan_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, command: Any) -> tuple[Resolved, dict[str, str]]:
+    """Plans all extensions. For each that `drop-extension` leaves out, it also returns the group that is not built."""
+    resolved = pipeline.plan(_describe_build(jobs, dialect, build_dir, command), dialect.request())
+    to_drop = _extensions_to_drop(jobs, dialect, resolved.plan)
     if not to_drop:
-        return Planned(pipeline, plan, {})
+        return resolved, {}
+
     # The other files of those extensions are not compiled either, so no macro may say that they are. The files that
     # have no image stay in the plan, which must tell why.
     build = _describe_build([job for job in jobs if job.name not in to_drop], dialect, build_dir, command)
     causes = []
-    for file in pipeline.build.files:
-        source = plan.source_at(location(file.path))
+    for file in resolved.build.files:
+        source = resolved.plan.source_at(location(file.path))
         if source and not source.built:
             causes.append(file)
-    pipeline = Pipeline(replace(build, files=(*causes, *build.files)), dialect.request())
-    return Planned(pipeline, pipeline.plan(), to_drop)
+    return pipeline.plan(replace(build, files=(*causes, *build.files)), dialect.request()), to_drop
 
 
 def _extensions_to_drop(jobs: Sequence[Job], dialect: Dialect, plan: Plan) -> dict[str, str]:
@@ -79,8 +71,6 @@ def _describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, comm
         build_dir=build_dir,
         include_folders=tuple(map(os.fspath, folders)),
         compiles=tuple(each for link in links for each in link.compiles),
-        common_words=tuple(dialect.common_options(command.compiler)),
-        launchers=dialect.own_launcher(),
         binaries=tuple(required),
         device_links=tuple(links),
         link_options=tuple(link_options),
@@ -95,8 +85,7 @@ def describe_extension(job: Job, dialect: Dialect) -> Link:
 
 def describe_source(job: Job, source: str, dialect: Dialect) -> GpuCompile:
     options = OptionList(_place(job), tuple(job.arguments_for("nvcc")))
-    other_words = (*job.macro_options(), *(job.extra_preargs or ()))
-    return GpuCompile(dialect.location_of(source), (options,), other_words=other_words)
+    return GpuCompile(dialect.location_of(source), (options,))
 
 
 def _place(job: Job) -> str:

@@ -50,15 +50,6 @@ class Dialect:
         """The project's own options for a device link. None if it asks for no such link, whatever its flags."""
         return None
 
-    def common_options(self, host: Any) -> list[str]:
-        """What setuptools' object for the C compiler adds to every GPU source, as far as it bears on the code."""
-        of_python = [] if self.msvc else cxx.inherited_by_gpu_code(host.compiler_so)
-        return [*of_python, *macro_options(host.macros)]
-
-    def own_launcher(self) -> tuple[str, ...]:
-        """What the build system would put in front of the GPU's compiler, unless archbuild is given a launcher."""
-        return ()
-
     def host_command(self, recorder: Recorder, job: Job, source: str, options: Sequence[str]) -> Launched:
         return split_launcher(recorder.command(job, source, [*job.arguments_for("cxx"), *options]))
 

@@ -14,9 +14,9 @@ from archbuild.errors import ArchbuildError
 from archbuild.files import from_here, package_folder_of
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job
+from archbuild.model import tuning
 from archbuild.model.build import Build
 from archbuild.model.project import GPU_SUFFIXES
-from archbuild.tuning import records
 
 
 def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dialect) -> Iterator[str]:
@@ -42,14 +42,16 @@ def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dial
 
 
 def _tuning_files(root: Path) -> Iterator[str]:
-    """The records, and the headers that tuning has seen the compiler read, though no #include line shows them."""
-    if not records.exists(root):
+    """The records, and the headers that tuning has seen the compiler read, which no #include line need show."""
+    if not os.path.lexists(root / tuning.FILE_NAME):
         return
-    yield records.FILE_NAME
+    from archbuild.tune.records import read_records
+
+    yield tuning.FILE_NAME
     with suppress(ArchbuildError):
-        for of_source in records.read_records(root).values():
-            headers = [name for record in of_source for name in record.inputs.other_headers]
-            yield from filter(os.path.isfile, filter(_in_project, headers))
+        for records in read_records(root).values():
+            names = [name for record in records if record.basis for name in record.basis.project_files]
+            yield from filter(os.path.isfile, filter(_in_project, names))
 
 
 def _for_the_other_vendor(sources: Sequence[str], root: Path) -> list[str]:

@@ -10,27 +10,27 @@ from typing import Any
 
 from setuptools.errors import CompileError, LinkError
 
+from archbuild.audit.link import Link, LinkResult, Promises, audit_link, removing_on_error
+from archbuild.audit.shipping import Product, account_for_sources
 from archbuild.compilers import database
 from archbuild.errors import ArchbuildError, exiting_on_error
-from archbuild.files import from_here
-from archbuild.generated.header import render_header, write_header
-from archbuild.generated.macros import write_macro_headers
+from archbuild.files import from_here, relative
+from archbuild.generated.header import render_header, write_headers
 from archbuild.generated.manifest import add_to_manifest
 from archbuild.generated.python_module import python_module_of
-from archbuild.integrations import describing
-from archbuild.integrations.announce import announce
+from archbuild.integrations.announce import announce, announce_findings, announce_sharing
+from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.config_settings import refuse_under_stock_backend
 from archbuild.integrations.explaining import explain_failure
-from archbuild.integrations.setuptools import module_place, ninja, patches
-from archbuild.integrations.setuptools.audit import ExtensionAudit
+from archbuild.integrations.setuptools import module_place, ninja, patches, stale
 from archbuild.integrations.setuptools.description import describe_extension, plan_build
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import CompileFailed, Job, Recorder, has_gpu_sources
 from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.portable import compile_in_sets, takes_portable_route
 from archbuild.integrations.setuptools.steps import Compilation, StepMaker
+from archbuild.model.manifest import Manifest
 from archbuild.model.plan import Plan
-from archbuild.model.tuning import Options
 from archbuild.planning.linking import has_lost_its_kernels
 from archbuild.wording import printable_lines
 
@@ -66,25 +66,56 @@ class Session:
         self._compilations: dict[str, Compilation] = {}
         self._done: set[Step] = set()
         self._maker: StepMaker | None = None
-        self._audit: ExtensionAudit | None = None
+        self._promises: Promises | None = None
+        self._planned_jobs: list[Job] = []
+        self._linked: dict[str, tuple[Path, LinkResult]] = {}
+        self._manifest: Manifest | None = None
         self._finished: dict[str, bool] = {}
-        self._options_for_tune: dict[str, Options] = {}
         # `archbuild tune` runs the build only to learn its commands.
-        self._describe_into = os.environ.get(describing.VARIABLE)
+        self._describe_into = os.environ.get(database.DESCRIBE_VARIABLE)
         patches.when_metadata_is_written(command.distribution, self.write_manifest)
+
+    @property
+    def has_planned(self) -> bool:
+        return self._maker is not None
 
     def write_manifest(self, folder: Path) -> None:
         """A build with no GPU source has none."""
         self.conclude()
-        if self._audit:
+        if self._manifest:
             with exiting_on_error():
-                add_to_manifest(self._audit.manifest, folder)
+                add_to_manifest(self._manifest, folder)
 
     def conclude(self) -> None:
         """Says what the audit has found, once every extension has had its turn. That may end the build."""
-        if self._audit and not self._describe_into:
-            with exiting_on_error():
-                self._audit.conclude(self._finished)
+        if not self._promises or self._manifest or self._describe_into:
+            return
+        promises = self._promises
+        products = [self._product_of(job, promises) for job in self._planned_jobs]
+        modules = [module for module, _ in self._linked.values()]
+        paths = {str(module.absolute()): [relative(module, self._command.build_lib)] for module in modules}
+        leftovers = stale.check_leftover_modules(self._command)
+        self._manifest, findings = account_for_sources(promises.manifest, products, paths, leftovers)
+        announce_sharing({name: text for _, result in self._linked.values() for name, text in result.shared.items()})
+        with exiting_on_error(), removing_on_error(modules):
+            announce_findings(findings, strict=promises.strict, in_backend=True)
+
+    def _product_of(self, job: Job, promises: Promises) -> Product:
+        assert self._maker
+        planned = self._maker.plan.sources_at(map(self._dialect.location_of, job.gpu_sources))
+        sources = [name for name, source in planned.items() if source.built]
+        if job.name in self._linked:
+            module, result = self._linked[job.name]
+            return Product(str(module.absolute()), result, sources, why_absent="")
+        path = Path(self._command.get_ext_filename(self._command.get_ext_fullname(job.name))).as_posix()
+        if job.name not in self._finished:
+            reason = f"the project's build_ext skipped the extension {job.name}"
+            return Product(path, None, sources, reason, "Leave an extension that is not built out of `ext_modules`.")
+        if not self._finished[job.name]:
+            reason = f"the optional extension {job.name} failed to build"
+            return Product(path, None, sources, reason, "Fix the error above.")
+        result = LinkResult.of_unchecked(promises, sources, f"the project links {job.name} in a way of its own")
+        return Product(path, result, sources, why_absent="")
 
     def place_python_module(self) -> None:
         module = python_module_of(self._maker.plan) if self._maker else None
@@ -104,7 +135,11 @@ class Session:
             return list(their_compile(sources, *arguments, **named))
 
         def link_objects(objects: list[str], output: str, **named: Any) -> None:
-            self._link_and_check(ext, Path(output), lambda changed: their_link(objects, output, **changed), named)
+            if self._describe_into:
+                return
+            made = self._compilations.get(ext.name) or Compilation([], [], {})
+            self._link(lambda arguments: their_link(objects, output, **arguments), named, made)
+            self._audit(ext, Path(output), made)
 
         try:
             with ExitStack() as stack:
@@ -140,7 +175,8 @@ class Session:
                 raise CompileError(f"{source}, a source of {job.name}, does not exist")
         jobs = self._jobs(job)
         maker = self._maker
-        if not maker or (job.name not in self._to_drop and self._must_plan_again(job, maker)):
+        # A project may generate an extension's sources when that extension's turn comes.
+        if not maker or (job.name not in self._to_drop and not all(map(maker.planned, job.gpu_sources))):
             maker = self._plan(jobs)
         if job.name in self._to_drop:
             raise _LeftOut(f"the extension {job.name}, since the group '{self._to_drop[job.name]}' is not built")
@@ -155,7 +191,6 @@ class Session:
         wanted = []
         for each in (job, *ahead):
             compilation = self._compilations[each.name] = maker.compilation(each)
-            self._options_for_tune.update(maker.options_for_tune(each))
             wanted += [step for step in compilation.steps if step not in self._done]
         if wanted:
             self._run(wanted, maker)
@@ -171,13 +206,6 @@ class Session:
             raise CompileError("a compile failed, with the message above") from None
         return list(self._compilations[job.name].objects)
 
-    def _must_plan_again(self, job: Job, maker: StepMaker) -> bool:
-        """A project may generate an extension's sources, or change its options, when that extension's turn comes."""
-        if not all(map(maker.planned, job.gpu_sources)):
-            return True
-        options_matter = bool(self._describe_into or maker.plan.tuning_inputs)
-        return options_matter and not maker.has_foreseen(job)
-
     def _predictable(self, jobs: list[Job]) -> list[Job]:
         """The jobs that can join the pool before their turn. An optional one may fail, and must do so alone."""
         for cls in type(self._command).__mro__:
@@ -191,9 +219,10 @@ class Session:
         refuse_under_stock_backend(patches.settings_given_to_stock_backend(), patches.STOCK_BACKEND)
         self._dialect.msvc = patches.msvc_program(self._command.compiler)
         earlier = self._maker.plan if self._maker else None
-        pipeline, plan, self._to_drop = plan_build(jobs, self._dialect, self._base, self._command)
-        announce(_news_in(plan, earlier), pipeline.named_files, in_backend=True)
-        pipeline.enforce(plan)
+        resolved, self._to_drop = plan_build(jobs, self._dialect, self._base, self._command)
+        plan = resolved.plan
+        announce(_news_in(plan, earlier), resolved.named_files, in_backend=True)
+        resolved.enforce()
         if earlier and render_header(earlier) != render_header(plan):
             raise ArchbuildError(
                 f"A source of {jobs[0].name} appeared late, and changes the macros of those built before.\n"
@@ -202,14 +231,13 @@ class Session:
         if module := python_module_of(plan):
             module_place.check_name_is_free(module, self._command.distribution)
 
-        jobs = [job for job in jobs if job.name not in self._to_drop]
-        self._maker = StepMaker(pipeline, plan, self._dialect, self._recorder, self._folder)
-        write_header(plan, self._maker.header_folder)
-        write_macro_headers(plan, self._maker.header_folder)
-        if self._audit:
-            self._audit.follow(pipeline, plan, jobs)
-        else:
-            self._audit = ExtensionAudit(self._command, self._dialect, pipeline, plan, jobs)
+        self._planned_jobs = [job for job in jobs if job.name not in self._to_drop]
+        self._maker = StepMaker(resolved, self._dialect, self._recorder, self._folder)
+        write_headers(plan, self._maker.header_folder)
+        workspace = None if self._is_portable else self._maker.workspace
+        if workspace:
+            install_wrapper(resolved, workspace)
+        self._promises = Promises.of(resolved, workspace)
         if not earlier and not self._ninja and self._wants_ninja:
             cure = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
             print(f"archbuild: found no ninja, so every file is compiled, one at a time. {cure}", file=sys.stderr)
@@ -220,9 +248,9 @@ class Session:
         database_folder = self._base if self._folder.is_relative_to(self._base) else self._folder
         database_folder = Path(self._describe_into or database_folder)
         ninja.write_database(database_folder / database.NAME, steps)
-        replace(maker.notes_for_tune, options=self._options_for_tune).write(database_folder)
         if self._describe_into:
             return
+        maker.workspace.discard_stale_objects(maker.compiler.environment(os.environ))
         runner = ninja.Runner(maker.compiler, self._job_limit)
         if self._ninja:
             succeeded = runner.with_ninja(self._ninja, self._folder, steps, wanted)
@@ -233,22 +261,26 @@ class Session:
             raise CompileError("a compile failed, with the message above")
         self._done.update(wanted)
 
-    def _link_and_check(
-        self, ext: Any, module: Path, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any]
-    ) -> None:
-        if self._describe_into:
+    def _audit(self, ext: Any, module: Path, made: Compilation) -> None:
+        if not self._promises or not self._maker:
             return
-        compilation = self._compilations.get(ext.name) or Compilation([], [], {})
-        if compilation.gpu_objects:
-            self._link(link, arguments, compilation)
-        else:
-            link(arguments)
-        if self._audit:
-            self._audit.check(ext.name, module, compilation.gpu_objects)
+        sources = self._maker.plan.sources_at(self._dialect.location_of(os.fspath(path)) for path in ext.sources)
+        link = Link(
+            module,
+            made.gpu_objects,
+            other_objects=[Path(step.output) for step in made.steps if Path(step.output) not in made.gpu_objects],
+            must_hold=set(made.gpu_objects.values()),
+            left_out=[name for name, source in sources.items() if not source.built],
+            library_folders=list(map(os.fspath, [*ext.library_dirs, *self._command.compiler.library_dirs])),
+        )
+        with removing_on_error([module]):
+            self._linked[ext.name] = module, audit_link(self._promises, link)
 
     def _link(self, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any], made: Compilation) -> None:
         """Has setuptools link, with the GPU's runtime added to its `arguments`."""
-        assert self._maker
+        if not made.gpu_objects or not self._maker:
+            link(arguments)
+            return
         compiler = self._maker.compiler
         libraries = list(arguments.get("libraries") or ())
         libraries += compiler.runtime_libraries(libraries, relocatable=made.device_linked)

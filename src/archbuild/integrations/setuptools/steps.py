@@ -2,32 +2,27 @@
 
 import os
 import re
-import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from archbuild.compilers import cxx
 from archbuild.compilers.building import DeviceLinkJob
 from archbuild.compilers.interface import CompileJob
 from archbuild.compilers.launcher import Launched, launcher_for
-from archbuild.config.macro_use import may_bring_macros_in
 from archbuild.digests import fingerprint
-from archbuild.files import from_here, write_if_changed
-from archbuild.generated import macros
+from archbuild.files import from_here
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.loads import Loads
-from archbuild.integrations.setuptools.description import describe_extension, describe_source
+from archbuild.integrations.setuptools.description import describe_source
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, Recorder, is_gpu_source
 from archbuild.integrations.setuptools.ninja import Step
-from archbuild.integrations.setuptools.stable_paths import StablePaths
-from archbuild.model.plan import Plan, SourcePlan
-from archbuild.model.project import MACROS_HEADER
-from archbuild.model.tuning import Options
-from archbuild.pipeline import Pipeline
+from archbuild.model.plan import SourcePlan
+from archbuild.model.records import MACROS_HEADER
+from archbuild.pipeline import Resolved
 from archbuild.planning.linking import device_link_images
+from archbuild.wrapper.stable_paths import StablePaths
+from archbuild.wrapper.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -45,33 +40,22 @@ class Compilation:
 class StepMaker:
     """Makes the steps for the extensions of one plan. All that they write goes under `folder`."""
 
-    def __init__(self, pipeline: Pipeline, plan: Plan, dialect: Dialect, recorder: Recorder, folder: Path) -> None:
-        self.plan = plan
-        self.compiler = pipeline.build_compiler
+    def __init__(self, resolved: Resolved, dialect: Dialect, recorder: Recorder, folder: Path) -> None:
+        self.resolved = resolved
+        self.plan = resolved.plan
+        self.compiler = resolved.build_compiler
         self.header_folder = folder / "include"
-        self.notes_for_tune = pipeline.notes_for_tune(plan)
-        self._pipeline = pipeline
+        self.workspace = Workspace(folder / "wrapper")
         self._dialect = dialect
         self._recorder = recorder
         self._folder = folder
-        self._paths = StablePaths(folder / "packages")
-        self._loads = Loads(pipeline.includes, self.compiler)
-        self._macro_use = pipeline.macro_use(plan)
-        self._stamp = cache(self._write_stamp)
-        own_macros = cxx.options_for_macros(plan.macros_in_every_command)
+        self._paths = StablePaths(self.workspace.links, Path.cwd())
+        self._loads = Loads(resolved.includes, self.compiler)
+        own_macros = cxx.options_for_macros(self.plan.macros_in_every_command)
         self._for_every_source = [cxx.include_option(self.header_folder), *own_macros]
 
     def planned(self, source: str) -> SourcePlan | None:
         return self.plan.source_at(self._dialect.location_of(source))
-
-    def has_foreseen(self, job: Job) -> bool:
-        """Whether the job has the options that the plan was made with."""
-        return set(self._pipeline.build.compiles).issuperset(describe_extension(job, self._dialect).compiles)
-
-    def options_for_tune(self, job: Job) -> dict[str, Options]:
-        paths = [self._dialect.location_of(source) for source in job.gpu_sources]
-        described = self.notes_for_tune.options
-        return {name: described[name] for name in self.plan.sources_at(paths) if name in described}
 
     def to_compile(self, job: Job) -> dict[str, SourcePlan | None]:
         """The job's sources that are not left out. Each GPU source has its plan, and each host source None."""
@@ -84,8 +68,6 @@ class StepMaker:
         return sources
 
     def compilation(self, job: Job) -> Compilation:
-        # A project may change PATH, and so its compilers, between two extensions.
-        self._stamp.cache_clear()
         steps: dict[str, Step] = {}
         on_gpu: dict[str, SourcePlan] = {}
         for source, planned in self.to_compile(job).items():
@@ -108,7 +90,7 @@ class StepMaker:
         output = self._output(job, source)
         from_plan = CompileJob(source, output, [*self._for_every_source, *planned.flags])
         brought, command = self._dialect.gpu_command(self._recorder, job, from_plan, compiler)
-        options = compiler.parse([*command, *self._macro_fingerprint(source, command)])
+        options = compiler.parse(command)
         options = options.with_first(compiler.parse([compiler.pre_include_option(MACROS_HEADER)]))
         options = options.renaming_include_folders(self._paths.name_for)
         compiler.check_paths(source, options.include_folders)
@@ -116,12 +98,11 @@ class StepMaker:
 
         language = language_of(compiler.toolkit.platform)
         launcher = launcher_for(language, os.environ) or brought
-        stamp = self._stamp(tuple(compiler.programs_behind(command)), compiler.banner)
         return Step(
             f"{language} {source} for {' '.join(planned.images)}",
             output,
-            inputs=(source, stamp, *filter(os.path.isfile, job.depends or ())),
-            command=Launched(launcher, tuple(compiler.for_compile_cache(options.words) if launcher else options.words)),
+            inputs=(source, *filter(os.path.isfile, job.depends or ())),
+            command=Launched(tuple(self.workspace.prefix(launcher, compiler.family)), tuple(options.words)),
             load=self._loads.on_gpu(source, options.include_folders, planned),
             own_threads=options.threads,
         )
@@ -131,24 +112,18 @@ class StepMaker:
         output = self._output(job, source)
         added = [*self._for_every_source, *self.compiler.runtime.cxx_options]
         brought, command = self._dialect.host_command(self._recorder, job, source, added)
-        options = cxx.parse([*cxx.with_output(command, output), *self._macro_fingerprint(source, command)])
+        options = cxx.parse(cxx.with_output(command, output))
         options = options.with_first(cxx.parse(cxx.pre_include_options(MACROS_HEADER)))
         options = options.renaming_include_folders(self._paths.name_for)
         language = "C" if source.endswith(".c") else "CXX"
+        launcher = launcher_for(language, os.environ) or brought
         return Step(
             f"{language} {source}",
             output,
-            inputs=(source, self._stamp((command[0],)), *filter(os.path.isfile, job.depends or ())),
-            command=Launched(launcher_for(language, os.environ) or brought, tuple(options.words)),
+            inputs=(source, *filter(os.path.isfile, job.depends or ())),
+            command=Launched(tuple(self.workspace.prefix(launcher, "host")), tuple(options.words)),
             load=self._loads.on_host(source, options.include_folders),
         )
-
-    def _macro_fingerprint(self, source: str, command: Sequence[str]) -> list[str]:
-        """The option that spares a source a new compile when a macro changes that it does not name."""
-        use = self._macro_use.of(os.path.abspath(source))
-        if use is None or may_bring_macros_in(" ".join(command)):
-            return []
-        return [cxx.define_option(macros.fingerprint_macro(use))]
 
     def _output(self, job: Job, source: str) -> str:
         """An object is named after its source, unless that would lead out of the folder or trouble a compiler."""
@@ -158,22 +133,11 @@ class StepMaker:
             name = f"{fingerprint([name])}/{plain_name}"
         return str(self._folder / "objects" / job.name / f"{name}.o")
 
-    def _write_stamp(self, programs: tuple[str, ...], banner: str = "") -> str:
-        """A file that changes when one of these compilers is replaced in place, which ninja would not see."""
-        lines = []
-        for program in programs:
-            path = shutil.which(program) or program
-            status = os.stat(path) if os.path.exists(path) else None
-            lines.append(f"{path} {status.st_size} {status.st_mtime_ns}" if status else path)
-        stamp = self._folder / "compilers" / fingerprint(programs)
-        write_if_changed(stamp, "\n".join([*lines, banner]))
-        return str(stamp)
-
     def device_linked_among(self, job: Job, sources: list[str]) -> list[str]:
         """The relocatable ones; or all, if none is and the project asks for a device link anyway."""
         relocatable = []
         for source in sources:
-            if self._pipeline.is_relocatable(describe_source(job, source, self._dialect), self.plan):
+            if self.resolved.is_relocatable(describe_source(job, source, self._dialect)):
                 relocatable.append(source)
         if not relocatable and self._dialect.device_link_options(job) is not None:
             return sources

@@ -44,12 +44,24 @@ class _Run:
         self._has_taken_builds = False
 
     def finish_wheel(self, metadata: Path) -> None:
+        from archbuild.audit.shipping import FIX_FOR_CMAKE, check_unmanaged_project
+        from archbuild.config.settings import has_table
+        from archbuild.integrations.announce import announce_for_project
         from archbuild.integrations.declarations import carry_declarations
         from archbuild.integrations.setuptools.module_place import path_in_source
 
         self.take_cmake_builds(metadata.parent, [metadata])
         with exiting_on_error():
+            if not self._has_been_called and has_table(Path.cwd()):
+                fix = f"Give the GPU sources to an Extension, or compile them with `archbuild compile`. {FIX_FOR_CMAKE}"
+                announce_for_project(check_unmanaged_project(metadata.parent, fix))
             carry_declarations(Path.cwd(), metadata, lambda path: path_in_source(path, self._distribution))
+
+    @property
+    def _has_been_called(self) -> bool:
+        """Whether archbuild has compiled in this process, or has been asked by one that setup.py has started."""
+        command = self._distribution.command_obj.get("build_ext")
+        return bool(getattr(command, "archbuild_has_planned", False)) or any(self._folder.iterdir())
 
     def finish_editable(self) -> None:
         self.take_cmake_builds(None, patches.editable_metadata_folders(self._distribution))

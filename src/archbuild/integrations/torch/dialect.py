@@ -4,22 +4,22 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch.utils import cpp_extension
 
 from archbuild.choosing import Request
 from archbuild.compilers.building import BuildCompiler
 from archbuild.compilers.interface import CompileJob
-from archbuild.compilers.launcher import Launched, split_launcher, words_in_variables
+from archbuild.compilers.launcher import Launched, split_launcher
 from archbuild.compilers.places import torch_candidate
 from archbuild.compilers.request import Setup
 from archbuild.compilers.torch_choice import home_variable, own_nvcc
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Platform
 from archbuild.integrations.setuptools.dialect import Dialect
-from archbuild.integrations.setuptools.jobs import AlikeSources, CompileFailed, Job, Recorder, macro_options
+from archbuild.integrations.setuptools.jobs import AlikeSources, CompileFailed, Job, Recorder
 from archbuild.integrations.torch import patches
+from archbuild.machine.environment import changed_environment
 from archbuild.model.build import BuildSystem
 
 
@@ -44,16 +44,6 @@ class TorchDialect(Dialect):
 
     def device_link_options(self, job: Job) -> Sequence[str] | None:
         return self.device_links.get(job.name)
-
-    def common_options(self, host: Any) -> list[str]:
-        """torch gives the GPU's compiler none of Python's own options."""
-        return macro_options(host.macros)
-
-    def own_launcher(self) -> tuple[str, ...]:
-        if words_in_variables(os.environ):
-            return ()
-        own = own_nvcc(_platform(), os.environ)
-        return own.launcher if own.words else patches.launcher_of(cpp_extension)
 
     def host_command(self, recorder: Recorder, job: Job, source: str, options: Sequence[str]) -> Launched:
         launcher, command = super().host_command(recorder, job, source, options)
@@ -82,7 +72,9 @@ class TorchDialect(Dialect):
                 raise ArchbuildError(f"{job.name} needs a device link, and torch needs ninja for that.\nInstall ninja.")
             arguments["nvcc_dlink"] = [*alike.device_link, *host]
         try:
-            return recorder.compile(job, alike.sources, str(alike.folder), arguments)
+            # With no compile wrapper on this route, a cache that torch finds on PATH could answer with old code.
+            with changed_environment({"TORCH_NO_COMPILER_WRAPPER": "1"}):
+                return recorder.compile(job, alike.sources, str(alike.folder), arguments)
         except RuntimeError as error:
             raise CompileFailed(str(error)) from None
 

@@ -11,33 +11,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from archbuild import log
-from archbuild.audit.build import BuildAudit
-from archbuild.audit.calls import check_calls
-from archbuild.audit.left_out import LeftOutDefinitions, files_left_out
+from archbuild import log, pipeline
+from archbuild.audit import link as audit
 from archbuild.compilers import cxx
+from archbuild.compilers.commands import Family
 from archbuild.compilers.flags import include_folders_in
+from archbuild.compilers.launcher import launcher_for
 from archbuild.compilers.words import split_as_shell
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import location, package_folder_of, write_if_changed
-from archbuild.generated.header import render_header, write_header
+from archbuild.generated.header import render_header, write_headers
+from archbuild.hardware.facts import language_of
 from archbuild.integrations.announce import summary_of
+from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.declarations import find_carried
 from archbuild.integrations.explaining import explain_failure
 from archbuild.integrations.setuptools.jobs import is_gpu_source
 from archbuild.integrations.torch import patches
 from archbuild.integrations.torch.dialect import TorchDialect
 from archbuild.machine.process import command_line
+from archbuild.machine.resources import is_windows
 from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
 from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.project import BuildFile
-from archbuild.pipeline import Pipeline
+from archbuild.model.records import MACROS_HEADER
 from archbuild.wording import lines, some_files
+from archbuild.wrapper.workspace import Workspace
 
 _MARKS_OF_A_PROJECT = (FILE_NAME, "setup.py")
-_PLAN_MACRO = "ARCHBUILD_PLAN"
 
 
 def compile_and_load(torchs_own: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -61,26 +64,30 @@ class _Extension:
         self._folder = Path(arguments["build_directory"], "archbuild").absolute()
         self._dialect = TorchDialect(use_ninja=True)
         request = replace(self._dialect.request(), prefers_local_gpus=True)
-        self._pipeline = Pipeline(self._describe(), request)
-        self._plan = self._pipeline.plan()
+        self._resolved = pipeline.plan(self._describe(), request)
+        self._plan = self._resolved.plan
+        self._workspace = None if is_windows() else Workspace(self._folder / "wrapper")
         if self._verbose:
             for line in summary_of(self._plan, self._plan.names):
                 print(f"archbuild: {line}", file=sys.stderr)
         self._report(self._plan.diagnostics)
-        self._pipeline.enforce(self._plan)
+        self._resolved.enforce()
 
     def changed_arguments(self) -> dict[str, Any]:
         """What torch must be told besides: the sources that are left, the macros, and where the runtime is."""
         plan = self._plan
-        write_header(plan, self._folder / "include")
-        for_all = [cxx.include_option(self._folder / "include"), *cxx.options_for_macros(plan.defines)]
-        # Within one process, torch builds again only if it sees other options. It does not see those of each file.
+        write_headers(plan, self._folder / "include")
+        for_all = [cxx.include_option(self._folder / "include"), *cxx.options_for_macros(plan.macros_in_every_command)]
+        for_host = [*for_all, *cxx.pre_include_options(MACROS_HEADER, for_msvc=is_windows())]
+        common = self._resolved.setup.flags(plan.toolkit.platform).words
+        for_gpu = [*for_all, self._resolved.compiler.pre_include_option(MACROS_HEADER), *common]
+        # Within one process, torch builds again only if it sees other options, and it does not see those of each file.
+        # This folder stands for them. It goes to the link, so that it recompiles nothing by itself.
         of_each = [word for name, source in plan.sources.items() for word in (name, *source.flags)]
-        stamp = cxx.define_option(f"{_PLAN_MACRO}=0x{fingerprint([render_header(plan), *of_each])}")
-        common = self._pipeline.setup.flags(plan.toolkit.platform).words
-        folders = map(cxx.library_folder_option, self._pipeline.compiler.runtime.folders)
-        added = {"extra_cflags": for_all, "extra_cuda_cflags": [*for_all, stamp, *common], "extra_ldflags": folders}
-
+        stamp = self._folder / f"plan-{fingerprint([render_header(plan), *of_each])}"
+        stamp.mkdir(exist_ok=True)
+        for_link = map(cxx.library_folder_option, (*self._resolved.compiler.runtime.folders, stamp))
+        added = {"extra_cflags": for_host, "extra_cuda_cflags": for_gpu, "extra_ldflags": for_link}
         changed = {name: [*map(_for_ninja, words), *self._given(name)] for name, words in added.items()}
         planned = {source: plan.source_at(location(Path(source).absolute())) for source in self._sources}
         changed["sources"] = [source for source, its_plan in planned.items() if not its_plan or its_plan.built]
@@ -92,32 +99,34 @@ class _Extension:
         location_of = self._dialect.location_of
         made = patches.add_flags_to_ninja_file(folder, lambda source: flags.get(location_of(source)))
         objects = {path: self._plan.names[location_of(source)] for source, path in made.gpu_objects.items()}
-        compiled = self._plan.sources_at(each.path for each in self._pipeline.build.compiles)
+        compiled = self._plan.sources_at(each.path for each in self._resolved.build.compiles)
         missed = [name for name, source in compiled.items() if source.built and name not in objects.values()]
         if missed or not made.library:
             raise ArchbuildError(
                 f"This release of torch writes its ninja file in a way that archbuild cannot follow, "
                 f"for {some_files(missed) or 'the library'}.\nUpgrade archbuild."
             )
+        if self._workspace:
+            self._compile_through_wrapper(folder, self._workspace)
         try:
             run()
         except RuntimeError as error:
-            explain_failure(str(error), self._plan, self._pipeline.compiler.doubts())
-            raise
-        try:
-            self._audit(made.library, objects)
-        except ArchbuildError:
-            # torch would take it for finished, and load it at the next call.
-            made.library.unlink(missing_ok=True)
+            explain_failure(str(error), self._plan, self._resolved.compiler.doubts())
             raise
 
-    def _audit(self, library: Path, objects: dict[Path, str]) -> None:
-        pipeline = self._pipeline
-        audit = BuildAudit.of_plan(self._plan, pipeline.compiler.tool_folders)
-        audit.check_module(library, objects, library.name)
-        left_out = LeftOutDefinitions(files_left_out(self._plan, pipeline.project, pipeline.includes))
-        audit.report(check_calls(library, left_out, [], list(self._plan.sources)))
-        self._report(audit.conclude())
+        left_out = [name for name, source in self._plan.sources.items() if not source.built]
+        link = audit.Link(made.library, objects, made.host_objects, set(objects.values()), left_out=left_out)
+        with audit.removing_on_error([made.library]):
+            self._report(audit.audit_link(audit.Promises.of(self._resolved, self._workspace), link).findings)
+
+    def _compile_through_wrapper(self, folder: Path, workspace: Workspace) -> None:
+        def prefix(language: str, family: Family) -> str:
+            return " ".join(map(_for_ninja, workspace.prefix(launcher_for(language, os.environ), family)))
+
+        install_wrapper(self._resolved, workspace)
+        workspace.discard_stale_objects(os.environ)
+        for_gpu = prefix(language_of(self._plan.toolkit.platform), self._resolved.build_compiler.family)
+        patches.put_launchers_into_ninja_file(folder, prefix("CXX", "host"), for_gpu, cxx.dependency_options("$out.d"))
 
     def _report(self, diagnostics: Sequence[Diagnostic]) -> None:
         """Reports by warnings and exceptions, and is otherwise quiet, since it runs within someone's program."""

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from archbuild.errors import ArchbuildError
 
 _BUILDER = "torch.utils.cpp_extension"
+_HOST_EDGE = re.compile(r"build (?P<output>.+?): compile ")
 _GPU_EDGE = re.compile(r"build (?P<output>.+?): cuda_compile (?P<source>.+)")
 _replacements: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("replacements")
 
@@ -23,6 +24,7 @@ class JitFiles(NamedTuple):
 
     gpu_objects: dict[str, Path]
     """By source."""
+    host_objects: list[Path]
     library: Path | None
 
 
@@ -38,12 +40,6 @@ def take_device_link_options(ext: Any) -> Sequence[str] | None:
     # The table may be shared with another extension.
     ext.extra_compile_args = dict(ext.extra_compile_args)
     return list(ext.extra_compile_args.pop("nvcc_dlink"))
-
-
-def launcher_of(cpp_extension: Any) -> tuple[str, ...]:
-    """The compile cache that torch puts in front of nvcc by itself, if one is on PATH. Older releases put none."""
-    wrap = getattr(cpp_extension, "_wrap_compiler", None)
-    return tuple(wrap(["nvcc"])[:-1]) if wrap else ()
 
 
 def original_of(source: str) -> str:
@@ -94,6 +90,7 @@ def add_flags_to_ninja_file(folder: Path, flags_for: Callable[[str], str | None]
     """Gives each GPU source its own value of a variable that torch has only one of."""
     path = folder / "build.ninja"
     gpu_objects = {}
+    host_objects = []
     library = None
     edited = []
     for line in os.fsdecode(path.read_bytes()).splitlines():
@@ -103,10 +100,27 @@ def add_flags_to_ninja_file(folder: Path, flags_for: Callable[[str], str | None]
             if flags := flags_for(source):
                 edited.append(f"  cuda_post_cflags = $cuda_post_cflags {flags}")
                 gpu_objects[source] = folder / _unescaped(edge["output"])
+        elif edge := _HOST_EDGE.match(line):
+            host_objects.append(folder / _unescaped(edge["output"]))
         elif line.startswith("default "):
             library = folder / _unescaped(line.removeprefix("default "))
     path.write_bytes(os.fsencode("\n".join(edited) + "\n"))
-    return JitFiles(gpu_objects, library)
+    return JitFiles(gpu_objects, host_objects, library)
+
+
+def put_launchers_into_ninja_file(folder: Path, for_host: str, for_gpu: str, depfile_options: Sequence[str]) -> None:
+    """Puts each in front of its rule's command. On ROCm torch tracks no headers, so the GPU's rule gets that too."""
+    path = folder / "build.ninja"
+    text = os.fsdecode(path.read_bytes())
+    for name, launcher in (("compile", for_host), ("cuda_compile", for_gpu)):
+        rule = re.search(rf"(?m)^rule {name}\n(?:  .*\n)*?  command = (?P<command>.*)\n(?:  .*\n)*", text)
+        if not rule:
+            raise ArchbuildError(f"This release of torch has no ninja rule '{name}'.\nUpgrade archbuild.")
+        command = f"{launcher} {rule['command']}"
+        if "depfile" not in rule[0]:
+            command += f" {' '.join(depfile_options)}\n  depfile = $out.d\n  deps = gcc"
+        text = text[: rule.start("command")] + command + text[rule.end("command") :]
+    path.write_bytes(os.fsencode(text))
 
 
 def _unescaped(path: str) -> str:

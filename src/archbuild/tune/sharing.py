@@ -8,7 +8,7 @@ from archbuild.hardware.images import CudaImage
 from archbuild.model.tuning import Classes, classes_among, plain_sass, sharing_for
 from archbuild.probing.failures import is_mishap
 from archbuild.probing.pool import CompilePool
-from archbuild.probing.trial import Failed, Trial, TrialSource, run_trial
+from archbuild.tune.trial import Failed, Trial, TrialSource, run_trial
 from archbuild.wording import series
 
 

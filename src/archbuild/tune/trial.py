@@ -13,18 +13,16 @@ from pathlib import Path
 from archbuild.binaries.cubin import image_of
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.names import PTX_KERNEL, is_cubs_empty_kernel, last_name, plain_name
-from archbuild.compilers.interface import STEP_TIMES, CompileJob
+from archbuild.compilers.commands import CompileCommand
 from archbuild.digests import digest
 from archbuild.hardware.images import CudaImage, Image
-from archbuild.model.tuning import Sharing
+from archbuild.model.tuning import READS_PTX_VERSION, Sharing
 from archbuild.probing.listings import VERSIONED_NAMESPACE, unversioned
 from archbuild.probing.pool import CompilePool
 from archbuild.probing.preprocessed import Preprocessed, foreign_folders, read_output, read_preprocessed
 from archbuild.probing.probe import Probe
 
-READS_PTX_VERSION = re.compile(r"[.>]\s*ptxVersion\b")
-"""A kernel's `ptxVersion` is the architecture of its front end, so it is one thing that sharing always changes."""
-
+_STEP_TIMES = "steps.csv"
 _TARGET = re.compile(r"(?m)^\.target sm_(\d+[af]?)")
 _FAT_BINARY = re.compile(r"(?m)^\s*fatbinData:\n(?:\s*\.quad 0x.*\n)+")
 _FILE_NAMES = re.compile(r'(?m)^\s*\.file\s+".*|\.compute_\d+[af]?(?=\.cudafe1)')
@@ -61,9 +59,7 @@ class TrialSource:
     """A source, with the command that a build has for it."""
 
     name: str
-    job: CompileJob
-    folder: Path
-    """Where the command runs."""
+    command: CompileCommand
     images: Sequence[Image]
     probe: Probe | None = None
     """It is told of the PTX, so that `check` and `init` need not make that again."""
@@ -72,10 +68,10 @@ class TrialSource:
 def run_trial(subject: TrialSource, shared: Sharing, pool: CompilePool, threads: int) -> Trial:
     folder = Path(tempfile.mkdtemp(dir=pool.folder))
     try:
-        job = CompileJob(subject.job.source, str(folder / "host.s"), subject.job.options, subject.job.cxx_options)
-        command = pool.compiler.trial_command(job, subject.images, shared, folder)
+        architectures = pool.compiler.sharing_options(subject.images, shared)
+        command = subject.command.for_trial(architectures, folder, folder / _STEP_TIMES).arguments
         title = f"{subject.name}, {'with' if shared else 'without'} sharing"
-        if errors := pool.run(command, title, threads=threads, folder=subject.folder).errors:
+        if errors := pool.run(command, title, threads=threads, folder=subject.command.directory).errors:
             raise Failed(errors)
         return _read_trial(folder, subject, pool, tell_probe=not shared)
     finally:
@@ -95,7 +91,7 @@ def _read_trial(folder: Path, subject: TrialSource, pool: CompilePool, *, tell_p
     names_ptx_version = False
     for path in folder.glob("*.ii"):
         text = read_output(path)
-        texts[path.name] = read_preprocessed(text, foreign, subject.folder)
+        texts[path.name] = read_preprocessed(text, foreign, subject.command.directory)
         names_ptx_version = names_ptx_version or ("ptxVersion" in text and bool(READS_PTX_VERSION.search(text)))
 
     ptx = {}
@@ -127,7 +123,7 @@ def _read_trial(folder: Path, subject: TrialSource, pool: CompilePool, *, tell_p
         crossing_symbols=_crossing_symbols(host),
         reads_ptx_version=(asks_for_attributes and names_ptx_version) or bool(_ASKS_THE_DRIVER.search(host)),
         files_read=sorted({path for each in texts.values() for path in each.files}),
-        seconds=_seconds_in(folder / STEP_TIMES),
+        seconds=_seconds_in(folder / _STEP_TIMES),
     )
 
 

@@ -14,9 +14,6 @@ from archbuild.errors import ArchbuildError
 from archbuild.files import text_or_nothing
 from archbuild.machine import process
 
-VARIABLE = "_ARCHBUILD_DESCRIBE_INTO"
-"""Tells the setuptools hook to write its commands into this folder, and to run none."""
-
 _SETUP_WITHOUT_SCRIPT = "import setuptools; setuptools.setup()"
 _SCIKIT_BUILD = "from archbuild.hooks.scikit_build import build_wheel; build_wheel('.')"
 _NO_TARGET = "archbuild_only_configures"
@@ -53,7 +50,7 @@ def describe_build(root: Path, variables: Mapping[str, str]) -> Path | None:
         name = "setuptools"
         start = ["setup.py"] if os.path.isfile(root / "setup.py") else ["-c", _SETUP_WITHOUT_SCRIPT]
         command = [sys.executable, *start, "build_ext", f"--build-temp={folder}", f"--build-lib={folder / 'lib'}"]
-        environ[VARIABLE] = str(folder)
+        environ[database.DESCRIBE_VARIABLE] = str(folder)
     elif names_scikit_build(root):
         name = "scikit-build-core"
         command = [sys.executable, "-c", _SCIKIT_BUILD]

@@ -1,0 +1,330 @@
+"""The audit of one link, which is the same under CMake, setuptools and torch: is this binary what the plan promised?
+
+Whether the binary then reaches the wheel is a question for shipping.py.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from archbuild import log
+from archbuild.audit import hollow
+from archbuild.audit.left_out import LeftOut, LeftOutSymbols, files_left_out
+from archbuild.audit.matching import wanted_picks
+from archbuild.audit.objects import GpuObject
+from archbuild.audit.queries import GpuQuery
+from archbuild.audit.tracing import Found, Trace, trace
+from archbuild.binaries.files import Reader
+from archbuild.binaries.units import Unit
+from archbuild.errors import ArchbuildError, CheckFailed
+from archbuild.generated.manifest import start_manifest
+from archbuild.hardware.gpus import gpu_named
+from archbuild.hardware.images import in_order, pick
+from archbuild.machine.disassembler import AmdDisassembler
+from archbuild.model.diagnostic import Diagnostic, graded
+from archbuild.model.manifest import Manifest, UnitRecord
+from archbuild.model.records import ObjectRecord
+from archbuild.pipeline import Resolved
+from archbuild.planning.selection import is_meant_for
+from archbuild.wording import agree, lines, series, some_files
+from archbuild.wrapper.workspace import Workspace, command_of
+
+
+@dataclass(frozen=True)
+class Promises:
+    """What the audit needs of a plan. Under CMake it runs in other processes, long after the plan was made."""
+
+    manifest: Manifest
+    """It has no binaries yet."""
+    root: str
+    strict: bool
+    left_out: Sequence[LeftOut]
+    listed: Sequence[str]
+    """The listed GPUs that this toolkit has machine code for. Empty if the list is a guess."""
+    tool_folders: Sequence[str]
+    """Those of the compiler, which may have a disassembler."""
+    wrapper: str
+    """The compile wrapper's directory. Empty for a build without it."""
+
+    @classmethod
+    def of(cls, resolved: Resolved, workspace: Workspace | None) -> "Promises":
+        plan = resolved.plan
+        promised = [gpu for gpu in sorted(plan.listed) if is_meant_for(gpu, plan.settings.recipe, plan.toolkit)]
+        listed = [str(gpu) for gpu in promised if pick(plan.toolkit.plain_images, gpu) and plan.list_kind != "guess"]
+        tool_folders = list(map(str, resolved.compiler.tool_folders))
+        wrapper = str(workspace.directory.absolute()) if workspace else ""
+        left_out = files_left_out(resolved)
+        return cls(start_manifest(plan), str(resolved.build.root), plan.strict, left_out, listed, tool_folders, wrapper)
+
+    def graded(self, diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+        return graded(diagnostics, self.manifest.allow, self.manifest.allow_by_source)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A binary that has just been linked, as its build system describes it."""
+
+    binary: Path
+    gpu_objects: Mapping[Path, str]
+    """The objects of planned GPU sources, each with its source's name."""
+    other_objects: Sequence[Path] = ()
+    must_hold: Collection[str] = ()
+    """The sources whose code can ship through no other binary."""
+    not_compiled: Sequence[str] = ()
+    """Planned sources that a condition of the build system's has left out, though a macro says that they are built."""
+    not_identified: Sequence[str] = ()
+    """Planned sources whose objects could not be told from the others."""
+    unmanaged: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    """By CMake target, the GPU objects that were compiled without archbuild."""
+    left_out: Collection[str] = ()
+    """The names of its own sources that got no image."""
+    library_folders: Sequence[str] = ()
+
+
+class Loss(NamedTuple):
+    """Code that a binary should have brought to the wheel, and does not."""
+
+    units: Sequence[UnitRecord]
+    reason: str
+    """A clause that can follow "since"."""
+    fix: str
+
+    @classmethod
+    def of_sources(cls, sources: Iterable[str], reason: str, fix: str) -> "Loss":
+        return cls(list(map(UnitRecord.unseen, sources)), reason, fix)
+
+    def report(self) -> Iterator[Diagnostic]:
+        if sources := tuple(dict.fromkeys(name for unit in self.units for name in unit.sources)):
+            summary = f"The code of {some_files(sources)} is not shipped, since {self.reason}."
+            whose = agree(len(sources), "its", "their")
+            cost = f"The plan, and any macro and `runs_on` of {whose} group, say that it is."
+            yield Diagnostic("not-shipped", "warning", summary, sources, cost=cost, cure=self.fix)
+
+
+@dataclass(frozen=True)
+class LinkResult:
+    """What one binary was found to hold."""
+
+    units: Sequence[UnitRecord] = ()
+    losses: Sequence[Loss] = ()
+    hollow: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By source, the images in which it is hollow."""
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+    """By source, why its code could not be checked."""
+    shared: Mapping[str, str] = field(default_factory=dict)
+    """By source, the front ends that its compile shared."""
+    findings: Sequence[Diagnostic] = ()
+
+    @classmethod
+    def of_unchecked(cls, promises: Promises, sources: Iterable[str], reason: str) -> "LinkResult":
+        """For a binary that the audit cannot be given."""
+        unchecked = dict.fromkeys(sources, reason)
+        return cls(unchecked=unchecked, findings=promises.graded(_explain_unchecked(unchecked)))
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "LinkResult":
+        """The reverse of `dataclasses.asdict`, after a trip through JSON."""
+
+        def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+
+        def units(items: Sequence[Any]) -> list[UnitRecord]:
+            return [UnitRecord(**with_tuples(item)) for item in items]
+
+        losses = [Loss(units(items), reason, fix) for items, reason, fix in fields["losses"]]
+        findings = [Diagnostic(**with_tuples(item)) for item in fields["findings"]]
+        return cls(**{**fields, "units": units(fields["units"]), "losses": losses, "findings": findings})
+
+
+def audit_link(promises: Promises, link: Link) -> LinkResult:
+    """Raises CheckFailed unless the images are as planned. All else is among the findings."""
+    manifest = promises.manifest
+    records = {path: record for path in link.gpu_objects if (record := ObjectRecord.of(path))}
+    objects = [GpuObject(path, source) for path, source in link.gpu_objects.items()]
+    traced = Trace()
+    if objects:
+        traced = trace(link.binary, objects, manifest, AmdDisassembler(os.environ, promises.tool_folders))
+    if traced.faults:
+        advice = _stray_options(manifest, {link.gpu_objects[path]: record for path, record in records.items()})
+        raise CheckFailed(lines(f"{link.binary.name} is not built as planned.", *traced.faults, advice))
+
+    losses = _losses(manifest, link, traced)
+    unidentified = f"no object of {link.binary.name} is known to come from it"
+    unchecked = dict.fromkeys(link.not_identified, unidentified) | traced.unchecked
+    hollow_images, findings = _judge_kernels(manifest, traced.found)
+    findings += _explain_unchecked(unchecked)
+    for loss in losses:
+        findings += loss._replace(units=[each for each in loss.units if each.sources[0] in link.must_hold]).report()
+    for name, paths in link.unmanaged.items():
+        findings += _check_unmanaged(name, paths, link.binary, promises.listed)
+    findings += _check_calls(promises, link, list(records.values()))
+    by_source = {link.gpu_objects[path]: record for path, record in records.items()}
+    findings += _notes_of_compiles(by_source)
+
+    units = _unit_records(manifest, traced)
+    log.debug("%s is as planned, with %d units.", link.binary, len(units))
+    shared = {name: record.shared for name, record in by_source.items() if record.shared}
+    return LinkResult(units, losses, hollow_images, unchecked, shared, promises.graded(findings))
+
+
+@contextmanager
+def removing_on_error(binaries: Iterable[Path]) -> Iterator[None]:
+    """A binary that fails the audit is removed, so that nothing ships or loads it, and the next build links again."""
+    try:
+        yield
+    except ArchbuildError:
+        for binary in binaries:
+            binary.unlink(missing_ok=True)
+        raise
+
+
+def _stray_options(manifest: Manifest, records: Mapping[str, ObjectRecord]) -> str:
+    """The fix for images that are not as planned. Only the real command shows an option under some conditions."""
+    for name, record in records.items():
+        planned = manifest.sources[name].flags
+        if stray := [option for option in command_of(record).architecture_options if option not in planned]:
+            return f"The command of {name} has {series(stray, limit=3)}. Remove that, and name the GPU in the targets."
+    return "Look for an option or a step that does not come from archbuild, as in a compiler wrapper."
+
+
+def _unit_records(manifest: Manifest, traced: Trace) -> list[UnitRecord]:
+    by_unit = defaultdict(list)
+    for found in traced.found:
+        by_unit[id(found.unit)].append(found)
+    records = []
+    for within in by_unit.values():
+        sources = [found.source for found in within]
+        records.append(_unit_record(manifest, sources, within[0].unit, device_linked=within[0].device_linked))
+    return records + [_unit_record(manifest, (), unit) for unit in traced.other_units]
+
+
+def _unit_record(manifest: Manifest, sources: Iterable[str], unit: Unit, *, device_linked: bool = False) -> UnitRecord:
+    names = tuple(sorted(set(sources)))
+    other_images = unit.image_names - manifest.planned_images(names, device_linked=device_linked)
+    return UnitRecord(names, device_linked, tuple(sorted(other_images)), unit.kernels, unit.digest)
+
+
+def _losses(manifest: Manifest, link: Link, traced: Trace) -> list[Loss]:
+    by_linker = Loss(
+        [_unit_record(manifest, [each.source], each.named_units[0]) for each in traced.dropped],
+        f"the linker left it out of {link.binary.name}",
+        "A linker takes from a static library only what is referred to, so use an OBJECT library. Otherwise look for "
+        "a linker option or script that discards sections.",
+    )
+    by_condition = Loss.of_sources(
+        link.not_compiled,
+        "a generator expression that CMake could not yet evaluate for the plan has left it out",
+        "Add the source within an if(), so that the plan knows.",
+    )
+    return [loss for loss in (by_linker, by_condition) if loss.units]
+
+
+def _judge_kernels(manifest: Manifest, found: Sequence[Found]) -> tuple[dict[str, list[str]], list[Diagnostic]]:
+    """Returns the images in which each source is hollow, and what there is to say about that."""
+    by_source: dict[str, list[str]] = {}
+    findings = []
+    picked = []
+    for name, unit, code, _ in found:
+        source = manifest.sources[name]
+        images = hollow.hollow_images(code, needs_tensor_cores=source.needs_tensor_cores)
+        by_source[name] = sorted({*by_source.get(name, ()), *map(str, images)})
+        picks = wanted_picks(source, unit)
+        if on_hollow := {image: gpus for image, gpus in picks.items() if image in images}:
+            findings.append(hollow.report_hollow_file(name, code, on_hollow, "warning"))
+        findings += hollow.note_hollow_kernels(name, code, {i: picks[i] for i in picks if i not in images})
+        # With no machine code at all, no GPU need be listed.
+        picked += [(code, image) for image in (picks if code.judged else unit.images)]
+    return by_source, [*findings, *hollow.note_not_judged(picked)]
+
+
+def _check_calls(promises: Promises, link: Link, gpu_records: list[ObjectRecord]) -> Iterator[Diagnostic]:
+    if not promises.left_out or "dropped-but-called" in promises.manifest.allow:
+        return
+    records = [*gpu_records, *filter(None, map(ObjectRecord.of, link.other_objects))]
+    workspace = Workspace(Path(promises.wrapper)) if promises.wrapper else None
+    # A binary may have lost every source of one kind, and then another binary's must lend its command.
+    if workspace and len({record.family == "host" for record in records}) < 2:
+        records += workspace.one_record_of_each_family()
+    symbols = LeftOutSymbols(promises.left_out, records, workspace, Path(promises.root))
+    yield from symbols.check(link.binary, link.library_folders, link.left_out)
+
+
+def _by_reason(reasons: Mapping[str, str]) -> Iterable[tuple[str, tuple[str, ...]]]:
+    """Turns each source's reason, if it has one, into each reason's sources."""
+    names = defaultdict(list)
+    for name, reason in reasons.items():
+        if reason:
+            names[reason].append(name)
+    return [(reason, tuple(sources)) for reason, sources in names.items()]
+
+
+def _explain_unchecked(reasons: Mapping[str, str]) -> Iterator[Diagnostic]:
+    for reason, names in _by_reason(reasons):
+        yield Diagnostic(
+            "unchecked",
+            "warning",
+            f"The code of {some_files(names)} could not be checked, since {reason}.",
+            names,
+            cost="It may lack a planned image, or be missing altogether.",
+            cure="Look at the binary with `archbuild inspect`, and if it is right, add this code to `allow`.",
+        )
+
+
+def _notes_of_compiles(records: Mapping[str, ObjectRecord]) -> Iterator[Diagnostic]:
+    """What the wrapper had to do without. It is said here, so that it is said once."""
+    for reason, names in _by_reason({name: record.untuned for name, record in records.items()}):
+        yield note_untuned(reason, names)
+    for reason, _ in _by_reason({name: record.uncached for name, record in records.items()}):
+        yield note_uncached(reason)
+
+
+def note_untuned(reason: str, names: tuple[str, ...]) -> Diagnostic:
+    return Diagnostic(
+        "tuning-stale",
+        "note",
+        f"The tuning of {some_files(names)} is not used, since {reason}.",
+        names,
+        cost=f"{agree(len(names), 'It is', 'They are')} built in the ordinary way, which takes longer.",
+        cure="Use ccache, or no cache." if "sccache" in reason else "Run `archbuild tune --write`.",
+    )
+
+
+def note_uncached(reason: str) -> Diagnostic:
+    summary = f"GPU sources are compiled without the compile cache, since {reason}."
+    fix = "On Linux, name ccache, or sccache 0.9.1 or later, as the launcher."
+    return Diagnostic("cache-bypassed", "note", summary, cure=fix)
+
+
+def _check_unmanaged(name: str, paths: Sequence[Path], binary: Path, listed: Sequence[str]) -> Iterator[Diagnostic]:
+    """Warns if a CMake target that is built without archbuild lacks machine code for a listed GPU."""
+    objects = [GpuObject(path, name) for path in paths if path.is_file()]
+    with_code = [each for each in objects if (each.units or each.hides_its_code) and each.has_kernels]
+    units = [unit for each in with_code for unit in each.units]
+    fix = f"Call archbuild_apply({name})."
+    if hiding := [each for each in with_code if each.hides_its_code]:
+        binaries = Reader(wants_code=lambda unit: True).read_all({binary.name: binary})
+        linked = [unit for each in binaries for unit in each.units]
+        found = [unit for unit in linked if any(each.kernels_among(unit.code.symbols) for each in hiding)]
+        if not found:
+            summary = f"The target '{name}' is built without archbuild, and its code could not be read."
+            yield Diagnostic("unchecked", "warning", summary, cure=fix)
+        units += found
+
+    lacking = []
+    for gpu in filter(None, map(gpu_named, listed)):
+        coverages = {GpuQuery(gpu).coverage(unit) for unit in units if unit.platform == gpu.platform}
+        if coverages & {"none", "jit"}:
+            lacking.append(gpu)
+    if lacking:
+        images = series(in_order({image for unit in units for image in unit.images}))
+        yield Diagnostic(
+            "unmanaged-target",
+            "warning",
+            f"The target '{name}' is built without archbuild, and has no machine code for {series(lacking)}.",
+            cost=f"It has {images}, so its kernels would fail there, or be JIT-compiled.",
+            cure=fix,
+        )

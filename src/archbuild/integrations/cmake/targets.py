@@ -1,0 +1,153 @@
+"""Describes each target's binary to the audit, which runs in other processes: after each link, and at the install."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from archbuild.audit.left_out import LeftOut
+from archbuild.audit.link import Link, Promises
+from archbuild.compilers import database
+from archbuild.files import write_if_changed
+from archbuild.generated.manifest import FILE_NAME, parse_manifest, write_manifest
+from archbuild.integrations.cmake.objects import name_objects
+from archbuild.model.records import ObjectRecord
+
+NOTES_FILE = "audit.json"
+LOADABLE = ("SHARED_LIBRARY", "MODULE_LIBRARY")
+LINKED = (*LOADABLE, "EXECUTABLE")
+
+
+@dataclass(frozen=True)
+class TargetNotes:
+    """One library or program."""
+
+    type: str
+    managed: bool
+    folders: list[str]
+    """Its source folder and its build folder."""
+    sources: dict[str, str]
+    """The name of each GPU source that it compiles, by the path that CMake knows it by."""
+    undecided: list[str]
+    """The names of those that a generator expression may yet leave out."""
+    left_out: list[str]
+    """The names of its sources that got no image."""
+    parts: list[str]
+    """The targets whose code it holds, itself among them."""
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What the configure step leaves for the later ones."""
+
+    promises: Promises
+    targets: dict[str, TargetNotes]
+    in_groups: list[str]
+    """The names of the sources for which a macro or the header makes a promise."""
+    wheel_folders: list[str]
+    """Where scikit-build-core puts the wheel's files together, that of its packages first. None under plain CMake."""
+    metadata_folder: str
+    python_module: dict[str, Any] | None = None
+    """The fields of a PythonModule."""
+    packages_from_prefix: str = "."
+    """The way from the install prefix to the folder that holds the packages."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Notes":
+        fields = json.loads((folder / NOTES_FILE).read_bytes())
+        promises = fields["promises"]
+        promises["manifest"] = parse_manifest((folder / FILE_NAME).read_bytes(), folder)
+        promises["left_out"] = [LeftOut(**each) for each in promises["left_out"]]
+        targets = {name: TargetNotes(**each) for name, each in fields["targets"].items()}
+        return cls(**{**fields, "promises": Promises(**promises), "targets": targets})
+
+    def write(self, folder: Path) -> None:
+        write_manifest(self.promises.manifest, folder)
+        promises = {**vars(self.promises), "manifest": None, "left_out": list(map(asdict, self.promises.left_out))}
+        targets = {name: vars(target) for name, target in self.targets.items()}
+        write_if_changed(folder / NOTES_FILE, json.dumps({**vars(self), "promises": promises, "targets": targets}))
+
+    def holders(self, name: str) -> list[str]:
+        """The libraries, modules and programs that a target's code is linked into."""
+        return [other for other, target in self.targets.items() if target.type in LINKED and name in target.parts]
+
+    def parts_of(self, name: str) -> list[str]:
+        """An archive takes in the objects that it depends on, but not the archives."""
+        target = self.targets[name]
+        if target.type in LINKED:
+            return target.parts
+        if target.type == "OBJECT_LIBRARY":
+            return [name]
+        return [part for part in target.parts if part == name or self.targets[part].type == "OBJECT_LIBRARY"]
+
+    def is_an_end(self, name: str) -> bool:
+        """Whether a target is meant to ship by itself. Programs are taken for tests and tools."""
+        kind = self.targets[name].type
+        if kind == "OBJECT_LIBRARY":
+            # An object that no target takes may yet be linked or installed by a command of the project's own.
+            return not any(name in target.parts for target in self.targets.values() if target.type != kind)
+        return kind in LOADABLE or (kind == "STATIC_LIBRARY" and not self.holders(name))
+
+    def planned_sources(self, name: str) -> list[str]:
+        """The GPU sources that the plan has for a target's binary."""
+        parts = [self.targets[part] for part in self.parts_of(name)]
+        return list(dict.fromkeys(source for part in parts if part.managed for source in part.sources.values()))
+
+
+class BuildTree:
+    """One configuration of a build folder, with the files that CMake's generator has named for each target."""
+
+    def __init__(self, listing: Path) -> None:
+        self.listing = listing
+        self.notes = Notes.read(listing.parent)
+        self.files: dict[str, Path] = {}
+        self._objects: dict[str, list[Path]] = {}
+        for line in os.fsdecode(listing.read_bytes()).splitlines():
+            kind, target, paths = line.split("\t", 2)
+            if kind == "objects":
+                self._objects[target] = [Path(os.path.normpath(path)) for path in paths.split(";") if path]
+            else:
+                self.files[target] = Path(paths)
+
+    def links_of(self, name: str) -> Iterator[Link]:
+        """The target's binary, or for an object library each of its GPU objects. They need not have been built."""
+        notes = self.notes
+        if name not in self.files:
+            yield from (Link(path, {path: source}) for path, source in self._gpu_objects(name).items())
+            return
+        parts = {part: notes.targets[part] for part in notes.parts_of(name)}
+        gpu_objects = {path: source for part in parts for path, source in self._gpu_objects(part).items()}
+        without_object = set(notes.planned_sources(name)).difference(gpu_objects.values())
+        undecided = {source for part in parts.values() for source in part.undecided}
+        elsewhere = {source for other in self._ends if other != name for source in notes.planned_sources(other)}
+        is_an_end = name in self._ends
+        unmanaged = [part for part, target in parts.items() if target.sources and not target.managed]
+        yield Link(
+            self.files[name],
+            gpu_objects,
+            other_objects=[path for part in parts for path in self._objects.get(part, ()) if path not in gpu_objects],
+            must_hold=set(notes.planned_sources(name)) - elsewhere if is_an_end else (),
+            not_compiled=sorted(without_object & undecided & set(notes.in_groups)),
+            not_identified=sorted(without_object - undecided) if is_an_end else (),
+            unmanaged={part: self._objects[part] for part in unmanaged} if is_an_end else {},
+            left_out=[source for part in parts.values() for source in part.left_out],
+            library_folders=list(dict.fromkeys(str(path.parent) for path in self.files.values())),
+        )
+
+    @cached_property
+    def _ends(self) -> list[str]:
+        return list(filter(self.notes.is_an_end, self.notes.targets))
+
+    def _gpu_objects(self, name: str) -> dict[Path, str]:
+        """A managed target's GPU objects, with their sources' names."""
+        target = self.notes.targets[name]
+        if not target.managed or not target.sources:
+            return {}
+        objects = self._objects[name]
+        known = {path: Path(record.source) for path in objects if (record := ObjectRecord.of(path))}
+        if others := set(objects).difference(known):
+            known |= database.sources_by_object(self.listing.parents[1] / database.NAME, others)
+        return name_objects(objects, target.sources, target.folders, known)

@@ -1,1 +1,0 @@
-"""Keeps what `archbuild tune` has proved, and tells a build which of it still holds."""
