@@ -16,8 +16,8 @@ from support import toolchains
 from support.projects import kernel, script, write
 
 import archbuild
+from archbuild.binaries.bounded import Window
 from archbuild.binaries.elf import read_elf
-from archbuild.binaries.window import Window
 
 _ARCHBUILD = (sys.executable, "-m", "archbuild")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from archbuild.cli.features import gpu_ranges
 from archbuild.cli.gpus import describe_architecture, describe_toolkits
-from archbuild.config.schema import get_schema
+from archbuild.config.keys import get_schema
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import GENERIC_MEMBERS

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from archbuild import pipeline
-from archbuild.choosing import Request
-from archbuild.compilers.places import Candidate
+from archbuild.compilers.candidates import Candidate
 from archbuild.model import tuning
 from archbuild.model.build import Build, Purpose
 from archbuild.model.plan import Plan
 from archbuild.model.project import BuildFile
 from archbuild.model.toolkit import TOOLKIT_OPTION
+from archbuild.pipeline import Request
 
 
 def plan(

@@ -6,43 +6,62 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
 from archbuild import log
-from archbuild.choosing import Request, choose_compiler
-from archbuild.compilers import discovery, spelling
-from archbuild.compilers.building import BuildCompiler
+from archbuild.compilers import candidates, discovery, spelling
+from archbuild.compilers.candidates import Candidate
 from archbuild.compilers.flags import options_that_choose_tools
-from archbuild.compilers.interface import Compiler
+from archbuild.compilers.host import HostCompiler
+from archbuild.compilers.interface import BuildCompiler, Compiler
 from archbuild.compilers.request import Setup, SourceOptions
-from archbuild.config.build_system import build_system_of
-from archbuild.config.globs import Tree
-from archbuild.config.includes import IncludeFinder
 from archbuild.config.lists import ListSources, fallback_list
-from archbuild.config.own_headers import include_finder
 from archbuild.config.settings import Configuration
-from archbuild.config.sources import load_project
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import location
+from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.machine.environment import is_set, switch_in
 from archbuild.machine.gpus import local_gpus
 from archbuild.machine.process import NoAnswer
 from archbuild.machine.resources import this_cpu
-from archbuild.model.build import Build, GpuCompile, all_words
+from archbuild.model.build import Build, GpuCompile, Machine, all_words
 from archbuild.model.diagnostic import why_fatal
-from archbuild.model.language import CXX
-from archbuild.model.machine import Machine
 from archbuild.model.plan import Plan
 from archbuild.model.project import Flags, Project, Settings
 from archbuild.model.target import TargetList
-from archbuild.model.toolkit import Toolkit
-from archbuild.planning import linking
+from archbuild.model.toolkit import CXX, Toolkit
+from archbuild.near_misses import suggestion
+from archbuild.planning import related_sources
 from archbuild.planning.planner import make_plan
+from archbuild.sources.build_system import build_system_of
+from archbuild.sources.globs import Tree
+from archbuild.sources.includes import IncludeFinder, include_finder
+from archbuild.sources.loader import load_project
 from archbuild.wording import series
 
 _FIXED_BY_ANOTHER_TOOLKIT = {"jit-fallback", "older-sass", "suffix-replaced", "target-dropped", "toolkit-too-old"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user or the build system says, over and above the project's own settings."""
+
+    targets: tuple[str, str] | None = None
+    """The option that gave a list, and that list."""
+    platform: str | None = None
+    build_platform: Platform | None = None
+    """The platform that the build has chosen for itself."""
+    compiler: Candidate | None = None
+    strict: bool | None = None
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    setup: Setup | None = None
+    """How the build starts its compiler. A command leaves that to be told from the project's files."""
+    earlier_host: HostCompiler | None = None
+    """The host compiler of an earlier build, which tells more than the project's files do."""
+    prefers_local_gpus: bool = False
+    """Whether the result is for this machine alone, so that its GPUs outrank the list in pyproject.toml."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +112,7 @@ class Resolved(Toolchain):
         if reason := why_fatal(self.plan.diagnostics, strict=self.plan.strict):
             raise CheckFailed(reason)
         for binary in self.build.binaries:
-            linking.refuse_if_empty(binary, self.plan)
+            related_sources.refuse_if_empty(binary, self.plan)
 
 
 def plan(build: Build, request: Request) -> Resolved:
@@ -150,6 +169,53 @@ def project_root(folder: Path) -> Path:
     if not os.path.isdir(folder):
         raise ArchbuildError(f"The project '{folder}' is not a folder.\nGive the folder that holds pyproject.toml.")
     return folder.resolve()
+
+
+def choose_platform(configuration: Configuration, request: Request) -> Platform | None:
+    """The platform that the user or the build has chosen; None when only the installed compilers can tell."""
+    asked = {"--platform": request.platform, "ARCHBUILD_PLATFORM": request.environ.get("ARCHBUILD_PLATFORM")}
+    for place, text in asked.items():
+        if text and text.strip():
+            log.debug("The platform is %s, from %s.", text, place)
+            return _parse_platform(text, place)
+    if request.build_platform:
+        log.debug("The platform is %s, since the build has chosen it.", request.build_platform)
+        return request.build_platform
+    if request.compiler:
+        return None
+    platform = _sole_platform(configuration, request)
+    if platform:
+        log.debug("The platform is %s, since the target list names no other.", platform)
+    return platform
+
+
+def _parse_platform(text: str, place: str) -> Platform:
+    word = text.strip().casefold()
+    for platform in PLATFORMS:
+        if word == platform:
+            return platform
+    hint = "Did you mean 'hip'?" if word in ("rocm", "amd") else suggestion(word, PLATFORMS, "")
+    raise ArchbuildError(f"{place} is '{text}', but the platforms are {series(PLATFORMS)}.\n{hint}".strip())
+
+
+def _sole_platform(configuration: Configuration, request: Request) -> Platform | None:
+    lists = ListSources(configuration.before_toolkit(request.environ), request.targets, request.environ)
+    return lists.sole_platform(configuration.undecided_platforms(request.environ))
+
+
+def choose_compiler(configuration: Configuration, request: Request, setup: Setup) -> Compiler:
+    platform = choose_platform(configuration, request)
+    if request.compiler:
+        # Clang and Mojo compile for both platforms, so the list decides.
+        either = platform or _sole_platform(configuration, request)
+        return discovery.open_compiler(request.compiler, platform, setup, either=either)
+    if not platform and setup.torch:
+        platform = setup.torch.platform
+    platforms = (platform,) if platform else PLATFORMS
+    for each in platforms:
+        if compiler := discovery.find_compiler(each, setup):
+            return compiler
+    raise candidates.no_compiler(platforms)
 
 
 def compiler_setup(build: Build, request: Request, configuration: Configuration, tree: Tree) -> Setup:
@@ -232,7 +298,7 @@ def _with_device_links_checked(resolved: Resolved) -> Resolved:
     checked = resolved.plan
     for link in resolved.build.device_links:
         if paths := [each.path for each in link.compiles if resolved.is_relocatable(each)]:
-            checked = checked.with_diagnostics(linking.check_device_link(link.name, checked.sources_at(paths)))
+            checked = checked.with_diagnostics(related_sources.check_device_link(link.name, checked.sources_at(paths)))
     return replace(resolved, plan=checked)
 
 

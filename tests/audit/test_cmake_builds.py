@@ -17,7 +17,7 @@ from support.wheels import STRICT, build_wheel, failures, member, verify
 
 from archbuild.errors import ArchbuildError
 from archbuild.integrations.cmake.after_build import check_prefix
-from archbuild.integrations.turns import taking_turns
+from archbuild.integrations.lock import locking_source_tree
 
 PACKAGE = 'project = { name = "demo", version = "1" }\ntool.scikit-build.build-dir = "build"\n'
 
@@ -128,10 +128,10 @@ def test_clangs_new_driver_and_an_object_that_cannot_be_read(tmp_path):
 
 def test_the_wrapper_waits_for_a_build_that_has_the_same_folder(tmp_path):
     write(tmp_path, {"pyproject.toml": PACKAGE + pyproject({"targets": "8.0"})})
-    code = "from archbuild.integrations.pep517.for_scikit_build import building\nwith building(None): print('my turn')"
+    code = "from archbuild.integrations.pep517 import around_scikit_build as hook\nwith hook(None): print('my turn')"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environ = dict(os.environ)
-    with taking_turns(tmp_path):
+    with locking_source_tree(tmp_path):
         second = subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, env=environ, **pipes)
         assert "waiting for another build" in second.stderr.readline()
         # A build that this one starts does not wait for it.

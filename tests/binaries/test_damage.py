@@ -10,10 +10,10 @@ import zipfile
 import pytest
 from support.projects import archbuild, run
 
+from archbuild.audit import coverage
 from archbuild.audit.queries import parse_queries
 from archbuild.binaries.files import Reader
 from archbuild.errors import ArchbuildError
-from archbuild.reporting import coverage
 
 ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "300"))
 EXTREMES = [0, 1, 16, 2**16, 2**31, 2**32 - 1, 2**63, 2**64 - 1, 2**64 - 64]

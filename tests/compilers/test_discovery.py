@@ -9,14 +9,14 @@ from support.plans import codes, message, plan_one
 from support.projects import run, script
 
 import archbuild
-from archbuild.compilers import places
+from archbuild.compilers import candidates
 from archbuild.hardware.releases import cuda_architectures
 
 
 @pytest.fixture
 def system(tmp_path, monkeypatch):
     """A machine with no toolkit. Gives the folder that stands for /usr/local."""
-    monkeypatch.setattr(places, "SYSTEM_ROOT", tmp_path)
+    monkeypatch.setattr(candidates, "SYSTEM_ROOT", tmp_path)
     (tmp_path / "usr/local").mkdir(parents=True)
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/gcc").symlink_to(toolchains.program("gcc"))

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from support.plans import codes, message, plan_one
 from support.projects import write
 
+from archbuild.compilers.flags import options_without_paths
 from archbuild.compilers.nvcc import Nvcc
 from archbuild.compilers.options import Role
-from archbuild.compilers.paths import options_without_paths
 from archbuild.compilers.request import Setup
+from archbuild.compilers.splitting import split_as_nvcc, split_as_shell
 from archbuild.compilers.syntax import CLANG, NVCC
-from archbuild.compilers.words import split_as_nvcc, split_as_shell
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Release
 from archbuild.model.build import BuildSystem

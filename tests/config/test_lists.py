@@ -6,8 +6,8 @@ from support.plans import codes, message, plan_one, pyproject
 from support.projects import write
 
 import archbuild
-from archbuild.choosing import Request, choose_platform
 from archbuild.config.settings import Configuration
+from archbuild.pipeline import Request, choose_platform
 
 
 def chosen(root, **options):

@@ -9,11 +9,11 @@ from support.plans import images_of, message, plan_files, pyproject
 from support.projects import archbuild, write
 
 from archbuild import ArchbuildError, plan
-from archbuild.choosing import Request, choose_platform
-from archbuild.config.schema import get_schema
+from archbuild.config.keys import get_schema
 from archbuild.config.settings import Configuration
 from archbuild.hardware.facts import tomllib
 from archbuild.machine.resources import this_cpu
+from archbuild.pipeline import Request, choose_platform
 
 
 def applies(root, condition, toolkit="cuda-13.0"):

@@ -10,10 +10,10 @@ import pytest
 from support import toolchains
 from support.probes import accepted_among
 
+from archbuild.analysis.listings import read_listing
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
-from archbuild.probing.listings import read_listing
 
 PROBES = tomllib.loads(Path(__file__).with_name("amd_probes.toml").read_text())
 PROCESSORS = sorted(set(AMD_MODES) - {SPIRV})

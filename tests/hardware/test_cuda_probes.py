@@ -10,12 +10,12 @@ from support import toolchains
 from support.probes import accepted_among
 from support.projects import run
 
+from archbuild.analysis.listings import read_listing
+from archbuild.compilers.failures import feature_behind
 from archbuild.hardware.facts import Release, tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
 from archbuild.hardware.images import CudaImage, own_images
 from archbuild.hardware.releases import cuda_architectures
-from archbuild.probing.listings import read_listing
-from archbuild.probing.rejections import feature_behind
 
 PROBES = tomllib.loads(Path(__file__).with_name("cuda_probes.toml").read_text())
 WRITTEN = [probe if isinstance(probe, str) else probe.get("ptx", "") for each in PROBES.values() for probe in each]

@@ -1,10 +1,9 @@
 import pytest
 
-from archbuild.config.spellings import parse_targets
+from archbuild.config.targets import parse_targets
 from archbuild.hardware.facts import AMD, FEATURES, NVIDIA, PLATFORMS, Release
-from archbuild.hardware.gpus import known_gpus
+from archbuild.hardware.gpus import find_product, known_gpus
 from archbuild.hardware.images import GENERIC_MEMBERS, pick
-from archbuild.hardware.products import find_product
 from archbuild.hardware.releases import CUDA_RELEASES, driver_needed
 
 

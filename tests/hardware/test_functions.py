@@ -4,8 +4,8 @@ import pytest
 from support import toolchains
 from support.projects import run, write
 
+from archbuild.compilers.failures import explain_refused_functions
 from archbuild.hardware.facts import NVIDIA
-from archbuild.probing.old_gpus import explain_refused_functions
 
 NUMBERS = [52, 53, 60, 61, 62, 70, 75, 80, 89, 90]
 HEADERS = "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n#include <mma.h>\n"

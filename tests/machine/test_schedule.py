@@ -1,12 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.projects import on_posix_alone, write
+from support.projects import write
 
 from archbuild.errors import ArchbuildError
 from archbuild.machine.resources import usable_cores, usable_memory
 from archbuild.machine.schedule import Load, Schedule, choose, for_this_machine
-from archbuild.wrapper.stable_paths import StablePaths
 
 
 def test_a_dominant_file_gets_the_threads_and_many_equal_files_get_the_jobs():
@@ -73,18 +72,3 @@ def test_a_containers_limits(tmp_path, files):
     write(tmp_path, {name if "proc" in name else f"sys/fs/cgroup/{name}": text for name, text in files.items()})
     write(tmp_path, {"proc/meminfo": "MemAvailable: 999999 kB"})
     assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (1, 4096)
-
-
-@on_posix_alone
-@pytest.mark.parametrize("packages", ["site-packages", "dist-packages"])
-def test_a_packages_headers_are_named_by_its_version_and_not_by_its_environment(tmp_path, packages):
-    def option(environment, version):
-        site = tmp_path / environment / packages
-        write(site, {"torch/include/a.h": environment, f"torch-{version}.dist-info/RECORD": ""})
-        paths = StablePaths(tmp_path / "links", tmp_path / "build")
-        assert paths.name_for(f"{site.parent}/include") is None
-        given = paths.name_for(f"{site}/torch/include")
-        assert (tmp_path / given / "a.h").read_text() == environment
-        return given
-
-    assert option("first", "1.0") == option("second", "1.0") != option("third", "2.0")

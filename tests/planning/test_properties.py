@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from support.plans import images_of, plan_files
 
 from archbuild import ArchbuildError
-from archbuild.config.spellings import parse_targets
+from archbuild.config.targets import parse_targets
 from archbuild.hardware.facts import Release
 from archbuild.hardware.features import BUILTIN_FEATURES, architecture_feature, has, provides
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import AMD_MODES, pick
 from archbuild.hardware.releases import CUDA_RELEASES
-from archbuild.model.machine import Machine
+from archbuild.model.build import Machine
 from archbuild.model.project import Group, Membership, Project, Recipe, Settings, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit

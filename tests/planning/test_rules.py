@@ -9,9 +9,9 @@ from support.projects import write
 
 import archbuild
 from archbuild.config.settings import read_settings
-from archbuild.config.spellings import parse_list
+from archbuild.config.targets import parse_list
 from archbuild.hardware.facts import Release
-from archbuild.model.machine import Machine
+from archbuild.model.build import Machine
 from archbuild.model.project import Project, Settings
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit

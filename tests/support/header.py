@@ -1,6 +1,6 @@
 """Asks the generated header, by compiling a program with it."""
 
-from archbuild.generated.header import render_header
+from archbuild.outputs.header import render_header
 from support.projects import run, write
 
 

@@ -4,11 +4,11 @@ import json
 import os
 
 import archbuild
-from archbuild.config.globs import Tree
-from archbuild.config.own_headers import include_finder
 from archbuild.config.settings import Configuration
-from archbuild.config.sources import load_project
 from archbuild.model.build import Build
+from archbuild.sources.globs import Tree
+from archbuild.sources.includes import include_finder
+from archbuild.sources.loader import load_project
 from support.projects import write
 
 

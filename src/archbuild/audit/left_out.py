@@ -89,7 +89,7 @@ class LeftOutSymbols:
     def check(self, binary: Path, library_folders: Sequence[str], own_files: Collection[str]) -> Iterator[Diagnostic]:
         """`own_files` names the binary's own sources, of which one may have held Python's entry point."""
         # This is slow to import, and most builds leave nothing out.
-        from archbuild.binaries.dynamic import SharedLibrary
+        from archbuild.binaries.shared_library import SharedLibrary
 
         library = SharedLibrary.open(binary)
         if not library:

@@ -15,19 +15,18 @@ from archbuild import log
 from archbuild.audit import hollow
 from archbuild.audit.left_out import LeftOut, LeftOutSymbols, files_left_out
 from archbuild.audit.matching import wanted_picks
-from archbuild.audit.objects import GpuObject
 from archbuild.audit.queries import GpuQuery
-from archbuild.audit.tracing import Found, Trace, trace
+from archbuild.audit.tracing import Found, GpuObject, Trace, trace
+from archbuild.binaries.contents import Unit
 from archbuild.binaries.files import Reader
-from archbuild.binaries.units import Unit
 from archbuild.errors import ArchbuildError, CheckFailed
-from archbuild.generated.manifest import start_manifest
 from archbuild.hardware.gpus import gpu_named
 from archbuild.hardware.images import in_order, pick
 from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.model.manifest import Manifest, UnitRecord
 from archbuild.model.records import ObjectRecord
+from archbuild.outputs.manifest import start_manifest
 from archbuild.pipeline import Resolved
 from archbuild.planning.selection import is_meant_for
 from archbuild.wording import agree, lines, series, some_files

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archbuild.audit.queries import GpuQuery
-from archbuild.binaries.units import Binary, Unit
+from archbuild.binaries.contents import Binary, Unit
 from archbuild.hardware.gpus import gpu_named
 from archbuild.hardware.images import Image
 from archbuild.model.manifest import Manifest, SourceRecord, UnitRecord

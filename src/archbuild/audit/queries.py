@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from archbuild.binaries.units import Unit
-from archbuild.config.spellings import parse_list
+from archbuild.binaries.contents import Unit
+from archbuild.config.targets import parse_list
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.hardware.gpus import Gpu, known_gpus

@@ -9,7 +9,7 @@ from typing import Any
 
 from archbuild.audit.link import LinkResult, Loss
 from archbuild.binaries.files import Reader
-from archbuild.compilers.paths import text_without_paths
+from archbuild.compilers.flags import text_without_paths
 from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.model.manifest import Manifest, UnitRecord
 from archbuild.wording import some_files

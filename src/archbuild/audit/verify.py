@@ -1,4 +1,4 @@
-"""Judges a wheel by its manifest, and by the GPUs that it is required to run on."""
+"""Judges a wheel by its manifest, and all of its code, planned or not, by the GPUs that it is required to run on."""
 
 import re
 from collections import defaultdict
@@ -6,16 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from archbuild.audit import foreign, hollow
-from archbuild.audit.foreign import not_served
+from archbuild.audit import hollow
 from archbuild.audit.matching import Matching, Pair, difference, match_binaries, wanted_picks
 from archbuild.audit.queries import GpuQuery
+from archbuild.binaries.contents import Binary, Unit
 from archbuild.binaries.files import Reader, opened_wheel, start_of_member
-from archbuild.binaries.units import Binary, Unit
-from archbuild.generated.manifest import FILE_NAME, MAX_BYTES, parse_manifest
-from archbuild.hardware.images import Image
+from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.diagnostic import Diagnostic, Level, graded
 from archbuild.model.manifest import Manifest, SourceRecord
+from archbuild.outputs.manifest import FILE_NAME, MAX_BYTES, parse_manifest
 from archbuild.wording import agree, series, some_files
 
 _MANIFEST = re.compile(rf"[^/]+\.dist-info/{re.escape(FILE_NAME)}")
@@ -102,7 +101,7 @@ def _note_not_judged(binaries: list[Binary], required: Sequence[GpuQuery]) -> It
 
 def _require_without_manifest(query: GpuQuery, binaries: list[Binary]) -> Iterator[Diagnostic]:
     of_vendor = [binary for binary in binaries if query.gpu.platform in binary.platforms]
-    found = [each for binary in of_vendor for each in foreign.require(query, binary, binary.units)]
+    found = [each for binary in of_vendor for each in require(query, binary, binary.units)]
     if not found and not any(query.pick(unit) for binary in of_vendor for unit in binary.counted_units):
         yield not_served(f"Nothing in it runs on {query}.")
     yield from found
@@ -120,7 +119,7 @@ def _hold_to_manifest(manifest: Manifest, binaries: list[Binary], required: Sequ
         if units := [unit for unit in (*matching.unexpected, *known_foreign) if not unit.from_link_step]:
             of_others.append(_note_on_foreign_code(path, units))
             for query in required:
-                of_others += foreign.require(query, by_path[path], units)
+                of_others += require(query, by_path[path], units)
 
     # A manifest from before the hooks accounted for every source may have lost track of them all.
     if not manifest.accounts_for_every_source and not own and not faults and binaries:
@@ -229,3 +228,50 @@ def _explain_unchecked(manifest: Manifest, required: Sequence[GpuQuery]) -> Iter
             is_required = any(_is_held_to(query, source) for query in required)
             summary = f"The build could not check the code of {name}, since {source.unchecked}."
             yield Diagnostic("unchecked", "error" if is_required else "note", summary, (name,))
+
+
+def not_served(summary: str) -> Diagnostic:
+    return Diagnostic("gpu-not-served", "error", summary)
+
+
+def require(query: GpuQuery, binary: Binary, units: Sequence[Unit]) -> Iterator[Diagnostic]:
+    """Judges these units of the binary by their images and kernels alone."""
+    # A program that brings a file for each GPU picks among them by itself.
+    if binary.bare:
+        return
+    units = [unit for unit in units if unit.platform == query.gpu.platform and not unit.from_link_step]
+    # A unit with no kernel is never asked for one, so it does no harm by not loading.
+    units = list(filter(_may_have_kernels, units))
+    runs_in_part = any(query.coverage(unit) != "none" for unit in binary.counted_units)
+    by_jit = []
+    missing = []
+    for_others = []
+    for unit in units:
+        image = query.pick(unit)
+        if not image and runs_in_part and _seems_meant_for_others(unit, query):
+            for_others.append(unit.label)
+        elif not image:
+            missing.append(unit.label)
+        elif image.jit:
+            by_jit.append(unit.label)
+        elif unit.code.is_hollow(image):
+            yield hollow.report_hollow_file(f"{binary.path}: {unit.label}", unit.code, {image: [str(query)]}, "error")
+
+    if by_jit:
+        yield not_served(f"{binary.path}: {query} would JIT-compile {some_files(by_jit)}.")
+    if missing:
+        yield not_served(f"{binary.path}: {query} is missing from {some_files(missing)}.")
+    if for_others:
+        summary = f"{binary.path}: {query} cannot run {some_files(for_others)}, which seems meant for other GPUs."
+        yield Diagnostic("gpu-not-served", "note", summary)
+
+
+def _may_have_kernels(unit: Unit) -> bool:
+    was_read = not unit.relocatable and all(entry.payload for entry in unit.entries)
+    return bool(unit.code.symbols) or not was_read
+
+
+def _seems_meant_for_others(unit: Unit, query: GpuQuery) -> bool:
+    """With no plan to tell, a unit is taken as deliberate unless it has ordinary code for an older NVIDIA GPU."""
+    ordinary = [image for image in unit.images if isinstance(image, CudaImage) and not image.suffixed]
+    return not any(image.gpu < query.gpu for image in ordinary)

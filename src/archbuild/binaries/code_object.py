@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from archbuild.binaries.bundle import amd_image
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.kernels import Behaviour, Function, with_callees
+from archbuild.binaries.offload_bundle import amd_image
 from archbuild.hardware.facts import AMD
 from archbuild.hardware.images import AmdImage
 

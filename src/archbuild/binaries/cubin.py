@@ -6,9 +6,9 @@ import sys
 from collections import defaultdict
 from functools import cache
 
+from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.device_elf import DeviceElf, FunctionSymbol
 from archbuild.binaries.kernels import Behaviour, Function, with_callees
-from archbuild.binaries.window import Damaged
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.opcodes import INSTRUCTION_BYTES, OPCODE_BITS, mnemonics_of, role_of, with_selector

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from archbuild.binaries.window import Damaged
+from archbuild.binaries.bounded import Damaged
 
 MAGIC = b"\x7fELF\2\1"
 """With the marks for 64 bits and little-endian numbers, which all current GPU code has."""

@@ -1,6 +1,7 @@
 """Finds the GPU code in an ELF file: an object, a library or a program."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,10 +9,11 @@ from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.structs import ELFStructs
 
-from archbuild.binaries import code_object, cubin, device_elf, embedded, sections, unpack
-from archbuild.binaries.units import Contents, Entry, Host, Payload, Skipped, Unit
-from archbuild.binaries.window import MAX_PARTS, Damaged, Window
-from archbuild.hardware.images import Image
+from archbuild.binaries import bounded, code_object, cubin, device_elf, sections
+from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
+from archbuild.binaries.contents import Contents, Entry, Host, Payload, Skipped, Unit
+from archbuild.hardware.images import CudaImage, Image
+from archbuild.hardware.releases import release_of_ptx
 
 MAGIC = b"\x7fELF"
 
@@ -20,6 +22,13 @@ _MAX_SECTION_NAME = 300
 _INDEX_IS_ELSEWHERE = 0xFFFF
 _GPU_SECTIONS = tuple(name.encode() for name in sections.NAMES)
 _CPUS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le", "EM_386": "i386"}
+
+RUNTIME_SYMBOL = b"\0AsyncRT_DeviceContext_"
+"""How the names start of the functions by which Mojo loads and launches a kernel."""
+
+_PTX = re.compile(rb"\.version (\d{1,2})\.(\d{1,2})\s+\.target sm_(\d{2,3})([af]?)\b[^\0]*")
+_AMD_CODE_OBJECT = re.compile(re.escape(device_elf.MAGIC[:4]) + rb"\x02\x01.{12}\xe0\x00", re.DOTALL)
+"""The start of a 64-bit ELF file whose machine is 224, AMD's GPUs."""
 
 
 def read_elf(file: Window) -> Contents:
@@ -31,7 +40,7 @@ def read_elf(file: Window) -> Contents:
     found = sections.read_gpu_sections(elf.sections(_GPU_SECTIONS), linked=elf.header.e_type != "ET_REL")
     if not found.units and _launches_kernels_as_mojo_does(elf):
         for _, constants in elf.sections((b".rodata", b".lrodata")):
-            found.units += embedded.read_embedded_kernels(constants)
+            found.units += read_embedded_kernels(constants)
     if not elf.header.e_shoff:
         found.skipped = Skipped("a file with no table of sections")
     found.host = Host("Linux", _CPUS.get(machine, str(machine).removeprefix("EM_").lower()))
@@ -41,11 +50,11 @@ def read_elf(file: Window) -> Contents:
 def _launches_kernels_as_mojo_does(elf: "_ElfHeaders") -> bool:
     """To search the constants of every file would take far longer than to look at its symbols' names."""
     table = b".strtab\0" if elf.header.e_type == "ET_REL" else b".dynstr\0"
-    return any(embedded.RUNTIME_SYMBOL in names.read(0, _MAX_NAMES_BYTES) for _, names in elf.sections((table,)))
+    return any(RUNTIME_SYMBOL in names.read(0, _MAX_NAMES_BYTES) for _, names in elf.sections((table,)))
 
 
 def _read_bare_image(file: Window, *, is_cubin: bool, relocatable: bool) -> Contents:
-    content = file.read(0, unpack.MAX_BYTES)
+    content = file.read(0, bounded.MAX_BYTES)
     image: Image | None = None
     if content.startswith(device_elf.MAGIC):
         elf = device_elf.DeviceElf(content)
@@ -110,3 +119,22 @@ class _ElfHeaders:
         if section.sh_type == "SHT_NOBITS":
             return None
         return self._file.part(section.sh_offset, section.sh_size, "a section")
+
+
+def read_embedded_kernels(constants: Window) -> Iterator[Unit]:
+    content = constants.read(0, constants.size)
+    for ptx in _PTX.finditer(content):
+        image = CudaImage(int(ptx[3]), ptx[4].decode(), ptx=True)
+        body = constants.part(ptx.start(), len(ptx[0]), "a kernel")
+        release = release_of_ptx(int(ptx[1]), int(ptx[2]))
+        yield _unit(image, Entry(str(image), image, body.size, release, Payload.filling(body)), body)
+    for start in _AMD_CODE_OBJECT.finditer(content):
+        # Such a file ends with its table of sections.
+        table, entry_size, entries = constants.unpack("<40xQ10xHH", start.start(), "a code object's header")
+        body = constants.part(start.start(), table + entry_size * entries, "a code object")
+        if amd := code_object.image_of(device_elf.DeviceElf(body.read(0, body.size))):
+            yield _unit(amd, Entry(str(amd), amd, body.size, payload=Payload.filling(body)), body)
+
+
+def _unit(image: Image, entry: Entry, body: Window) -> Unit:
+    return Unit(image.platform, (entry,), extent=body)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import IO
 
 from archbuild.binaries import formats, survey
+from archbuild.binaries.bounded import Damaged, Window
 from archbuild.binaries.code_object import Disassembler
-from archbuild.binaries.empty_units import marking_empty_units
+from archbuild.binaries.contents import Binary, Unit
 from archbuild.binaries.names import sass_release, with_names
-from archbuild.binaries.units import Binary, Unit
-from archbuild.binaries.window import Damaged, Window
+from archbuild.binaries.survey import marking_empty_units
 from archbuild.errors import ArchbuildError
 from archbuild.files import relative
 

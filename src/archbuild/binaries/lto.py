@@ -9,9 +9,9 @@ import re
 import zlib
 from contextlib import suppress
 
-from archbuild.binaries import unpack
-from archbuild.binaries.units import Skipped
-from archbuild.binaries.window import Window
+from archbuild.binaries import bounded
+from archbuild.binaries.bounded import Window
+from archbuild.binaries.contents import Skipped
 from archbuild.hardware.facts import Platform
 
 SYMBOLS = ".gnu.lto_.symtab"
@@ -52,7 +52,7 @@ def unpacked_names(content: bytes) -> bytes:
     for section in ELFFile(io.BytesIO(content)).iter_sections():
         if _WITH_NAMES.match(section.name):
             # Which method GCC uses depends on how it was built.
-            zstd = unpack.zstd_module()
+            zstd = bounded.zstd_module()
             with suppress(zstd.ZstdError):
                 parts.append(zstd.decompress(section.data()))
             with suppress(zlib.error):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
-from archbuild.binaries.units import Entry, Unit
+from archbuild.binaries.contents import Entry, Unit
 from archbuild.hardware.facts import Release
 
 PTX_KERNEL = r"\.entry\s+([\w$]+)"

@@ -1,15 +1,15 @@
-"""Unpacks every image of a unit, to learn whether it is sound and what its kernels do."""
+"""Unpacks images to learn whether they are sound, whether they hold any code, and what their kernels do."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from archbuild.binaries import code_object, cubin
+from archbuild.binaries import code_object, cubin, device_elf
+from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.code_object import Disassembler
+from archbuild.binaries.contents import Entry, Unit
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.kernels import Behaviour, UnitCode
 from archbuild.binaries.names import PTX_KERNEL
-from archbuild.binaries.units import Entry, Unit
-from archbuild.binaries.window import Damaged
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.hardware.opcodes import mnemonics_of
 
@@ -19,6 +19,9 @@ _SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 _ELF_OF_32_BITS = b"\x7fELF\1"
 _PTX_KERNEL = re.compile(PTX_KERNEL.encode())
 _COMPILED_LATER = "the driver has yet to compile them"
+
+_EMPTY_CUBIN_BYTES = 4096
+"""No cubin that has neither code nor data is larger."""
 
 
 @dataclass
@@ -93,3 +96,33 @@ def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _R
     listing = disassembler(content, image)
     kernels = code_object.read_kernels(elf, listing) if listing else None
     return _Reading(symbols, kernels, why_not="no llvm-objdump on this machine can disassemble them")
+
+
+def marking_empty_units(units: list[Unit]) -> list[Unit]:
+    """When nvcc links, it adds an empty unit, by default for its oldest GPU. It is known by its odd images."""
+    empty = set()
+    images_of_code = set()
+    for unit in units:
+        if unit.images not in images_of_code:
+            if _is_empty_sass(unit):
+                empty.add(id(unit))
+            else:
+                images_of_code.add(unit.images)
+    marked = []
+    for unit in units:
+        if id(unit) in empty:
+            unit = replace(unit, empty=True, from_link_step=bool(images_of_code) and unit.images not in images_of_code)
+        marked.append(unit)
+    return marked
+
+
+def _is_empty_sass(unit: Unit) -> bool:
+    """Whether it holds only cubins, with no function and no variable in any."""
+    for entry in unit.entries:
+        is_sass = isinstance(entry.image, CudaImage) and not entry.image.ptx
+        if not (is_sass and entry.payload and entry.payload.size <= _EMPTY_CUBIN_BYTES):
+            return False
+        content = entry.start()
+        if not content.startswith(device_elf.MAGIC) or re.search(rb"\0\.(?:text\.|nv\.(?:global|constant))", content):
+            return False
+    return True

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
+from archbuild.binaries.contents import Contents, Host
 from archbuild.binaries.sections import read_gpu_sections
-from archbuild.binaries.units import Contents, Host
-from archbuild.binaries.window import MAX_PARTS, Damaged, Window
 
 START_BYTES = 64
 """As many of a file's first bytes as `may_be_windows_binary` needs."""

@@ -2,13 +2,13 @@
 
 import argparse
 
+from archbuild.analysis.file_checks import FileCheck
+from archbuild.analysis.link_checks import check_links
+from archbuild.analysis.probe import Probe
 from archbuild.cli import compiling, output
 from archbuild.errors import CheckFailed
 from archbuild.model.diagnostic import Diagnostic, graded
-from archbuild.probing.file_checks import FileCheck
-from archbuild.probing.link_checks import check_links
-from archbuild.probing.probe import Probe
-from archbuild.reporting import github
+from archbuild.outputs import reports
 from archbuild.wording import counted, lines, some_files
 
 
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
         print(f"Checked {counted(len(checked), 'file')} with {plan.toolkit}: {faults}.")
     output.show_diagnostics(plan.diagnostics)
     for finding in errors:
-        github.annotate(finding)
+        reports.annotate(finding)
     if errors:
         files = dict.fromkeys(name for finding in errors for name in finding.sources)
         raise CheckFailed(f"The declarations do not fit the code of {some_files(files)}.")

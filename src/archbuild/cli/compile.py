@@ -15,13 +15,12 @@ from archbuild.audit.link import Link, Promises, audit_link, removing_on_error
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx, database
-from archbuild.compilers.building import BuildCompiler
+from archbuild.compilers.candidates import Candidate
 from archbuild.compilers.commands import CompileCommand
+from archbuild.compilers.interface import BuildCompiler
 from archbuild.compilers.launcher import launcher_for, split_launcher
-from archbuild.compilers.places import Candidate
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import location, write_if_changed
-from archbuild.generated.header import write_headers
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake.handover import note_call
 from archbuild.integrations.compile_wrapper import install_wrapper
@@ -31,6 +30,7 @@ from archbuild.model.diagnostic import why_fatal
 from archbuild.model.plan import SourcePlan
 from archbuild.model.records import MACROS_HEADER
 from archbuild.model.toolkit import ChosenBy, Origin
+from archbuild.outputs.header import write_headers
 from archbuild.pipeline import Resolved
 from archbuild.wrapper import processes
 from archbuild.wrapper.workspace import Workspace

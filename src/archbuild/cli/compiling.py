@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from archbuild import pipeline
+from archbuild.analysis.pool import CompilePool, compile_pool
+from archbuild.analysis.probe import Probe, WholeProbe
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx
@@ -15,14 +17,11 @@ from archbuild.compilers.database import Database
 from archbuild.errors import ArchbuildError
 from archbuild.files import read_text
 from archbuild.model.build import Purpose
-from archbuild.model.language import CXX
 from archbuild.model.plan import Plan
 from archbuild.model.project import Source
+from archbuild.model.toolkit import CXX
 from archbuild.pipeline import Resolved
 from archbuild.planning.base import Base, resolve_base
-from archbuild.probing.pool import CompilePool, compile_pool
-from archbuild.probing.probe import Probe
-from archbuild.probing.whole_probe import WholeProbe
 
 _Result = TypeVar("_Result")
 

@@ -7,30 +7,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from archbuild import pipeline
+from archbuild.analysis import doctor
+from archbuild.analysis.doctor import Installed, problems_of_first_compile
 from archbuild.audit.shipping import FIX_FOR_CMAKE, report_unmanaged_project
-from archbuild.choosing import Request
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.request import Setup
-from archbuild.config.build_system import cmake_never_calls_archbuild
-from archbuild.config.globs import Tree
 from archbuild.config.lists import LIST_VARIABLES
 from archbuild.config.settings import Configuration, has_table
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS, Release, language_of
-from archbuild.machine.access import access_problems
-from archbuild.machine.gpus import local_gpus
-from archbuild.model.build import Build, BuildSystem
+from archbuild.machine.gpus import access_problems, local_gpus
+from archbuild.model.build import Build, BuildSystem, Machine
 from archbuild.model.diagnostic import Diagnostic, graded
-from archbuild.model.machine import Machine
 from archbuild.model.plan import Plan
 from archbuild.model.toolkit import choosing_variables
-from archbuild.probing import health
-from archbuild.probing.first_compile import problems_of_first_compile
-from archbuild.probing.health import Installed
-from archbuild.reporting.document import Block, Grid, Heading
-from archbuild.reporting.plan import overrides_in_words
+from archbuild.outputs.reports import Block, Grid, Heading, overrides_in_words
+from archbuild.pipeline import Request
+from archbuild.sources.build_system import cmake_never_calls_archbuild
+from archbuild.sources.globs import Tree
 
 _OTHER_VARIABLES = re.compile(
     r"ARCHBUILD_\w+|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|NVCC_\w+|CUDA_CACHE_\w+|(?:CUDA|HIP)FLAGS|HIPCC_\w+|HIP_PLATFORM"
@@ -78,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
         report.host = resolved.compiler.main_host
         of_build = [*problems_of_first_compile(resolved), *_problems_of(resolved.plan), *_if_never_called(resolved)]
     except ArchbuildError as error:
-        of_build = [health.as_problem("cannot-plan", error)]
+        of_build = [doctor.as_problem("cannot-plan", error)]
     _examine_machine(report, setup)
     report.problems += of_build
 
@@ -119,13 +115,13 @@ def _examine_machine(report: _Report, setup: Setup) -> None:
         try:
             machine = local_gpus(platform, setup.environ)
         except ArchbuildError as error:
-            report.problems.append(health.as_problem("gpu-out-of-reach", error))
+            report.problems.append(doctor.as_problem("gpu-out-of-reach", error))
             machine = Machine()
         machines[platform] = machine
-        installed = health.installed_compilers(platform, setup)
+        installed = doctor.installed_compilers(platform, setup)
         report.compilers += installed
         report.gpus += [str(target_id) for target_id in machine.target_ids] or [gpu.described for gpu in machine.gpus]
-        report.problems += health.problems(installed, machine, setup)
+        report.problems += doctor.problems(installed, machine, setup)
     report.driver_release = machines["cuda"].driver_release
     report.problems += access_problems(machines["cuda"], setup.environ)
 

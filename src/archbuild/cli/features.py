@@ -4,7 +4,7 @@ import argparse
 from itertools import groupby
 
 from archbuild.cli import options as shared
-from archbuild.cli import output, tables
+from archbuild.cli import output
 from archbuild.config.features import look_up
 from archbuild.config.settings import read_settings
 from archbuild.hardware.facts import PLATFORMS, Platform, vendor_of
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
     rows = []
     for feature in features:
         rows.append([feature.name, *(gpu_ranges(feature, platform) for platform in PLATFORMS), feature.summary])
-    tables.print_table(["Feature", *map(vendor_of, PLATFORMS), "What it is"], rows)
+    output.print_table(["Feature", *map(vendor_of, PLATFORMS), "What it is"], rows)
     if options.names:
         for feature in features:
             _print_nvidia_images(feature)
@@ -65,7 +65,7 @@ def _print_nvidia_images(feature: Feature) -> None:
         rows.append([gpu.described, " ".join(map(str, sass or images)), _first_release(feature, images)])
     if rows:
         print()
-        tables.print_table((f"{feature.name} on", "Images", "From CUDA"), rows)
+        output.print_table((f"{feature.name} on", "Images", "From CUDA"), rows)
 
 
 def _first_release(feature: Feature, images: list[Image]) -> str:

@@ -5,7 +5,7 @@ import os
 
 from archbuild.audit.queries import parse_queries, unknown_gpu
 from archbuild.cli import options as shared
-from archbuild.cli import output, tables
+from archbuild.cli import output
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.hardware.features import BUILTIN_FEATURES, has
 from archbuild.hardware.gpus import Gpu, known_gpus
@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> None:
         titles.append("Features")
         for row, gpu in zip(rows, gpus, strict=True):
             row.append(" ".join(_features(gpu)))
-    tables.print_table(titles, rows)
+    output.print_table(titles, rows)
 
 
 def _as_json(gpu: Gpu) -> dict[str, object]:

@@ -9,25 +9,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+from archbuild.analysis import kernel_builder
+from archbuild.analysis.inference import Declaration, caveats, infer
+from archbuild.analysis.probe import Probe
+from archbuild.analysis.proposal import Proposal, add_table, refuse_to_overwrite
+from archbuild.analysis.survey import Survey
 from archbuild.cli import compiling, output
 from archbuild.cli import options as shared
-from archbuild.config.build_system import build_system_of
-from archbuild.config.globs import pattern_for
 from archbuild.config.keys import GroupKeys
 from archbuild.config.settings import FILE_NAME, read_settings
-from archbuild.config.spellings import as_written, parse_list
+from archbuild.config.targets import as_written, parse_list
 from archbuild.hardware.facts import PLATFORMS, Platform, language_of
 from archbuild.model.build import BuildSystem
 from archbuild.model.plan import Plan
 from archbuild.model.project import identifier
 from archbuild.model.target import Keyword, Target
 from archbuild.planning.base import Base
-from archbuild.probing import kernel_builder
-from archbuild.probing.caveats import caveats
-from archbuild.probing.inference import Declaration, infer
-from archbuild.probing.probe import Probe
-from archbuild.probing.proposal import Proposal, add_table, refuse_to_overwrite
-from archbuild.probing.survey import Survey
+from archbuild.sources.build_system import build_system_of
+from archbuild.sources.globs import pattern_for
 from archbuild.wording import printable
 
 

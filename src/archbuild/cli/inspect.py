@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from archbuild.audit import coverage, kernels
 from archbuild.audit.queries import GpuQuery, parse_queries
+from archbuild.binaries.contents import Binary, Unit
 from archbuild.binaries.files import Reader
-from archbuild.binaries.units import Binary, Unit
 from archbuild.cli import output
 from archbuild.errors import ArchbuildError
 from archbuild.near_misses import name_suggestion
-from archbuild.reporting import conditions, coverage, github, kernels
+from archbuild.outputs import reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
         blocks = coverage.describe(binaries, queries, with_kernels=options.kernels)
         blocks = blocks or [f"{options.path} holds no CUDA or HIP code in any form that archbuild knows."]
         output.show(blocks, options.format)
-        github.add_to_step_summary(blocks)
+        reports.add_to_step_summary(blocks)
     _refuse_damage(binaries)
 
 
@@ -107,14 +108,14 @@ def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool)
         gpus[query.key] = {str(value): count for value, count in coverage.counts(binary, query).items()}
         if with_kernels:
             gpus[query.key]["hollow"] = len(kernels.hollow_units(binary, query))
-    of_answers = [sentence for query in queries for sentence in conditions.of_answer(binary, query)]
+    of_answers = [sentence for query in queries for sentence in coverage.of_answer(binary, query)]
     return {
         "path": binary.path,
         "units": [_unit_as_json(unit, with_kernels=with_kernels) for unit in binary.units],
         "gpus": gpus,
-        "driver": conditions.oldest_drivers(binary)._asdict(),
+        "driver": coverage.oldest_drivers(binary)._asdict(),
         "host": binary.host._asdict() if binary.host else None,
-        "conditions": [*conditions.of_binary(binary), *of_answers],
+        "conditions": [*coverage.of_binary(binary), *of_answers],
     }
 
 

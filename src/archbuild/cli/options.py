@@ -5,17 +5,16 @@ import os
 from pathlib import Path
 
 from archbuild.api import whole_project
-from archbuild.choosing import Request
-from archbuild.compilers.places import Candidate
-from archbuild.config.build_system import describes_a_package
-from archbuild.config.globs import walk
+from archbuild.compilers.candidates import Candidate
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
 from archbuild.model.build import Build, Purpose
 from archbuild.model.toolkit import TOOLKIT_OPTION
 from archbuild.near_misses import name_suggestion
-from archbuild.pipeline import project_root
+from archbuild.pipeline import Request, project_root
+from archbuild.sources.build_system import describes_a_package
+from archbuild.sources.globs import walk
 
 _MARKS_OF_A_PROJECT = (FILE_NAME, "setup.py", "build.toml")
 

@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from archbuild import pipeline
+from archbuild.analysis.pool import CompilePool, compile_pool
 from archbuild.cli import compiling, output, tune_tasks
 from archbuild.cli import options as shared
 from archbuild.config.settings import FILE_NAME as PROJECT_FILE
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.model.build import Purpose
 from archbuild.model.tuning import FILE_NAME, Record, sharing_for
-from archbuild.probing.pool import CompilePool, compile_pool
-from archbuild.reporting.document import Block, Grid
-from archbuild.reporting.plan import sharing_in_words
+from archbuild.outputs.reports import Block, Grid, sharing_in_words
 from archbuild.tune import records as stored
 from archbuild.tune.records import Records
-from archbuild.tune.trial import Failed, TrialSource
+from archbuild.tune.sharing import Failed, TrialSource
 from archbuild.tune.tuner import Tuner
 from archbuild.wording import counted, lines, printable, some_files
 

@@ -9,26 +9,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archbuild import pipeline
+from archbuild.analysis.pool import CompilePool
+from archbuild.analysis.probe import Probe
 from archbuild.cli import compiling
 from archbuild.compilers import cxx
-from archbuild.compilers.building import BuildCompiler
+from archbuild.compilers.candidates import Candidate
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.database import DESCRIBED, Database, Entry
-from archbuild.compilers.interface import CompileJob
+from archbuild.compilers.interface import BuildCompiler, CompileJob
 from archbuild.compilers.launcher import split_launcher
-from archbuild.compilers.places import Candidate
 from archbuild.files import from_here, text_or_nothing
-from archbuild.generated.macros import render_macros_header
 from archbuild.model.build import Purpose
 from archbuild.model.project import Source
 from archbuild.model.records import MACROS_HEADER
 from archbuild.model.toolkit import ChosenBy, Origin
 from archbuild.model.tuning import might_share
+from archbuild.outputs.header import render_macros_header
 from archbuild.pipeline import Resolved
-from archbuild.probing.pool import CompilePool
-from archbuild.probing.probe import Probe
 from archbuild.tune import describing
-from archbuild.tune.trial import TrialSource
+from archbuild.tune.sharing import TrialSource
 from archbuild.wording import some_files
 
 

@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from archbuild.audit import coverage
 from archbuild.audit.queries import GpuQuery, parse_queries
 from archbuild.audit.verify import Verdict, judge
 from archbuild.binaries.files import Reader
@@ -11,8 +12,8 @@ from archbuild.cli import output
 from archbuild.errors import CheckFailed
 from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.diagnostic import PUBLIC_CODES, Diagnostic
-from archbuild.reporting import coverage, github
-from archbuild.reporting.document import Block, Heading
+from archbuild.outputs import reports
+from archbuild.outputs.reports import Block, Heading
 from archbuild.wording import some_files
 
 
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         output.show_json({"wheels": [_as_json(wheel, verdict) for wheel, verdict in verdicts.items()]})
     else:
         output.show(blocks, options.format)
-    github.add_to_step_summary(blocks)
+    reports.add_to_step_summary(blocks)
     for wheel, verdict in verdicts.items():
         _annotate(wheel, verdict)
     if failed := [wheel.name for wheel, verdict in verdicts.items() if verdict.failures]:
@@ -74,8 +75,8 @@ def _describe(wheel: Path, verdict: Verdict, required: list[GpuQuery]) -> list[B
 
 def _annotate(wheel: Path, verdict: Verdict) -> None:
     for failure in verdict.failures:
-        github.annotate(failure, title=wheel.name)
+        reports.annotate(failure, title=wheel.name)
     # The build itself ran where its output may have been hidden, as in cibuildwheel's container.
     if verdict.manifest:
         for diagnostic in verdict.manifest.diagnostics:
-            github.annotate(diagnostic)
+            reports.annotate(diagnostic)

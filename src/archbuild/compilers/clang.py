@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archbuild.compilers import cxx
-from archbuild.compilers.building import BuildCompiler
-from archbuild.compilers.interface import CompileJob, Stage
+from archbuild.compilers.interface import BuildCompiler, CompileJob, Stage
 from archbuild.compilers.options import Options, Role
 from archbuild.compilers.syntax import CLANG
 from archbuild.hardware.facts import Platform

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archbuild.compilers import cxx
-from archbuild.compilers.building import DeviceLinkCommand, DeviceLinkJob, ForCMake
 from archbuild.compilers.clang import ClangCompiler, ClangQuery, toolchain_options
-from archbuild.compilers.interface import CompressionChoice, Runtime
+from archbuild.compilers.interface import CompressionChoice, DeviceLinkCommand, DeviceLinkJob, ForCMake, Runtime
 from archbuild.compilers.nvcc import cuda_runtime_libraries
 from archbuild.compilers.nvcc_toolkit import architectures_in, release_in
 from archbuild.compilers.request import Program, Setup

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal
 
 from archbuild.compilers.options import Option, Options, Role
+from archbuild.compilers.splitting import split_as_nvcc, split_as_shell
 from archbuild.compilers.syntax import CLANG, NVCC
-from archbuild.compilers.words import split_as_nvcc, split_as_shell
 from archbuild.errors import ArchbuildError
 
 Family = Literal["nvcc", "clang", "host"]

@@ -13,8 +13,8 @@ from archbuild import log
 from archbuild.compilers.host import HostCompiler
 from archbuild.compilers.interface import Compiler
 from archbuild.compilers.options import Option, Role
+from archbuild.compilers.splitting import split_as_shell
 from archbuild.compilers.syntax import NVCC
-from archbuild.compilers.words import split_as_shell
 from archbuild.errors import ArchbuildError
 from archbuild.files import location, read_text
 from archbuild.model.project import GPU_SUFFIXES

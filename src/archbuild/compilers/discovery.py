@@ -1,4 +1,4 @@
-"""Asks the programs that places.py has found what they are, and makes a `Compiler` of each."""
+"""Asks the programs that candidates.py has found what they are, and makes a `Compiler` of each."""
 
 import re
 from contextlib import suppress
@@ -6,11 +6,11 @@ from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers import hip_toolkit
+from archbuild.compilers.candidates import Candidate, candidates, candidates_for, locate, suggest_release
 from archbuild.compilers.interface import Compiler
 from archbuild.compilers.nvcc import Nvcc
-from archbuild.compilers.nvcc_settings import without_folded_variables
+from archbuild.compilers.nvcc_options import without_folded_variables
 from archbuild.compilers.nvcc_toolkit import is_nvcc
-from archbuild.compilers.places import Candidate, candidates, candidates_for, locate, suggest_release
 from archbuild.compilers.request import Program, Setup
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Platform, Release

@@ -8,13 +8,19 @@ from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers import cxx, hip_toolkit
-from archbuild.compilers.building import DeviceLinkCommand, DeviceLinkJob, ForCMake
 from archbuild.compilers.clang import ClangCompiler, ClangQuery, toolchain_options
 from archbuild.compilers.hip_toolkit import RUNTIME_LIBRARY, Installation, SpirvSupport, runtime_folders
-from archbuild.compilers.interface import CompressionChoice, Obstacle, Runtime
+from archbuild.compilers.interface import (
+    CompressionChoice,
+    DeviceLinkCommand,
+    DeviceLinkJob,
+    ForCMake,
+    Obstacle,
+    Runtime,
+)
 from archbuild.compilers.options import Role
 from archbuild.compilers.request import Program, Setup
-from archbuild.compilers.words import split_as_shell
+from archbuild.compilers.splitting import split_as_shell
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Release
 from archbuild.hardware.images import SPIRV, AmdImage, Image

@@ -186,7 +186,7 @@ def code_object_version(query: ClangQuery) -> int:
 
 def compressed_bundle_version(query: ClangQuery) -> int:
     """The version of the format in which the compiler writes compressed bundles."""
-    from archbuild.binaries.bundle import compressed_version
+    from archbuild.binaries.offload_bundle import compressed_version
 
     with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
         output = Path(folder, "bundle")

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from archbuild.compilers.words import split_as_shell
+from archbuild.compilers.splitting import split_as_shell
 from archbuild.errors import ArchbuildError
 
 VARIABLE = "ARCHBUILD_LAUNCHER"

@@ -22,9 +22,8 @@ from archbuild.machine.process import NoAnswer, ask
 from archbuild.machine.resources import this_cpu
 from archbuild.model.build import OptionList, Purpose
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.language import MOJO
 from archbuild.model.project import Compression
-from archbuild.model.toolkit import Toolkit, choosing_variables
+from archbuild.model.toolkit import MOJO, Toolkit, choosing_variables
 
 _ACCELERATOR = "--target-accelerator"
 _SYNTAX = Syntax(

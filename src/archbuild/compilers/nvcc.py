@@ -8,12 +8,21 @@ from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers import cxx, nvcc_toolkit
-from archbuild.compilers.building import BuildCompiler, DeviceLinkCommand, DeviceLinkJob, ForCMake
 from archbuild.compilers.commands import NVCC_APPEND, OF_ONE_RUN, protected_from_nvccs_shell
 from archbuild.compilers.host import DEFAULT_PROGRAM, HostCompiler
-from archbuild.compilers.interface import CompileJob, Compiler, CompressionChoice, Obstacle, Runtime, Stage
-from archbuild.compilers.nvcc_quoting import from_cxx_option, refuse_unfit_paths
-from archbuild.compilers.nvcc_settings import NvccSettings, without_folded_variables
+from archbuild.compilers.interface import (
+    BuildCompiler,
+    CompileJob,
+    Compiler,
+    CompressionChoice,
+    DeviceLinkCommand,
+    DeviceLinkJob,
+    ForCMake,
+    Obstacle,
+    Runtime,
+    Stage,
+)
+from archbuild.compilers.nvcc_options import NvccSettings, from_cxx_option, refuse_unfit_paths, without_folded_variables
 from archbuild.compilers.nvcc_wheels import linkable_root
 from archbuild.compilers.options import Options, Role
 from archbuild.compilers.request import Program, Setup

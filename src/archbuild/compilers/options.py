@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
-from archbuild.compilers.words import WORD_WITH_QUOTES, split_as_shell
+from archbuild.compilers.splitting import WORD_WITH_QUOTES, split_as_shell
 
 _MAX_FILE_DEPTH = 8
 """An options file may name another, or itself."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archbuild.compilers.host import HostChoices
+from archbuild.compilers.splitting import split_as_shell
 from archbuild.compilers.torch_choice import Torch, installed_torch
-from archbuild.compilers.words import split_as_shell
 from archbuild.hardware.facts import Platform, Release, language_of
 from archbuild.model.build import BuildSystem, OptionList
 from archbuild.model.project import Flags

@@ -1,1 +1,1 @@
-"""Reads what a project declares: `[tool.archbuild]`, source comments and target lists."""
+"""Reads `[tool.archbuild]` and target lists."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn
 
 from archbuild.config.keys import FeatureKeys, Key
-from archbuild.config.spellings import parse_targets
 from archbuild.config.table import Table
+from archbuild.config.targets import parse_targets
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.features import BUILTIN_FEATURES, CombinedFeature, Feature, ListedFeature, architecture_feature
 from archbuild.model.target import Target

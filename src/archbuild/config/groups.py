@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from archbuild.config.features import look_up
 from archbuild.config.keys import CommonKeys, GroupKeys, Key
-from archbuild.config.layers import Layers
-from archbuild.config.spellings import parse_targets
+from archbuild.config.overrides import Layers
 from archbuild.config.table import BACKSLASH_CURE, Table
+from archbuild.config.targets import parse_targets
 from archbuild.hardware.facts import PLATFORMS, Platform, Release
 from archbuild.hardware.features import Feature
 from archbuild.model.diagnostic import PUBLIC_CODES

@@ -190,3 +190,13 @@ class ProjectKeys(CommonKeys):
         Kind(Table.tables, {"type": "array", "items": OverrideKeys.schema()}),
         "Settings that hold under conditions. Later ones win, key by key.",
     )
+
+
+def get_schema(tool: str = "archbuild") -> Schema:
+    """Makes the schema from the settings model. docs/generate.py stores a copy for editors."""
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$id": "https://archbuild.invalid/config.schema.json",
+        "title": f"[tool.{tool}]",
+        **ProjectKeys.schema(),
+    }

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from archbuild import log
-from archbuild.config.spellings import parse_list
+from archbuild.config.targets import parse_list
 from archbuild.hardware.facts import PLATFORMS, Platform
 from archbuild.model.project import Settings
 from archbuild.model.target import ListKind, TargetList

@@ -1,12 +1,12 @@
 """Reads the conditions of `[[tool.archbuild.overrides]]`, and tells whether they hold for a build."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from archbuild.config.flags import read_toolkits
-from archbuild.config.keys import ConditionKeys, OverrideKeys, ProjectKeys
+from archbuild.config.keys import ConditionKeys, Key, OverrideKeys, ProjectKeys
 from archbuild.config.table import Table
 from archbuild.hardware.facts import Platform
 from archbuild.model.toolkit import Toolkit
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
 CHOOSES_THE_TOOLKIT = "an override cannot set what chooses the toolkit, since its conditions may ask about the toolkit."
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,3 +117,26 @@ def _is_true(text: str) -> bool:
     if word.isascii() and word.isdigit():
         return bool(word.strip("0"))
     return word in ("true", "t", "yes", "y", "on")
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Tables of one kind. Of those that have a key, the last gives its whole value."""
+
+    tables: Sequence[Table]
+
+    def holding(self, key: Key[Any]) -> Table:
+        """The table whose value counts. If none has the key, that is the first."""
+        return next((table for table in reversed(self.tables) if key.name in table), self.tables[0])
+
+    def has(self, key: Key[Any]) -> bool:
+        return key.name in self.holding(key)
+
+    def read(self, key: Key[_Value]) -> _Value:
+        return key.read(self.holding(key))
+
+    def place(self, key: Key[Any]) -> str:
+        return self.holding(key).place(key.name)
+
+    def fail(self, key: Key[Any], problem: str) -> NoReturn:
+        self.holding(key).fail(key.name, problem)

@@ -11,10 +11,9 @@ from archbuild.compilers.flags import options_that_choose_tools
 from archbuild.config.features import OwnFeatures
 from archbuild.config.groups import C_NAME, read_allowed_codes, read_common_recipe, read_group, read_patterns
 from archbuild.config.keys import CommonKeys, GroupKeys, ProjectKeys
-from archbuild.config.layers import Layers
-from archbuild.config.overrides import CHOOSES_THE_TOOLKIT, Override, read_override
-from archbuild.config.spellings import parse_list
+from archbuild.config.overrides import CHOOSES_THE_TOOLKIT, Layers, Override, read_override
 from archbuild.config.table import Table
+from archbuild.config.targets import parse_list
 from archbuild.files import read_text
 from archbuild.hardware.facts import Platform
 from archbuild.model.project import Settings

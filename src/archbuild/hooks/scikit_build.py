@@ -1,8 +1,7 @@
 """A PEP 517 backend: scikit-build-core's, with `-C archbuild.*`, `fetch-toolkit` and warnings that pip shows."""
 
 from archbuild.integrations.config_settings import ConfigSettings
-from archbuild.integrations.pep517.for_scikit_build import building, checked, requirements
-from archbuild.integrations.pep517.wrapping import hook
+from archbuild.integrations.pep517 import around_scikit_build, checking_the_wheel, hook, scikit_build_requirements
 
 try:
     from scikit_build_core import build as _backend
@@ -20,17 +19,17 @@ __all__ = [
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
-    return requirements(_backend.get_requires_for_build_wheel, config_settings)
+    return scikit_build_requirements(_backend.get_requires_for_build_wheel, config_settings)
 
 
 def get_requires_for_build_editable(config_settings: ConfigSettings = None) -> list[str]:
-    return requirements(_backend.get_requires_for_build_editable, config_settings)
+    return scikit_build_requirements(_backend.get_requires_for_build_editable, config_settings)
 
 
 get_requires_for_build_sdist = hook(_backend.get_requires_for_build_sdist)
 build_sdist = hook(_backend.build_sdist)
-build_wheel = hook(checked(_backend.build_wheel), building)
-build_editable = hook(checked(_backend.build_editable), building)
+build_wheel = hook(checking_the_wheel(_backend.build_wheel), around_scikit_build)
+build_editable = hook(checking_the_wheel(_backend.build_editable), around_scikit_build)
 
 # scikit-build-core offers these only where the metadata cannot depend on the build's outcome.
 if hasattr(_backend, "prepare_metadata_for_build_wheel"):

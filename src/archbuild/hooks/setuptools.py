@@ -1,8 +1,7 @@
 """A PEP 517 backend: setuptools', with `-C archbuild.*`, `fetch-toolkit` and ninja."""
 
 from archbuild.integrations.config_settings import ConfigSettings
-from archbuild.integrations.pep517.for_setuptools import building, describing, requirements
-from archbuild.integrations.pep517.wrapping import hook
+from archbuild.integrations.pep517 import around_setuptools, around_setuptools_metadata, hook, setuptools_requirements
 
 try:
     from setuptools import build_meta as _backend
@@ -22,16 +21,16 @@ __all__ = [
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
-    return requirements(_backend.get_requires_for_build_wheel, config_settings)
+    return setuptools_requirements(_backend.get_requires_for_build_wheel, config_settings)
 
 
 def get_requires_for_build_editable(config_settings: ConfigSettings = None) -> list[str]:
-    return requirements(_backend.get_requires_for_build_editable, config_settings)
+    return setuptools_requirements(_backend.get_requires_for_build_editable, config_settings)
 
 
-get_requires_for_build_sdist = hook(_backend.get_requires_for_build_sdist, describing)
-prepare_metadata_for_build_wheel = hook(_backend.prepare_metadata_for_build_wheel, describing)
-prepare_metadata_for_build_editable = hook(_backend.prepare_metadata_for_build_editable, describing)
-build_sdist = hook(_backend.build_sdist, describing)
-build_wheel = hook(_backend.build_wheel, building)
-build_editable = hook(_backend.build_editable, building)
+get_requires_for_build_sdist = hook(_backend.get_requires_for_build_sdist, around_setuptools_metadata)
+prepare_metadata_for_build_wheel = hook(_backend.prepare_metadata_for_build_wheel, around_setuptools_metadata)
+prepare_metadata_for_build_editable = hook(_backend.prepare_metadata_for_build_editable, around_setuptools_metadata)
+build_sdist = hook(_backend.build_sdist, around_setuptools_metadata)
+build_wheel = hook(_backend.build_wheel, around_setuptools)
+build_editable = hook(_backend.build_editable, around_setuptools)

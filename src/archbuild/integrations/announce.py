@@ -1,7 +1,8 @@
-"""Shows a build's plan, and puts each warning where the person who started the build will see it."""
+"""Shows a build's plan, its warnings and the cause of its failure where the person who started it will see them."""
 
 import json
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -10,20 +11,20 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from archbuild.choosing import Request
 from archbuild.config.settings import Configuration
 from archbuild.errors import CheckFailed
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
 from archbuild.model.plan import Plan
-from archbuild.pipeline import is_strict
-from archbuild.reporting.github import annotate, report_plan
-from archbuild.reporting.plan import images_in_words, overrides_in_words
+from archbuild.outputs.reports import annotate, images_in_words, overrides_in_words, report_plan
+from archbuild.pipeline import Request, is_strict
 from archbuild.wording import printable, series
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
 """Names a file that takes warnings back to the backend's process."""
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\r")
 
 
 def announce(
@@ -136,3 +137,19 @@ def _write_to_terminal(texts: Sequence[str]) -> bool:
         terminal.write("\n" + "".join(f"archbuild: {text}\n" for text in texts) + "\n\n")
         return True
     return False
+
+
+def explain_failure(output: str = "", plan: Plan | None = None, doubts: Iterable[Diagnostic] = ()) -> None:
+    """Says what archbuild can add to the output of a compile or a link that failed."""
+    # A build that succeeds should not pay for loading these.
+    from archbuild.compilers.failures import explain_refused_functions, explain_refused_instructions, machine_causes
+
+    output = _TERMINAL_CODES.sub("", output)
+    explanations = [
+        *explain_refused_instructions(output, plan.sources if plan else ()),
+        *explain_refused_functions(output, plan),
+        *machine_causes(output),
+        *(f"{doubt.summary} {doubt.cure}" for doubt in doubts),
+    ]
+    for line in dict.fromkeys(explanations):
+        print(f"archbuild: {printable(line)}", file=sys.stderr, flush=True)

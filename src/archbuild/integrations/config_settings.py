@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from archbuild.choosing import Request
 from archbuild.errors import ArchbuildError
 from archbuild.near_misses import suggestion
+from archbuild.pipeline import Request
 from archbuild.wording import series
 
 ConfigSettings = dict[str, str | list[str]] | None

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
-from archbuild.compilers.building import BuildCompiler
-from archbuild.config.includes import IncludeFinder
+from archbuild.compilers.interface import BuildCompiler
 from archbuild.machine.schedule import Load
 from archbuild.model.plan import SourcePlan
+from archbuild.sources.includes import IncludeFinder
 
 _IMPLICIT_HEADER_BYTES = 2**20
 _MOST_BYTES_OF_A_LIGHT_PASS = 2 * _IMPLICIT_HEADER_BYTES

@@ -30,12 +30,12 @@ def _running_commands(distribution: object, *, uses_torch_hook: bool) -> Iterato
 
     from archbuild.config.settings import has_table
     from archbuild.errors import exiting_on_error
+    from archbuild.integrations.lock import locking_source_tree
     from archbuild.integrations.setuptools.whole_run import watching_commands
-    from archbuild.integrations.turns import taking_turns
 
     with exiting_on_error():
         is_ours = uses_torch_hook or has_table(Path.cwd())
-    with taking_turns(Path.cwd()) if is_ours else nullcontext(), watching_commands(distribution):
+    with locking_source_tree(Path.cwd()) if is_ours else nullcontext(), watching_commands(distribution):
         yield
 
 

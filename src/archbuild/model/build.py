@@ -1,11 +1,15 @@
-"""How an integration or a command describes its build to the pipeline."""
+"""How an integration or a command describes its build, and the machine that it runs on, to the pipeline."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from pathlib import Path
 
+from archbuild.hardware.facts import Release
+from archbuild.hardware.gpus import Gpu
+from archbuild.hardware.images import AmdImage
 from archbuild.model.project import BuildFile
+from archbuild.model.toolkit import Toolkit
 
 
 class BuildSystem(Enum):
@@ -89,3 +93,20 @@ class Build:
     """In each of these, the relocatable sources go through one device link."""
     link_options: tuple[OptionList, ...] = ()
     """What the build system gives to its device links."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One platform's GPUs and toolkits on this machine, and whether a person or a CI job is building."""
+
+    gpus: tuple[Gpu, ...] = ()
+    target_ids: tuple[AmdImage, ...] = ()
+    """The AMD GPUs again, with their modes."""
+    driver_release: Release | None = None
+    """The newest CUDA release that NVIDIA's driver supports."""
+    runs_the_result: bool = True
+    """False when the build is meant for other machines, as in CI or a cross build."""
+    cibuildwheel: bool = False
+    other_toolkits: tuple[Toolkit, ...] = ()
+    torch_cuda: Release | None = None
+    """In a torch project, the CUDA release that torch is built for. It refuses a toolkit of another major release."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.features import BUILTIN_FEATURES, Feature
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.language import CXX
 from archbuild.model.records import OWN_MACRO_PREFIX
 from archbuild.model.target import Target, TargetList
+from archbuild.model.toolkit import CXX
 
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet

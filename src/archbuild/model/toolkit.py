@@ -1,4 +1,4 @@
-"""What the planner knows of a compiler: its release, and the images that it can emit."""
+"""What the planner knows of a compiler: its language, its release, and the images that it can emit."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -9,7 +9,23 @@ from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.gpus import FORMER_NUMBERS
 from archbuild.hardware.images import AmdImage, CudaImage, Image, in_order
 from archbuild.hardware.releases import cuda_architectures
-from archbuild.model.language import CXX, Language
+
+
+class Language(NamedTuple):
+    """How a language's files are known, and how a comment starts in them."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    comment: str
+
+
+CXX = Language("C++", (".cu", ".hip"), "//")
+MOJO = Language("Mojo", (".mojo",), "#")
+
+
+def language_of_file(name: str) -> Language:
+    """Headers and host sources count as C++, whatever their suffixes."""
+    return MOJO if name.endswith(MOJO.suffixes) else CXX
 
 
 class ChoosingVariables(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from archbuild.hardware.facts import Release
 from archbuild.hardware.images import Image
 from archbuild.hardware.releases import CUDA_RELEASES
-from archbuild.model.machine import Machine
+from archbuild.model.build import Machine
 from archbuild.model.project import Recipe
 from archbuild.model.toolkit import ChosenBy, Toolkit, choosing_variables
 from archbuild.planning.base import Base, Outcome, resolve_base

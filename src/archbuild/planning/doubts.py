@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
+from archbuild.model.build import Machine
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.machine import Machine
 from archbuild.model.project import Recipe
 from archbuild.model.target import gpus_of_ptx
 from archbuild.planning.base import Base

@@ -7,8 +7,8 @@ from archbuild.hardware.features import has, provides
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AmdImage, coverage, in_order, pick
 from archbuild.hardware.releases import COMPILER_WHEELS, driver_needed
+from archbuild.model.build import Machine
 from archbuild.model.diagnostic import Diagnostic, waived
-from archbuild.model.machine import Machine
 from archbuild.model.project import Settings
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit

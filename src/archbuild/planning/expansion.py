@@ -7,7 +7,7 @@ from archbuild.hardware.facts import Platform, vendor_of
 from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.hardware.images import RETIRED_PROCESSORS, AmdImage, CudaImage
 from archbuild.hardware.releases import is_cuda_version
-from archbuild.model.machine import Machine
+from archbuild.model.build import Machine
 from archbuild.model.target import Keyword, Target, TargetList
 from archbuild.model.toolkit import Toolkit
 from archbuild.near_misses import did_you_mean

@@ -10,13 +10,13 @@ from archbuild.errors import ArchbuildError
 from archbuild.hardware.features import Feature, provides
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
+from archbuild.model.build import Machine
 from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded, waived
-from archbuild.model.machine import Machine
 from archbuild.model.plan import GroupFile, GroupPlan, Plan, SourcePlan
 from archbuild.model.project import Group, Membership, Project, Recipe, Source
 from archbuild.model.target import TargetList
 from archbuild.model.toolkit import Toolkit
-from archbuild.planning import doubts, environment_checks, inclusions, not_built, shortfalls, substitutions
+from archbuild.planning import doubts, environment_checks, not_built, related_sources, shortfalls, substitutions
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import resolve_base
 from archbuild.planning.expansion import all_gpus, check_exists, expand
@@ -202,7 +202,7 @@ class _Planner:
         yield from self._explain_shortfalls(batches)
         yield from self._explain_unbuilt_files(defined)
         for source in project.sources:
-            of_file = list(inclusions.check_included(source, images_by_file[source.name], base))
+            of_file = list(related_sources.check_included(source, images_by_file[source.name], base))
             if source.tests_arch_macro:
                 of_file += _check_family_guard(source.name, images_by_file[source.name])
             if source.conditional_needs and not images_by_file[source.name]:

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from archbuild.compilers import database
-from archbuild.config.build_system import names_scikit_build
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.errors import ArchbuildError
 from archbuild.files import text_or_nothing
 from archbuild.machine import process
+from archbuild.sources.build_system import names_scikit_build
 
 _SETUP_WITHOUT_SCRIPT = "import setuptools; setuptools.setup()"
 _SCIKIT_BUILD = "from archbuild.hooks.scikit_build import build_wheel; build_wheel('.')"

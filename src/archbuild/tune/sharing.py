@@ -1,15 +1,156 @@
-"""Finds which of a source's images can share a front end, and proves it by compiling the source both ways."""
+"""Finds which of a source's images can share a run of cicc, and proves it by compiling the source both ways."""
 
+import csv
+import re
+import shutil
+import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
 
-from archbuild.hardware.images import CudaImage
-from archbuild.model.tuning import Classes, classes_among, plain_sass, sharing_for
-from archbuild.probing.failures import is_mishap
-from archbuild.probing.pool import CompilePool
-from archbuild.tune.trial import Failed, Trial, TrialSource, run_trial
+from archbuild.analysis.listings import VERSIONED_NAMESPACE, unversioned
+from archbuild.analysis.pool import CompilePool
+from archbuild.analysis.preprocessed import Preprocessed, foreign_folders, read_output, read_preprocessed
+from archbuild.analysis.probe import Probe
+from archbuild.binaries.cubin import image_of
+from archbuild.binaries.device_elf import DeviceElf
+from archbuild.binaries.names import PTX_KERNEL, is_cubs_empty_kernel, last_name, plain_name
+from archbuild.compilers.commands import CompileCommand
+from archbuild.compilers.failures import is_mishap
+from archbuild.digests import digest
+from archbuild.hardware.images import CudaImage, Image
+from archbuild.model.tuning import READS_PTX_VERSION, Classes, Sharing, classes_among, plain_sass, sharing_for
 from archbuild.wording import series
+
+_STEP_TIMES = "steps.csv"
+_TARGET = re.compile(r"(?m)^\.target sm_(\d+[af]?)")
+_FAT_BINARY = re.compile(r"(?m)^\s*fatbinData:\n(?:\s*\.quad 0x.*\n)+")
+_FILE_NAMES = re.compile(r'(?m)^\s*\.file\s+".*|\.compute_\d+[af]?(?=\.cudafe1)')
+"""nvcc names its temporary file after the last front end, and the host compiler names a function after that file."""
+_LENGTH_OF_PRIVATE_NAME = re.compile(r"(?<!\d)\d+(?=_INTERNAL_|_GLOBAL__N_|__device_stub_|__sti__)")
+_ASKS_THE_DRIVER = re.compile(r"\bcu(?:Func|Kernel)GetAttribute\b")
+_LIBRARY_NAMESPACES = ("thrust::", "cub::", "cuda::")
+
+
+class Failed(Exception):
+    """The source did not compile. The text is what the compiler said."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One compile, with its code as digests. Those leave out the names that say which architectures it was for."""
+
+    ptx: Mapping[str, str]
+    """By architecture, such as "90a"."""
+    sass: Mapping[CudaImage, frozenset[str]]
+    host: str
+    kernels: frozenset[str]
+    """Their names, as a source would write them."""
+    crossing_symbols: Sequence[str]
+    """Those that another file could refer to, and whose names hold this file's architectures."""
+    reads_ptx_version: bool
+    files_read: Sequence[str]
+    seconds: float
+    """Of all steps together, whether or not they ran at once."""
+
+
+@dataclass(frozen=True)
+class TrialSource:
+    """A source, with the command that a build has for it."""
+
+    name: str
+    command: CompileCommand
+    images: Sequence[Image]
+    probe: Probe | None = None
+    """It is told of the PTX, so that `check` and `init` need not make that again."""
+
+
+def run_trial(subject: TrialSource, shared: Sharing, pool: CompilePool, threads: int) -> Trial:
+    folder = Path(tempfile.mkdtemp(dir=pool.folder))
+    try:
+        architectures = pool.compiler.sharing_options(subject.images, shared)
+        command = subject.command.for_trial(architectures, folder, folder / _STEP_TIMES).arguments
+        title = f"{subject.name}, {'with' if shared else 'without'} sharing"
+        if errors := pool.run(command, title, threads=threads, folder=subject.command.directory).errors:
+            raise Failed(errors)
+        return _read_trial(folder, subject, pool, tell_probe=not shared)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _read_trial(folder: Path, subject: TrialSource, pool: CompilePool, *, tell_probe: bool) -> Trial:
+    # nvcc makes up a name for the file, which may hold the time.
+    module_id = "".join(read_output(path).strip() for path in folder.glob("*.module_id"))
+
+    def comparable(text: str) -> str:
+        text = _LENGTH_OF_PRIVATE_NAME.sub("", unversioned(text))
+        return text.replace(module_id, "_file_") if module_id else text
+
+    foreign = foreign_folders(pool.plan.toolkit)
+    texts: dict[str, Preprocessed] = {}
+    names_ptx_version = False
+    for path in folder.glob("*.ii"):
+        text = read_output(path)
+        texts[path.name] = read_preprocessed(text, foreign, subject.command.directory)
+        names_ptx_version = names_ptx_version or ("ptxVersion" in text and bool(READS_PTX_VERSION.search(text)))
+
+    ptx = {}
+    kernels: set[str] = set()
+    for path in folder.glob("*.ptx"):
+        text = read_output(path)
+        if target := _TARGET.search(text):
+            ptx[target[1]] = digest(comparable(_TARGET.sub("", text)))
+            kernels.update(map(last_name, re.findall(PTX_KERNEL, text)))
+            source_text = texts.get(path.with_suffix(".cpp1.ii").name)
+            if tell_probe and subject.probe and source_text:
+                subject.probe.learn(CudaImage.named(target[1]), source_text, text)
+
+    sass = defaultdict(set)
+    for path in folder.glob("*.cubin"):
+        cubin = DeviceElf(path.read_bytes())
+        parts = []
+        for prefix in (".text.", ".nv.constant", ".nv.global.init", ".nv.info."):
+            parts += [f"{comparable(name)} {sha256(body).hexdigest()}" for name, body in cubin.sections(prefix)]
+        sass[image_of(cubin)].add(digest("\n".join(sorted(parts))))
+
+    host = _FILE_NAMES.sub("", _FAT_BINARY.sub("", read_output(folder / "host.s")))
+    asks_for_attributes = "cudaFuncGetAttributes" in host
+    return Trial(
+        ptx=ptx,
+        sass={image: frozenset(digests) for image, digests in sass.items()},
+        host=digest(comparable(host)),
+        kernels=frozenset(kernels),
+        crossing_symbols=_crossing_symbols(host),
+        reads_ptx_version=(asks_for_attributes and names_ptx_version) or bool(_ASKS_THE_DRIVER.search(host)),
+        files_read=sorted({path for each in texts.values() for path in each.files}),
+        seconds=_seconds_in(folder / _STEP_TIMES),
+    )
+
+
+def _crossing_symbols(assembly: str) -> list[str]:
+    """Thrust and CUB put the list of front ends into the names of their types, and so into symbols that use those."""
+    code = re.sub(r"(?m)^\s*\.(?:string|asci[iz])\s.*", "", assembly)
+    symbols = {word for word in re.findall(r"\b_Z\w+", code) if VERSIONED_NAMESPACE.search(word)}
+    exported = set(re.findall(r"(?m)^\s*\.(?:globl|weak)\s+(\w+)", code))
+    defined = set(re.findall(r"(?m)^(\w+)[\w.]*:", code)) | set(re.findall(r"(?m)^\s*\.(?:local|set)\s+(\w+)", code))
+    # Each file that includes the libraries gets these: tags that hold nothing, such as thrust::seq, and a kernel that
+    # does nothing. No file needs another's.
+    tags = set(re.findall(r"(?m)^\s*\.size\s+(\w+), 1$", code))
+    crossing = []
+    for symbol in sorted(symbols - (defined - exported)):
+        name = plain_name(symbol)
+        is_harmless = is_cubs_empty_kernel(name) or (symbol in tags and name.startswith(_LIBRARY_NAMESPACES))
+        if not is_harmless:
+            crossing.append(name)
+    return crossing
+
+
+def _seconds_in(path: Path) -> float:
+    """Each row ends with a time and its unit, milliseconds."""
+    rows = csv.reader(read_output(path).splitlines())
+    return sum(float(row[-2]) for row in rows if row and row[-1].strip() == "ms") / 1000
 
 
 @dataclass(frozen=True)

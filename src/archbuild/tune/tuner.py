@@ -8,18 +8,17 @@ from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
+from archbuild.analysis.pool import CompilePool
+from archbuild.analysis.preprocessed import ARCH_LIST, foreign_folders
 from archbuild.compilers.commands import CompileCommand
-from archbuild.config.source_text import without_comments
 from archbuild.files import relative, text_or_nothing
 from archbuild.hardware.images import CudaImage
 from archbuild.machine import process
 from archbuild.model.tuning import Basis, Record, classes_among, plain_sass
 from archbuild.pipeline import Resolved
-from archbuild.probing.pool import CompilePool
-from archbuild.probing.preprocessed import ARCH_LIST, foreign_folders
+from archbuild.sources.lexer import without_comments
 from archbuild.tune.offers import Candidates, offer_of
-from archbuild.tune.sharing import Finding, find_sharing, prove_sharing
-from archbuild.tune.trial import TrialSource
+from archbuild.tune.sharing import Finding, TrialSource, find_sharing, prove_sharing
 from archbuild.wrapper.inputs import InputReader
 from archbuild.wrapper.tuning import Examiner, changed_file, described_options, file_digest
 

@@ -13,7 +13,7 @@ from archbuild.compilers.commands import NVCC_APPEND, CompileCommand, Family
 from archbuild.compilers.launcher import split_launcher
 from archbuild.errors import ArchbuildError, report
 from archbuild.files import write_if_changed
-from archbuild.machine.huge_pages import with_huge_pages
+from archbuild.machine.environment import with_huge_pages
 from archbuild.model.records import ObjectRecord
 from archbuild.wrapper.compiling import Compile, Outcome
 from archbuild.wrapper.inputs import Depfile, without_macros_header

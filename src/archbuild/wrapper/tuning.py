@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.compilers.commands import CompileCommand, arguments_of_steps
-from archbuild.compilers.flags import without_options_holding
-from archbuild.compilers.paths import options_without_paths
+from archbuild.compilers.flags import options_without_paths, without_options_holding
 from archbuild.digests import fingerprint
 from archbuild.wording import series
 from archbuild.wrapper.inputs import Depfile, InputReader

@@ -12,13 +12,13 @@ from archbuild.audit.shipping import Product, account_for_sources, find_copies, 
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
-from archbuild.generated.manifest import FILE_NAME, write_manifest
 from archbuild.integrations.announce import announce_findings, announce_sharing
 from archbuild.integrations.cmake import handover
 from archbuild.integrations.cmake.handover import Handover, Outcome
 from archbuild.integrations.cmake.targets import LINKED, NOTES_FILE, BuildTree, Notes
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.records import ObjectRecord
+from archbuild.outputs.manifest import FILE_NAME, write_manifest
 
 
 def after_link(listing: Path, target: str) -> None:
@@ -134,7 +134,7 @@ def _announce(notes: Notes, findings: Sequence[Diagnostic]) -> None:
 
 
 def _install_python_module(notes: Notes, prefix: str) -> None:
-    from archbuild.generated.python_module import PythonModule
+    from archbuild.outputs.python_module import PythonModule
 
     assert notes.python_module
     module = PythonModule(**notes.python_module)

@@ -5,14 +5,14 @@ from dataclasses import asdict, replace
 
 from archbuild.audit.link import Promises
 from archbuild.files import relative
-from archbuild.generated.manifest import FILE_NAME
-from archbuild.generated.python_module import python_module_of, refuse_to_replace
-from archbuild.integrations.cmake import graph
+from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.handover import Handover, note_call
 from archbuild.integrations.cmake.script import as_list, command, literal
 from archbuild.integrations.cmake.targets import LINKED, LOADABLE, NOTES_FILE, Notes, TargetNotes
 from archbuild.model.plan import Plan
+from archbuild.outputs.manifest import FILE_NAME
+from archbuild.outputs.python_module import python_module_of, refuse_to_replace
 from archbuild.pipeline import Resolved
 from archbuild.wrapper.workspace import Workspace
 
@@ -53,7 +53,7 @@ def _has_something_to_audit(target: CMakeTarget, cmake: Description, notes: Note
     parts = [notes.targets[part] for part in notes.parts_of(target.name)]
     if any(part.sources and (part.managed or notes.is_an_end(target.name)) for part in parts):
         return True
-    may_call_left_out_code = target.managed or any(other.managed for other in graph.dependencies(cmake, target))
+    may_call_left_out_code = target.managed or any(other.managed for other in description.dependencies(cmake, target))
     return bool(notes.promises.left_out) and target.type in LOADABLE and may_call_left_out_code
 
 
@@ -77,7 +77,7 @@ def _notes_on(target: CMakeTarget, cmake: Description, plan: Plan) -> TargetNote
     sources = {}
     undecided = []
     left_out = []
-    for source in graph.sources_of(cmake, target):
+    for source in description.sources_of(cmake, target):
         planned = plan.source_at(source.path) if target.managed else None
         name = plan.names[source.path] if planned else source.path.name
         if planned and not planned.built:
@@ -86,6 +86,6 @@ def _notes_on(target: CMakeTarget, cmake: Description, plan: Plan) -> TargetNote
             sources[source.spelt] = name
             if source.is_undecided:
                 undecided.append(name)
-    parts = [part.name for part in graph.parts_of(cmake, target) if part.type != "INTERFACE_LIBRARY"]
+    parts = [part.name for part in description.parts_of(cmake, target) if part.type != "INTERFACE_LIBRARY"]
     folders = [str(target.source_dir), str(target.binary_dir)]
     return TargetNotes(target.type, target.managed, folders, sources, undecided, left_out, parts)

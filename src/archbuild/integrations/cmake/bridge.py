@@ -7,27 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from archbuild import pipeline
-from archbuild.choosing import Request
 from archbuild.config.lists import LIST_VARIABLES
 from archbuild.config.settings import FILE_NAME, Configuration
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.announce import announce, announce_note
-from archbuild.integrations.cmake import generated_sources, graph, remembered, settings
+from archbuild.integrations.cmake import description, generated_sources, remembered, settings
 from archbuild.integrations.cmake.audit_commands import audit_commands
-from archbuild.integrations.cmake.checks import check_targets
-from archbuild.integrations.cmake.compiles import Compiles, with_targets
+from archbuild.integrations.cmake.compiles import Compiles, check_targets, with_targets
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description, read_description
-from archbuild.integrations.cmake.project_folder import find_project
 from archbuild.integrations.cmake.reply import Reply
 from archbuild.integrations.cmake.script import as_list, command
+from archbuild.integrations.cmake.settings import find_project
 from archbuild.machine.process import command_line
 from archbuild.model.build import Build, Purpose
 from archbuild.model.plan import GroupPlan
 from archbuild.model.project import identifier
 from archbuild.near_misses import name_suggestion
-from archbuild.pipeline import Resolved
+from archbuild.pipeline import Request, Resolved
 
 _Answer = Callable[[Description, Build, Request], Iterator[str]]
 
@@ -61,7 +59,7 @@ def _ask(answer: _Answer, cmake: Description) -> str:
 def _watch_unmanaged(cmake: Description) -> str:
     """For a project that has found the package and then never called it. Its libraries are still held to the list."""
     libraries = [target for target in cmake.targets.values() if target.type.endswith("_LIBRARY")]
-    if not any(graph.gpu_sources_of(cmake, target) for target in libraries):
+    if not any(description.gpu_sources_of(cmake, target) for target in libraries):
         return ""
     try:
         return _ask(_apply, cmake)
@@ -128,7 +126,7 @@ def _apply(cmake: Description, build: Build, request: Request) -> Iterator[str]:
     resolved.enforce()
 
     reply = Reply(compiles, resolved)
-    sources = [source for target in cmake.targets.values() for source in graph.sources_of(cmake, target)]
+    sources = [source for target in cmake.targets.values() for source in description.sources_of(cmake, target)]
     yield _watch(resolved, reply.prepare(), generated={source.path for source in sources if source.generated})
     yield from reply.commands()
     yield from generated_sources.arrange_check(cmake, resolved.plan, resolved.build.root)

@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from archbuild.config.comments import read_declarations
 from archbuild.config.settings import read_settings
 from archbuild.errors import ArchbuildError
 from archbuild.files import read_text, write_if_changed
 from archbuild.integrations.announce import announce_findings
-from archbuild.integrations.cmake import graph
+from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.description import Description
 from archbuild.integrations.cmake.script import as_list, command
 from archbuild.model.diagnostic import graded
 from archbuild.model.plan import Plan
+from archbuild.sources.comments import read_declarations
 from archbuild.wording import series
 
 
@@ -23,7 +23,7 @@ def arrange_check(cmake: Description, plan: Plan, root: Path) -> Iterator[str]:
     spellings = []
     files = {}
     for target in cmake.managed:
-        for source in graph.gpu_sources_of(cmake, target):
+        for source in description.gpu_sources_of(cmake, target):
             planned = plan.source_at(source.path)
             # A source under a condition that is not decided may never be made.
             if planned and planned.built and source.generated and not source.is_undecided:

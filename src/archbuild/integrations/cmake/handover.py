@@ -66,7 +66,7 @@ class Handover:
     def read(self) -> Outcome | None:
         # Every setup.py loads this module, and few of them run CMake.
         from archbuild.audit.shipping import Product
-        from archbuild.generated.manifest import FILE_NAME, parse_manifest
+        from archbuild.outputs.manifest import FILE_NAME, parse_manifest
 
         if not (self.folder / _OUTCOME_FILE).is_file():
             return None
@@ -75,7 +75,7 @@ class Handover:
         return Outcome(manifest, list(map(Product.from_json, products)), strict, python_module)
 
     def write(self, outcome: Outcome) -> None:
-        from archbuild.generated.manifest import write_manifest
+        from archbuild.outputs.manifest import write_manifest
 
         write_manifest(outcome.manifest, self.folder)
         fields = [list(map(asdict, outcome.products)), outcome.strict, outcome.python_module]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from archbuild.integrations.cmake import graph
+from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.compiles import Compiles
 from archbuild.integrations.cmake.description import CMakeTarget
 from archbuild.integrations.loads import Loads
@@ -60,7 +60,7 @@ def _loads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -
     folders = resolved.includes.folders
     loads = []
     for target in targets:
-        for source in graph.sources_of(compiles.cmake, target):
+        for source in description.sources_of(compiles.cmake, target):
             planned = resolved.plan.source_at(source.path)
             if not source.on_gpu:
                 loads.append(estimate.on_host(str(source.path), folders))

@@ -4,22 +4,27 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from archbuild import log
-from archbuild.compilers.building import BuildCompiler
+from archbuild.compilers.interface import BuildCompiler
 from archbuild.config.lists import LIST_VARIABLES
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import language_of
-from archbuild.integrations.cmake import caller
 from archbuild.integrations.cmake.description import GPU_LANGUAGES, Description
 from archbuild.integrations.config_settings import TARGETS_VARIABLE
+from archbuild.machine import proc
 
 _ENVIRONMENT_FILE = "CMakeFiles/archbuild-environment.json"
 _OF_SCHEDULE = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "NVCC_THREADS")
 _REMEMBERED = (*LIST_VARIABLES, TARGETS_VARIABLE, "ARCHBUILD_PLATFORM", "ARCHBUILD_PROJECT_DIR", *_OF_SCHEDULE)
 _NOT_FROM_ENVIRONMENT = [f"CMAKE_{language}_ARCHITECTURES" for language in GPU_LANGUAGES]
 """CMake itself reads these only as its own variables."""
+
+_OF_BUILD_TOOLS = ("--regenerate-during-build", "--check-build-system")
+"""The options with which Ninja and make have CMake configure again."""
+_NEAR_ANCESTORS = 5
 
 
 def environment(cmake: Description) -> dict[str, str]:
@@ -30,7 +35,7 @@ def environment(cmake: Description) -> dict[str, str]:
     rewriting CMakeInit.txt for each build that it starts.
     """
     remembered = _read(cmake.binary_dir / _ENVIRONMENT_FILE)
-    if remembered.pop("stamp", None) != _stamp(cmake) or caller.is_build_tool() is False:
+    if remembered.pop("stamp", None) != _stamp(cmake) or started_by_build_tool() is False:
         remembered = {}
     for name in remembered.keys() - os.environ.keys():
         log.debug("%s is '%s', as it was when this folder was last configured.", name, remembered[name])
@@ -78,3 +83,20 @@ def _read(path: Path) -> dict[str, str]:
     with suppress(OSError, ValueError):
         return dict(json.loads(path.read_text(encoding="utf-8")))
     return {}
+
+
+def started_by_build_tool() -> bool | None:
+    """Whether it was Ninja or make, rather than a person or a script. None where processes cannot be seen."""
+    for process in islice(proc.lineage(), 1, _NEAR_ANCESTORS):
+        if os.path.basename(process.arguments[0]).startswith(("cmake", "ccmake")):
+            return any(option in process.arguments for option in _OF_BUILD_TOOLS)
+    return None
+
+
+def python_folder() -> Path | None:
+    """The working folder of the nearest Python above CMake, not counting the script in which PyPI wraps CMake."""
+    for process in islice(proc.lineage(), 1, _NEAR_ANCESTORS):
+        names = [os.path.basename(word) for word in process.arguments[:2]]
+        if names[0].startswith(("python", "pypy")) and "cmake" not in names and process.folder:
+            return Path(process.folder)
+    return None

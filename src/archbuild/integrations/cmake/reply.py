@@ -9,21 +9,22 @@ from pathlib import Path
 from archbuild.audit.link import note_uncached
 from archbuild.compilers import cxx, launcher
 from archbuild.files import write_if_changed
-from archbuild.generated.header import write_headers
 from archbuild.hardware.facts import Platform, language_of
 from archbuild.integrations.announce import announce_findings
-from archbuild.integrations.cmake import graph
+from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.compiles import Compiles
-from archbuild.integrations.cmake.description import CMakeSource, CMakeTarget
-from archbuild.integrations.cmake.macros import TargetMacros
+from archbuild.integrations.cmake.description import GPU_LANGUAGES, CMakeSource, CMakeTarget, Description
 from archbuild.integrations.cmake.pool import make_pool
-from archbuild.integrations.cmake.script import as_list, command, conditional, literal
+from archbuild.integrations.cmake.script import as_list, command, conditional, is_true, literal
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.machine.process import command_line
 from archbuild.machine.resources import is_windows
 from archbuild.model.build import all_words
+from archbuild.model.records import MACROS_HEADER
+from archbuild.outputs import header
+from archbuild.outputs.header import write_headers
 from archbuild.pipeline import Resolved
-from archbuild.planning.linking import device_link_images
+from archbuild.planning.related_sources import device_link_images
 from archbuild.wrapper.workspace import COMPILER_MARK, POOLED, Workspace
 
 _GUARD_NAME = "archbuild_guard.h"
@@ -37,6 +38,9 @@ _GUARD = f"""\
 _LIKE_GCC = r"GNU|\w*Clang|IntelLLVM|NVHPC"
 """The host compilers that can write a dependency file, by CMake's names for them."""
 _IN_MANAGED_TARGET = "$<BOOL:$<TARGET_PROPERTY:_ARCHBUILD_MANAGED>>"
+
+_HOST_LANGUAGES = ("C", "CXX")
+_PRECOMPILED_HEADERS = ("PRECOMPILE_HEADERS", "INTERFACE_PRECOMPILE_HEADERS", "PRECOMPILE_HEADERS_REUSE_FROM")
 
 
 class Reply:
@@ -121,13 +125,15 @@ class Reply:
         )
 
     def _link_options(self, target: CMakeTarget) -> list[str]:
-        if not graph.links_device_code(target):
+        if not description.links_device_code(target):
             return []
         plan = self._plan
-        unlinked = self._compiles.of(part for part in graph.unlinked_parts(self._cmake, target) if part.managed)
+        unlinked = self._compiles.of(part for part in description.unlinked_parts(self._cmake, target) if part.managed)
         relocatable = [each for each in unlinked if self._resolved.is_relocatable(each)]
         # With no relocatable code of its own, a target may still device-link an imported library.
-        linked = relocatable or self._compiles.of(part for part in graph.parts_of(self._cmake, target) if part.managed)
+        linked = relocatable or self._compiles.of(
+            part for part in description.parts_of(self._cmake, target) if part.managed
+        )
         sources = [plan.sources[plan.names[each.path]] for each in linked]
         images = device_link_images(sources)
         if not images:
@@ -141,7 +147,7 @@ class Reply:
         # A source's properties belong to a directory, and several of its targets may share the source.
         users: dict[tuple[Path, str], dict[CMakeTarget, CMakeSource]] = defaultdict(dict)
         for target in self._cmake.managed:
-            for source in graph.sources_of(self._cmake, target):
+            for source in description.sources_of(self._cmake, target):
                 users[target.source_dir, source.spelt][target] = source
 
         # Thousands of sources have few lists of options between them, and CMake is slow with each command.
@@ -171,7 +177,7 @@ class Reply:
             yield command("_archbuild_set_language", target.name, as_list([source.spelt]), self._language)
 
     def _leave_out_unbuilt(self, target: CMakeTarget) -> Iterator[str]:
-        sources = graph.sources_of(self._cmake, target)
+        sources = description.sources_of(self._cmake, target)
         unbuilt = [each for each in sources if (planned := self._plan.source_at(each.path)) and not planned.built]
         if not unbuilt:
             return
@@ -208,3 +214,41 @@ def _own_suffix(platform: Platform) -> str:
             return ".cu"
         case "hip":
             return ".hip"
+
+
+class TargetMacros:
+    """How one target gets the macros."""
+
+    def __init__(self, cmake: Description, target: CMakeTarget, resolved: Resolved) -> None:
+        self._cmake = cmake
+        self._target = target
+        self._compiler = resolved.compiler
+        self._plan = plan = resolved.plan
+        settings = [target.settings, *(other.settings for other in description.dependencies(cmake, target))]
+        has_precompiled_header = any(each[name] for each in settings for name in _PRECOMPILED_HEADERS)
+        texts = " ".join(text for each in settings for text in each.values())
+        has_own_first_header = has_precompiled_header or cxx.may_pre_include(texts)
+        # A header of the project's that is read first must see the macros, and must stay first to be precompiled.
+        self._uses_header = not (has_own_first_header and header.fit_a_command(plan.defines))
+
+    def definitions(self) -> list[str]:
+        """The items to add to the target's COMPILE_DEFINITIONS."""
+        if not self._uses_header:
+            return [f"{macro}=1" for macro in self._plan.defines]
+        definitions = [f"{macro}=1" for macro in self._plan.macros_in_every_command]
+        # The compiler of a language such as Fortran has no option that includes a header.
+        if others := [name for name in self._cmake.languages if name not in (*_HOST_LANGUAGES, *GPU_LANGUAGES)]:
+            condition = f"$<COMPILE_LANGUAGE:{','.join(others)}>"
+            definitions += [conditional(condition, [f"{macro}=1"]) for macro in self._plan.macros_in_header]
+        return definitions
+
+    def options(self) -> list[str]:
+        """The items to put at the start of the target's COMPILE_OPTIONS."""
+        if not self._uses_header:
+            return []
+        on_gpu = self._compiler.pre_include_option(MACROS_HEADER)
+        on_host = cxx.pre_include_options(MACROS_HEADER, for_msvc=is_true(self._target.settings["MSVC"]))
+        return [
+            conditional(f"$<COMPILE_LANGUAGE:{language_of(self._plan.toolkit.platform)}>", [on_gpu]),
+            conditional(f"$<COMPILE_LANGUAGE:{','.join(_HOST_LANGUAGES)}>", [f"SHELL:{' '.join(on_host)}"]),
+        ]

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from archbuild.audit.shipping import account_for_sources, find_copies, staged_code
-from archbuild.generated.manifest import add_to_manifest
-from archbuild.generated.python_module import PythonModule
 from archbuild.integrations.announce import announce_findings, announce_for_project
 from archbuild.integrations.cmake.after_build import outcome_for_setup_py
 from archbuild.integrations.cmake.handover import Handover, Outcome
 from archbuild.integrations.config_settings import refuse_under_stock_backend
-from archbuild.integrations.setuptools import module_place, patches
+from archbuild.integrations.setuptools import build_lib, patches
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import Manifest
+from archbuild.outputs.manifest import add_to_manifest
+from archbuild.outputs.python_module import PythonModule
 
 
 def take_up(
@@ -34,7 +34,7 @@ def take_up(
         for folder in metadata_folders:
             add_to_manifest(manifest, folder)
         if outcome.python_module:
-            module_place.place(PythonModule(**outcome.python_module), distribution, wheel_folder)
+            build_lib.place(PythonModule(**outcome.python_module), distribution, wheel_folder)
 
 
 def _report_lost_folder(handover: Handover) -> Diagnostic:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from archbuild import log
 from archbuild.errors import exiting_on_error
-from archbuild.integrations.setuptools import module_place, patches, sdist, stale
+from archbuild.integrations.setuptools import build_lib, patches, sdist
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, has_gpu_sources
 from archbuild.integrations.setuptools.session import Session
@@ -34,7 +34,7 @@ class PlannedBuild(_Base):
         return Dialect()
 
     def run(self) -> None:
-        with stale.without_earlier_modules(self):
+        with build_lib.without_earlier_modules(self):
             super().run()
         if self._archbuild_session:
             self._archbuild_session.conclude()
@@ -50,7 +50,7 @@ class PlannedBuild(_Base):
             if not self._archbuild_session:
                 log.enable_if_asked(os.environ)
                 self._archbuild_session = Session(self, self._archbuild_dialect(), self._archbuild_job_limit)
-            stale.note_module(self, ext)
+            build_lib.note_module(self, ext)
             self._archbuild_session.build(ext, super().build_extension)
 
     def copy_extensions_to_source(self) -> None:
@@ -69,10 +69,10 @@ class PlannedBuild(_Base):
     def get_output_mapping(self) -> dict[str, str]:
         # A project's class may come straight from distutils', which has no such method.
         mapping: dict[str, str] = getattr(super(), "get_output_mapping", dict)()
-        return mapping | module_place.outputs(self.distribution) if self.inplace else mapping
+        return mapping | build_lib.outputs(self.distribution) if self.inplace else mapping
 
     def get_outputs(self) -> list[str]:
-        return list(dict.fromkeys([*super().get_outputs(), *module_place.outputs(self.distribution)]))
+        return list(dict.fromkeys([*super().get_outputs(), *build_lib.outputs(self.distribution)]))
 
     def get_source_files(self) -> list[str]:
         """An sdist must hold more than `sources` names."""

@@ -6,11 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from archbuild.choosing import Request
 from archbuild.compilers import cxx
-from archbuild.compilers.building import BuildCompiler
 from archbuild.compilers.host import HostCompiler
-from archbuild.compilers.interface import CompileJob
+from archbuild.compilers.interface import BuildCompiler, CompileJob
 from archbuild.compilers.launcher import Launched, split_launcher
 from archbuild.compilers.request import Setup
 from archbuild.digests import fingerprint
@@ -20,6 +18,7 @@ from archbuild.integrations.config_settings import current_request
 from archbuild.integrations.setuptools.jobs import AlikeSources, CompileFailed, Job, Recorder, macro_options
 from archbuild.machine.process import Tail, run_aloud, show
 from archbuild.model.build import BuildSystem
+from archbuild.pipeline import Request
 from archbuild.wording import printable
 
 

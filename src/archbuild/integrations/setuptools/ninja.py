@@ -17,7 +17,7 @@ from archbuild.compilers.launcher import Launched
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.machine import schedule
-from archbuild.machine.huge_pages import with_huge_pages
+from archbuild.machine.environment import with_huge_pages
 from archbuild.machine.process import NoAnswer, Tail, run_aloud, show
 from archbuild.machine.schedule import Load
 from archbuild.wording import printable

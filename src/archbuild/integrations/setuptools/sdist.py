@@ -5,11 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from archbuild.config.copies import is_hipified
-from archbuild.config.globs import Tree, walk
-from archbuild.config.own_headers import include_finder
 from archbuild.config.settings import Configuration
-from archbuild.config.sources import load_project
 from archbuild.errors import ArchbuildError
 from archbuild.files import from_here, package_folder_of
 from archbuild.integrations.setuptools.dialect import Dialect
@@ -17,6 +13,10 @@ from archbuild.integrations.setuptools.jobs import Job
 from archbuild.model import tuning
 from archbuild.model.build import Build
 from archbuild.model.project import GPU_SUFFIXES
+from archbuild.sources.globs import Tree, walk
+from archbuild.sources.hipify import is_hipified
+from archbuild.sources.includes import include_finder
+from archbuild.sources.loader import load_project
 
 
 def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dialect) -> Iterator[str]:

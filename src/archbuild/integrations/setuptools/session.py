@@ -15,23 +15,21 @@ from archbuild.audit.shipping import Product, account_for_sources
 from archbuild.compilers import database
 from archbuild.errors import ArchbuildError, exiting_on_error
 from archbuild.files import from_here, relative
-from archbuild.generated.header import render_header, write_headers
-from archbuild.generated.manifest import add_to_manifest
-from archbuild.generated.python_module import python_module_of
-from archbuild.integrations.announce import announce, announce_findings, announce_sharing
+from archbuild.integrations.announce import announce, announce_findings, announce_sharing, explain_failure
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.config_settings import refuse_under_stock_backend
-from archbuild.integrations.explaining import explain_failure
-from archbuild.integrations.setuptools import module_place, ninja, patches, stale
-from archbuild.integrations.setuptools.description import describe_extension, plan_build
+from archbuild.integrations.setuptools import build_lib, ninja, patches
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import CompileFailed, Job, Recorder, has_gpu_sources
 from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.portable import compile_in_sets, takes_portable_route
-from archbuild.integrations.setuptools.steps import Compilation, StepMaker
+from archbuild.integrations.setuptools.steps import Compilation, StepMaker, describe_extension, plan_build
 from archbuild.model.manifest import Manifest
 from archbuild.model.plan import Plan
-from archbuild.planning.linking import has_lost_its_kernels
+from archbuild.outputs.header import render_header, write_headers
+from archbuild.outputs.manifest import add_to_manifest
+from archbuild.outputs.python_module import python_module_of
+from archbuild.planning.related_sources import has_lost_its_kernels
 from archbuild.wording import printable_lines
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
@@ -94,7 +92,7 @@ class Session:
         products = [self._product_of(job, promises) for job in self._planned_jobs]
         modules = [module for module, _ in self._linked.values()]
         paths = {str(module.absolute()): [relative(module, self._command.build_lib)] for module in modules}
-        leftovers = stale.check_leftover_modules(self._command)
+        leftovers = build_lib.check_leftover_modules(self._command)
         self._manifest, findings = account_for_sources(promises.manifest, products, paths, leftovers)
         announce_sharing({name: text for _, result in self._linked.values() for name, text in result.shared.items()})
         with exiting_on_error(), removing_on_error(modules):
@@ -121,7 +119,7 @@ class Session:
         module = python_module_of(self._maker.plan) if self._maker else None
         if module and not self._describe_into:
             with exiting_on_error():
-                module_place.place(module, self._command.distribution)
+                build_lib.place(module, self._command.distribution)
 
     def build(self, ext: Any, build_extension: Callable[[Any], None]) -> None:
         """Runs the project's own `build_extension`, with archbuild's compile and link within it."""
@@ -229,7 +227,7 @@ class Session:
                 "Generate it before the first extension is built, as in `run` or `build_extensions`."
             )
         if module := python_module_of(plan):
-            module_place.check_name_is_free(module, self._command.distribution)
+            build_lib.check_name_is_free(module, self._command.distribution)
 
         self._planned_jobs = [job for job in jobs if job.name not in self._to_drop]
         self._maker = StepMaker(resolved, self._dialect, self._recorder, self._folder)

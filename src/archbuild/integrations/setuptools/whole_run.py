@@ -48,7 +48,7 @@ class _Run:
         from archbuild.config.settings import has_table
         from archbuild.integrations.announce import announce_for_project
         from archbuild.integrations.declarations import carry_declarations
-        from archbuild.integrations.setuptools.module_place import path_in_source
+        from archbuild.integrations.setuptools.build_lib import path_in_source
 
         self.take_cmake_builds(metadata.parent, [metadata])
         with exiting_on_error():

@@ -17,26 +17,25 @@ from archbuild.compilers import cxx
 from archbuild.compilers.commands import Family
 from archbuild.compilers.flags import include_folders_in
 from archbuild.compilers.launcher import launcher_for
-from archbuild.compilers.words import split_as_shell
+from archbuild.compilers.splitting import split_as_shell
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import location, package_folder_of, write_if_changed
-from archbuild.generated.header import render_header, write_headers
 from archbuild.hardware.facts import language_of
-from archbuild.integrations.announce import summary_of
+from archbuild.integrations.announce import explain_failure, summary_of
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.declarations import find_carried
-from archbuild.integrations.explaining import explain_failure
 from archbuild.integrations.setuptools.jobs import is_gpu_source
 from archbuild.integrations.torch import patches
-from archbuild.integrations.torch.dialect import TorchDialect
+from archbuild.integrations.torch.command import TorchDialect
 from archbuild.machine.process import command_line
 from archbuild.machine.resources import is_windows
 from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
 from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.project import BuildFile
 from archbuild.model.records import MACROS_HEADER
+from archbuild.outputs.header import render_header, write_headers
 from archbuild.wording import lines, some_files
 from archbuild.wrapper.workspace import Workspace
 

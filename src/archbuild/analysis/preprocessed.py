@@ -1,0 +1,116 @@
+"""Reads preprocessed source: a file's text with all of its headers, as the compiler sees it for one image."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from archbuild.analysis.listings import Line, unversioned
+from archbuild.model.toolkit import Toolkit
+
+ARCH_LIST = "__CUDA_ARCH_LIST__"
+"""The macro in which nvcc tells a source, its host code too, all the architectures that it is compiled for."""
+_LINE_MARKER = re.compile(r'\n#(?:line)? (\d+) "([^\n]*)"[ \d]*(?=\n)')
+_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/bin/")
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    """What tells one image's text from another's, or the errors that stopped the preprocessor."""
+
+    digest: str = ""
+    """Equal for two images when the compiler sees the same tokens."""
+    own_digest: str = ""
+    """The same, for all but the toolkit's and the system's headers."""
+    exact_digest: str = ""
+    """This one also changes when a line moves, and so do a compiler's messages."""
+    files: Sequence[str] = ()
+    """All that were read."""
+    uses_thrust: bool = False
+    errors: str = ""
+
+
+class _Stretch(NamedTuple):
+    """Lines that follow each other in one file."""
+
+    path: str
+    first_line: int
+    text: str
+
+
+def foreign_folders(toolkit: Toolkit) -> tuple[str, ...]:
+    """The compiler's and the system's headers differ for most images, and are no path of the project's."""
+    if toolkit.root and toolkit.root != Path("/usr"):
+        return (*_SYSTEM_FOLDERS, f"{toolkit.root}{os.sep}")
+    return _SYSTEM_FOLDERS
+
+
+def read_preprocessed(text: str, foreign: tuple[str, ...], folder: Path = Path()) -> Preprocessed:
+    """Reduces a preprocessed text to its digests and its files. `folder` is where the compiler ran."""
+    digest = sha256()
+    own_digest = sha256()
+    paths = set()
+    uses_thrust = False
+    for stretch in _stretches(text):
+        paths.add(stretch.path)
+        tokens = "\n".join(filter(None, map(str.strip, stretch.text.split("\n"))))
+        if not tokens:
+            continue
+        plain = unversioned(tokens)
+        uses_thrust = uses_thrust or plain != tokens
+        encoded = _encoded(f"{plain}\n")
+        digest.update(encoded)
+        if is_own(stretch.path, foreign):
+            own_digest.update(encoded)
+    # The first marker may name the working folder.
+    files = {os.path.abspath(folder / path) for path in paths if not path.startswith("<") and not path.endswith("/")}
+    exact_digest = sha256(_encoded(text)).hexdigest()
+    return Preprocessed(digest.hexdigest(), own_digest.hexdigest(), exact_digest, sorted(files), uses_thrust)
+
+
+def own_lines(text: str, foreign: tuple[str, ...], arch_value: str) -> Mapping[Line, int]:
+    """Each line of the project's own code, with a hash of its text.
+
+    `arch_value` is what __CUDA_ARCH__ expands to. A line that differs only in that is the same path of the code.
+    """
+    lines: dict[Line, str] = defaultdict(str)
+    for stretch in _stretches(text):
+        if is_own(stretch.path, foreign):
+            for number, line in enumerate(unversioned(stretch.text).split("\n"), stretch.first_line):
+                if tokens := line.strip():
+                    lines[Line(stretch.path, number)] += tokens
+    return {place: hash(tokens.replace(arch_value, "")) for place, tokens in lines.items()}
+
+
+def _stretches(text: str) -> Iterator[_Stretch]:
+    """The preprocessor puts a marker before each, such as `# 12 "kernel.cuh"`. Microsoft's starts with `#line`."""
+    pieces = _LINE_MARKER.split(f"\n{text}")
+    for number, path, body in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        yield _Stretch(_unescaped(path) if "\\" in path else path, int(number), body.removeprefix("\n"))
+
+
+def _unescaped(path: str) -> str:
+    """A marker's path is written like a string in C, and clang writes bytes beyond ASCII in octal."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if escape[1] else escape[2]
+
+    return os.fsdecode(re.sub(rb"\\(?:([0-3][0-7]{2})|(.))", byte, _encoded(path)))
+
+
+def is_own(path: str, foreign: tuple[str, ...]) -> bool:
+    """The preprocessor's own text comes from "<built-in>" and the like."""
+    return not path.startswith(("<", *foreign))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def read_output(path: Path) -> str:
+    """A compiler's output, whatever bytes the source had."""
+    return path.read_text(encoding="utf-8", errors="surrogateescape")

@@ -1,0 +1,319 @@
+"""Compiles one source for one image at a time, no further than asked, and never the same text twice."""
+
+import os
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from archbuild.analysis.listings import Line, Listing, is_for_debugging, read_listing, retargeted
+from archbuild.analysis.pool import Compiled, CompilePool
+from archbuild.analysis.preprocessed import (
+    Preprocessed,
+    foreign_folders,
+    is_own,
+    own_lines,
+    read_output,
+    read_preprocessed,
+)
+from archbuild.binaries.symbols import Symbols, read_symbols
+from archbuild.compilers import cxx
+from archbuild.compilers.failures import feature_behind, is_mishap
+from archbuild.compilers.interface import CompileJob, Stage
+from archbuild.files import from_here
+from archbuild.hardware.images import AmdImage, CudaImage, Image
+from archbuild.model.project import Source
+
+_Result = TypeVar("_Result")
+
+_HOST_ASSEMBLY = "host.s"
+
+
+@dataclass(frozen=True)
+class Built:
+    """How far a source got for one image."""
+
+    listing: Listing | None
+    """None if the compiler's front end refused it."""
+    errors: str = ""
+    seconds: float = 0
+    size: int = 0
+    """The bytes of its machine code, if it was assembled."""
+    made_for: str = ""
+    """The image whose listing this is, which may be another with the same preprocessed source."""
+    key: str = ""
+    """The name of the listing's text, in the store and in the probe's folder."""
+
+
+class Probe:
+    """One source under examination. Any number of threads may ask for the same result, and it is made once."""
+
+    def __init__(self, source: Source, pool: CompilePool, cxx_options: Sequence[str], options: Sequence[str]) -> None:
+        """`cxx_options` are written for a host compiler, and `options` for the pool's."""
+        self.source = source
+        self.pool = pool
+        self.compiler = pool.compiler
+        self.toolkit = pool.plan.toolkit
+        self.planned = pool.plan.sources[source.name]
+        self._folder = Path(tempfile.mkdtemp(dir=pool.folder))
+        self._store = pool.store
+        self._foreign = foreign_folders(self.toolkit)
+        self._results: dict[object, Future[Any]] = {}
+
+        self._cxx_options = [*self._options_for_macros(), *cxx_options]
+        self.options = list(options)
+        # Other images than the planned ones are tried too, so every group's flags count.
+        for flags in pool.plan.settings.flags_of(source.groups):
+            self.options += flags.for_toolkit(self.toolkit.platform, self.toolkit.release)
+        self.options.append(cxx.include_option(sysconfig.get_path("include")))
+        self._path = cxx.source_argument(from_here(source.path))
+        self.compiler.check_paths(self._path)
+
+    def preprocessed(self, image: Image) -> Preprocessed:
+        image = image.machine_code
+        return self._once((Stage.PREPROCESSED, image), lambda: self._preprocess(image))
+
+    def own_files(self, image: Image) -> list[str]:
+        """The source and the headers that it reads, apart from the toolkit's and the system's."""
+        return [path for path in self.preprocessed(image).files if is_own(path, self._foreign)]
+
+    def lines_only_in(self, image: Image, others: Sequence[Image]) -> list[Line]:
+        """The lines of the project's own code that are compiled for one image, and for none of the others."""
+        text = self.preprocessed(image)
+        elsewhere = [self.preprocessed(other) for other in others]
+        if text.errors or any(other.own_digest == text.own_digest for other in elsewhere):
+            return []
+        key = self._key(image, "lines", str(image), *(each.exact_digest for each in (text, *elsewhere)))
+        if kept := self._store.get(key):
+            return [Line(*line) for line in kept["lines"]]
+        own, *theirs = self.pool.map(self.own_lines, [image, *others])
+        lines = [line for line, content in own.items() if all(other.get(line) != content for other in theirs)]
+        self._store.put(key, {"lines": lines}, text.files)
+        return lines
+
+    def own_lines(self, image: Image) -> Mapping[Line, int]:
+        """The lines of the project's own code for an image. They take megabytes, so they are not kept between runs."""
+        image = image.machine_code
+        return self._once(("lines", image), lambda: self._read_own_lines(image))
+
+    def listed(self, image: Image) -> Built:
+        """Compiles as far as PTX, or AMD assembly."""
+        image = image.machine_code
+        text = self.preprocessed(image)
+        if text.errors:
+            return Built(None, text.errors)
+        key = self._listing_key(image, text)
+        return self._once(key, lambda: self._list(image, Stage.LISTING, key))
+
+    def listed_with_lines(self, image: Image) -> Built:
+        """Like `listed`, but the listing also tells which source lines became code."""
+        image = image.machine_code
+        text = self.preprocessed(image)
+        if text.errors:
+            return Built(None, text.errors)
+        key = self._key(image, "listing with lines", str(image), text.exact_digest)
+        return self._once(key, lambda: self._list(image, Stage.LISTING_WITH_LINES, key))
+
+    def learn(self, image: Image | None, text: Preprocessed, listing: str) -> None:
+        """Keeps a listing that some other compile of this source has made."""
+        if image and not is_for_debugging(listing):
+            result = {"text": listing, "made_for": str(image), "seconds": 0}
+            self._store.put(self._listing_key(image, text), result, text.files)
+
+    def tidy_up(self) -> None:
+        """Frees the disk and the memory that preprocessed texts take. They are made again if they are needed."""
+        for key in [key for key in self._results if isinstance(key, tuple) and key[0] == "lines"]:
+            del self._results[key]
+        for path in self._folder.glob("preprocessed-*"):
+            shutil.rmtree(path)
+
+    def assembled(self, image: Image) -> Built:
+        """Compiles as far as it takes to know that the compiler accepts every instruction."""
+        image = image.machine_code
+        return self._once((Stage.MACHINE_CODE, image), lambda: self._assemble(image))
+
+    def symbols(self, image: Image) -> Symbols:
+        """The symbols of the whole object, or none if the source does not compile."""
+        output = self._folder / "whole.o"
+        if self._compile(image.machine_code, Stage.OBJECT, output).errors:
+            return Symbols()
+        return read_symbols(output.read_bytes())
+
+    def _options_for_macros(self) -> list[str]:
+        return self.pool.options_for_macros
+
+    def _once(self, key: object, work: Callable[[], _Result]) -> _Result:
+        """The first thread to ask does the work, and the others wait for it."""
+        mine: Future[_Result] = Future()
+        shared: Future[_Result] = self._results.setdefault(key, mine)
+        if shared is mine:
+            try:
+                mine.set_result(work())
+            except BaseException as error:
+                mine.set_exception(error)
+        return shared.result()
+
+    def _command(self, image: Image, stage: Stage, output: str = "") -> list[str]:
+        return self.compiler.probe_command(
+            CompileJob(self._path, output, self.options, self._cxx_options), image, stage
+        )
+
+    def _compile(self, image: Image, stage: Stage, output: Path) -> Compiled:
+        return self.pool.run(self._command(image, stage, str(output)), f"{self.source.name} for {image}")
+
+    def _key(self, image: Image, *parts: str) -> str:
+        """For a result that follows from preprocessed text, whichever macros and folders have led to that text."""
+        command = self._command(image, Stage.LISTING)
+        return self._store.key(command, *self.compiler.options_after_preprocessing(command), *parts)
+
+    def _listing_key(self, image: Image, text: Preprocessed) -> str:
+        for_whom = "any image" if self.compiler.defers_to_assembler else str(image)
+        return self._key(image, "listing", for_whom, text.digest)
+
+    def _preprocess(self, image: Image) -> Preprocessed:
+        command = self._command(image, Stage.PREPROCESSED)
+        key = self._store.key_of_command(command, Path.cwd())
+        folders = list(map(os.path.abspath, self.compiler.parse(command).include_folders))
+        if kept := self._store.get_if_files_unchanged(key, folders):
+            return Preprocessed(**kept)
+
+        output = self._text_path(image)
+        if errors := self._compile(image, Stage.PREPROCESSED, output).errors:
+            return Preprocessed(errors=errors)
+        text = read_preprocessed(read_output(output), self._foreign)
+        self._store.put_watching_files(key, asdict(text), text.files, folders)
+        return text
+
+    def _text_path(self, image: Image) -> Path:
+        """Its name is the same for each image, since nvcc puts that into symbols."""
+        folder = self._folder / f"preprocessed-{image}"
+        folder.mkdir(exist_ok=True)
+        return folder / f"text{self.compiler.preprocessed_suffix}"
+
+    def _read_own_lines(self, image: Image) -> Mapping[Line, int]:
+        path = self._text_path(image)
+        if self.preprocessed(image).errors:
+            return {}
+        if not path.exists():
+            # Under the usual name, another thread could take it for whole while it is being written.
+            path = path.with_suffix(".again")
+            if self._compile(image, Stage.PREPROCESSED, path).errors:
+                return {}
+        return own_lines(read_output(path), self._foreign, f"{image.number}0" if isinstance(image, CudaImage) else "")
+
+    def _translate(self, image: Image, stage: Stage, output: Path) -> Compiled:
+        """Runs the front end, on the preprocessed text if this run has made one."""
+        text = self._text_path(image)
+        if self.compiler.preprocessed_suffix and text.exists():
+            job = CompileJob(str(text), str(output), self.options, self._cxx_options)
+            compiled = self.pool.run(self.compiler.probe_command(job, image, stage), f"{self.source.name} for {image}")
+            if not is_mishap(compiled.errors):
+                return compiled
+        return self._compile(image, stage, output)
+
+    def _list(self, image: Image, stage: Stage, key: str) -> Built:
+        text = self.preprocessed(image)
+        # Messages name lines, so a refusal is kept only for as long as no line moves.
+        refusal_key = self._key(image, "refusal", key, text.exact_digest)
+        if refusal := self._store.get(refusal_key):
+            return Built(None, refusal["errors"])
+
+        output = self._folder / f"{key}.s"
+        if result := self._store.get(key):
+            output.write_text(result["text"], encoding="latin-1", errors="replace")
+        else:
+            compiled = self._translate(image, stage, output)
+            # Newer nvcc has ptxas look over the PTX, whose verdict belongs to the next stage.
+            refused_later = (
+                self.compiler.defers_to_assembler and compiled.errors.startswith("ptxas ") and output.exists()
+            )
+            if compiled.errors and not refused_later:
+                if not is_mishap(compiled.errors):
+                    self._store.put(refusal_key, {"errors": compiled.errors}, text.files)
+                return Built(None, compiled.errors)
+            result = {"text": read_output(output), "made_for": str(image), "seconds": compiled.seconds}
+            self._store.put(key, result, text.files)
+        listing = read_listing(result["text"], self.toolkit.platform)
+        return Built(listing, seconds=result["seconds"], made_for=result["made_for"], key=key)
+
+    def _assemble(self, image: Image) -> Built:
+        listed = self.listed(image)
+        if listed.errors:
+            return listed
+        match image:
+            case AmdImage():
+                return listed  # AMD assembly is machine code already, in another form.
+            case CudaImage():
+                return self._assemble_ptx(listed, image)
+
+    def _assemble_ptx(self, listed: Built, image: CudaImage) -> Built:
+        result = self._assembled_from(listed, image)
+        # Borrowed PTX may hold an instruction that the compiler chose for the other image, and not the source.
+        if result.errors and listed.made_for != str(image) and not feature_behind(result.errors, "cuda", image):
+            key = self._key(image, "listing", str(image), self.preprocessed(image).digest)
+            own = self._list(image, Stage.LISTING, key)
+            return own if own.errors else self._assembled_from(own, image)
+        return result
+
+    def _assembled_from(self, listed: Built, image: CudaImage) -> Built:
+        key = self._key(image, "machine code", str(image), listed.key, listed.made_for)
+        result = self._store.get(key)
+        if not result:
+            output = self._folder / f"{image}.cubin"
+            compiled = self._run_assembler(listed, image, output)
+            size = 0 if compiled.errors else output.stat().st_size
+            result = {"errors": compiled.errors, "seconds": compiled.seconds, "size": size}
+            if not is_mishap(compiled.errors):
+                self._store.put(key, result, self.preprocessed(image).files)
+        return replace(listed, errors=result["errors"], seconds=listed.seconds + result["seconds"], size=result["size"])
+
+    def _run_assembler(self, listed: Built, image: CudaImage, output: Path) -> Compiled:
+        if not self.compiler.defers_to_assembler:
+            return self._compile(image, Stage.MACHINE_CODE, output)
+        ptx = output.with_suffix(".ptx")
+        text = (self._folder / f"{listed.key}.s").read_text(encoding="latin-1")
+        ptx.write_text(retargeted(text, str(image)), encoding="latin-1")
+        command = self.compiler.assemble_command(CompileJob(str(ptx), str(output), self.options), image)
+        return self.pool.run(command, f"{self.source.name} for {image}")
+
+
+class WholeProbe(Probe):
+    """Nothing tells which files a source reads, so every image is compiled, and no result is kept between runs."""
+
+    def preprocessed(self, image: Image) -> Preprocessed:
+        """No two images are known to be alike."""
+        return Preprocessed(digest=str(image), own_digest=str(image), exact_digest=str(image))
+
+    def lines_only_in(self, image: Image, others: Sequence[Image]) -> list[Line]:
+        return []
+
+    def listed(self, image: Image) -> Built:
+        image = image.machine_code
+        return self._once((Stage.LISTING, image), lambda: self._list_each_kernel(image))
+
+    def _options_for_macros(self) -> list[str]:
+        return cxx.options_for_macros(self.pool.plan.defines)
+
+    def _list_each_kernel(self, image: Image) -> Built:
+        folder = self._folder / str(image)
+        folder.mkdir()
+        compiled = self._compile(image, Stage.LISTING, folder / _HOST_ASSEMBLY)
+        if compiled.errors:
+            return Built(None, compiled.errors)
+        text = "\n".join(map(read_output, self._kernel_listings(image)))
+        return Built(read_listing(text, self.toolkit.platform), seconds=compiled.seconds)
+
+    def _kernel_listings(self, image: Image) -> list[Path]:
+        return sorted(path for path in (self._folder / str(image)).iterdir() if path.name != _HOST_ASSEMBLY)
+
+    def _assemble_ptx(self, listed: Built, image: CudaImage) -> Built:
+        for path in self._kernel_listings(image):
+            job = CompileJob(str(path), str(self._folder / f"{image}.cubin"), ())
+            compiled = self.pool.run(self.compiler.assemble_command(job, image), f"{self.source.name} for {image}")
+            if compiled.errors:
+                return replace(listed, errors=compiled.errors)
+        return listed

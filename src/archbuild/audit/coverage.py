@@ -1,0 +1,287 @@
+"""Describes which GPUs binaries run on, what else must hold for that, and the fix where a GPU has no image."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, get_args
+
+from archbuild.audit import kernels
+from archbuild.audit.queries import GpuQuery
+from archbuild.binaries.contents import Binary, Host, Unit
+from archbuild.hardware.facts import Release, vendor_of
+from archbuild.hardware.gpus import known_gpus
+from archbuild.hardware.images import AmdImage, Coverage, CudaImage, Image, in_order, plain_image
+from archbuild.hardware.releases import (
+    COMPRESS_MODE_DRIVER,
+    COMPRESSED_BUNDLE_ROCM,
+    GENERIC_TARGETS_ROCM,
+    JETSON_TAKES_OTHER_SASS_SINCE,
+    driver_needed,
+    other_sass_taken_by,
+)
+from archbuild.machine.resources import this_cpu, this_system
+from archbuild.outputs.reports import Block, Grid, Heading
+from archbuild.wording import counted, series
+
+MOST_NAMED = 10
+"""How many units of one kind an answer names."""
+
+_OUTCOMES: dict[Coverage, str] = {
+    "exact": "code of its own",
+    "compatible": "compatible code",
+    "jit": "only code that the driver must JIT-compile",
+    "none": "nothing that runs",
+}
+
+_CPU_OF_TEGRA = "aarch64"
+
+
+def all_gpus(binary: Binary) -> list[GpuQuery]:
+    """The known GPUs of the binary's vendors, and any other that it has code for."""
+    gpus = {entry.image.gpu for entry in binary.entries if entry.image and entry.image.gpu}
+    for platform in binary.platforms:
+        gpus.update(known_gpus(platform))
+    return [GpuQuery(gpu) for gpu in sorted(gpus)]
+
+
+def counts(binary: Binary, query: GpuQuery) -> dict[Coverage, int]:
+    """How many units have each kind of code for the GPU."""
+    found = dict.fromkeys(get_args(Coverage), 0)
+    for units in binary.alike_units:
+        found[query.coverage(units[0])] += len(units)
+    return found
+
+
+def odd_ones_out(units: Sequence[Unit], query: GpuQuery) -> dict[Coverage, list[Unit]]:
+    """The units whose coverage is not the commonest, which are the ones worth naming."""
+    groups = defaultdict(list)
+    for unit in units:
+        groups[query.coverage(unit)].append(unit)
+    # Of equally common ones, the best is the norm.
+    usual = max(get_args(Coverage), key=lambda value: len(groups[value]))
+    return {value: group for value, group in groups.items() if group and value != usual}
+
+
+def describe(binaries: Sequence[Binary], queries: Sequence[GpuQuery], *, with_kernels: bool = False) -> list[Block]:
+    """An answer for each GPU that was asked about, or else tables for all."""
+    blocks: list[Block] = []
+    for binary in binaries:
+        if not binary.units:
+            continue
+        blocks.append(Heading(f"{binary.path}: {counted(len(binary.counted_units), 'unit')}"))
+        for query in queries:
+            blocks += _answer(binary, query)
+        if not queries:
+            blocks += [coverage_grid(binary, all_gpus(binary), with_kernels=with_kernels), _sizes(binary)]
+        drivers = oldest_drivers(binary)
+        uses = (("its SASS", drivers.sass), ("JIT", drivers.jit))
+        if needed := [f"{driver} for {use}" for use, driver in uses if driver]:
+            blocks.append(f"Oldest driver: {series(needed)}.")
+        blocks += of_binary(binary)
+        if with_kernels:
+            blocks += kernels.describe_kernels(binary, queries)
+    blocks += kernels.notes_on(binaries, queries)
+    blocks += [f"{binary.path}: passed over {binary.skipped.reason}." for binary in binaries if binary.skipped]
+    return blocks
+
+
+def coverage_grid(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool = False) -> Grid:
+    """A row of counts for each GPU. Those on which nothing runs share the last."""
+    titles = ["GPU", "Exact", "Compatible", "JIT", "None"]
+    total = len(binary.counted_units)
+    rows = []
+    left_out = []
+    for query in dict.fromkeys(queries):
+        found = counts(binary, query)
+        if found["none"] == total:
+            left_out.append(query.key)
+        else:
+            numbers = [*found.values(), len(kernels.hollow_units(binary, query))]
+            rows.append([query.gpu.described, *(str(number or "") for number in numbers)])
+    if left_out:
+        label = series(left_out) if len(left_out) < 4 else "any other"
+        rows.append([label, "", "", "", str(total), ""])
+    if with_kernels:
+        titles.append("Hollow")
+    return Grid(titles, [row[: len(titles)] for row in rows])
+
+
+def _sizes(binary: Binary) -> Grid:
+    entries = binary.entries
+    units: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for entry in entries:
+        units[entry.name] += 1
+        sizes[entry.name] += entry.size
+    images = in_order({entry.image for entry in entries if entry.image})
+    total = sizes.total() or 1
+    rows = []
+    # Entries that are no image, such as input to link-time optimisation, come last.
+    for name in dict.fromkeys([*map(str, images), *units]):
+        rows.append([name, str(units[name]), f"{sizes[name]:,}", f"{sizes[name] / total:.0%}"])
+    return Grid(["Image", "Units", "Bytes", "Share"], rows)
+
+
+def _answer(binary: Binary, query: GpuQuery) -> Iterator[str]:
+    if all(unit.empty for unit in binary.units):
+        yield f"Nothing to run: its fat binaries are empty, and ask nothing of {query}. It may load other code."
+        return
+    found = {value: count for value, count in counts(binary, query).items() if count}
+    hollow = kernels.hollow_units(binary, query)
+    clauses = [f"{_OUTCOMES[value]} in {counted(count, 'unit')}" for value, count in found.items()]
+    but = f", but its kernels are hollow in {counted(len(hollow), 'unit')}" if hollow else ""
+    yield f"{_in_a_word(binary, query, found, len(hollow))}: {query} has {series(clauses)}{but}."
+    yield from _named("hollow", hollow)
+    for value, units in odd_ones_out(binary.counted_units, query).items():
+        yield from _named(value, units)
+    yield from of_answer(binary, query)
+    if "none" in found:
+        yield cure_for(binary, query)
+    if hollow:
+        yield f"A hollow kernel launches and does no work. Build those units for {query.key}, if their code allows."
+
+
+def _named(kind: str, units: list[Unit]) -> Iterator[str]:
+    for unit in units[:MOST_NAMED]:
+        yield f"  {kind}: {unit.label} ({' '.join(map(str, in_order(unit.images)))})"
+    if len(units) > MOST_NAMED:
+        yield f"  {kind}: {len(units) - MOST_NAMED} more"
+
+
+def _in_a_word(binary: Binary, query: GpuQuery, found: dict[Coverage, int], hollow: int) -> str:
+    failing = found.get("none", 0) + hollow
+    if is_for_another_cpu(binary, query):
+        return "No"
+    if failing == len(binary.counted_units):
+        # The code that was passed over may be this GPU's.
+        return "Not known" if binary.skipped and binary.skipped.platform == query.gpu.platform else "No"
+    if failing:
+        return "In part"
+    return "By JIT" if "jit" in found else "Yes"
+
+
+class OldestDrivers(NamedTuple):
+    """The oldest NVIDIA driver for each kind of a binary's code, by branch or else by CUDA version."""
+
+    sass: str | None
+    jit: str | None
+
+
+def oldest_drivers(binary: Binary) -> OldestDrivers:
+    newest_ptx = max((entry.release for entry in binary.entries if entry.release), default=None)
+    sass = _driver_name(binary.sass_release, jit=False)
+    jit = _driver_name(newest_ptx, jit=True)
+    if _has_zstd(binary, jit=False):
+        sass = _at_least_for_zstd(sass)
+    if _has_zstd(binary, jit=True):
+        jit = _at_least_for_zstd(jit)
+    return OldestDrivers(sass, jit)
+
+
+def _driver_name(release: Release | None, *, jit: bool) -> str | None:
+    if not release:
+        return None
+    need = driver_needed(release, jit=jit)
+    return need.branch or f"CUDA {need.release}"
+
+
+def _has_zstd(binary: Binary, *, jit: bool) -> bool:
+    compressed = [entry.image for entry in binary.entries if entry.compression == "zstd"]
+    return any(isinstance(image, CudaImage) and image.jit == jit for image in compressed)
+
+
+def _at_least_for_zstd(driver: str | None) -> str:
+    """A driver that goes by its CUDA version is newer than any whose number is known."""
+    if driver and (not driver[0].isdigit() or _numbers(driver) > _numbers(COMPRESS_MODE_DRIVER)):
+        return driver
+    return COMPRESS_MODE_DRIVER
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, version.split(".")))
+
+
+def of_binary(binary: Binary) -> Iterator[str]:
+    """The conditions that hold whatever the GPU, a sentence each."""
+    here = Host(this_system(), this_cpu())
+    if binary.host and binary.host != here:
+        yield f"It is built for {binary.host}, and this machine is {here}."
+    if binary.bare:
+        yield "It is a bare image, which its program chooses and loads by itself."
+    if COMPRESS_MODE_DRIVER in oldest_drivers(binary):
+        yield f"Its code is compressed with zstd, which needs driver {COMPRESS_MODE_DRIVER} or later."
+    if version := max((unit.bundle_version or 0 for unit in binary.units), default=0):
+        if version in COMPRESSED_BUNDLE_ROCM:
+            yield f"Its code is compressed in a way that needs ROCm {COMPRESSED_BUNDLE_ROCM[version]} or later."
+        else:
+            yield f"Its compressed bundles have version {version}, which no ROCm release is known to load."
+
+
+def of_answer(binary: Binary, query: GpuQuery) -> Iterator[str]:
+    """The conditions on what the GPU would run, a sentence each."""
+    units = [alike[0] for alike in binary.alike_units]
+    picks = [image for image in map(query.pick, units) if image]
+    if generic := in_order({image for image in picks if isinstance(image, AmdImage) and image.generic}):
+        yield f"{query} runs {series(generic)} only under ROCm {GENERIC_TARGETS_ROCM} or later."
+    if modes := sorted({mode for unit in units for mode in _modes_required(unit, query)}):
+        yield f"{query} must be in the mode {series(modes)}. `rocminfo` shows its modes, and HSA_XNACK sets xnack."
+    if tolerated := _sass_that_a_jetson_may_take(units, query):
+        yield (
+            f"By torch's sources, {query} also runs {series(tolerated)} from CUDA {JETSON_TAKES_OTHER_SASS_SINCE} on. "
+            "archbuild does not count on that."
+        )
+    if picks and is_for_another_cpu(binary, query):
+        yield f"{query} is part of an {_CPU_OF_TEGRA} chip, and this binary is built for {binary.host}."
+
+
+def _sass_that_a_jetson_may_take(units: list[Unit], query: GpuQuery) -> tuple[Image, ...]:
+    """Among the units that have no SASS of the Jetson's own."""
+    lacking = [unit for unit in units if query.coverage(unit) in ("jit", "none")]
+    taken = map(CudaImage, other_sass_taken_by(query.gpu))
+    return in_order(image for image in taken if any(image in unit.images for unit in lacking))
+
+
+def is_for_another_cpu(binary: Binary, query: GpuQuery) -> bool:
+    """A Jetson's GPU comes only with its own processor."""
+    return query.gpu.tegra and binary.host is not None and binary.host.cpu != _CPU_OF_TEGRA
+
+
+def _modes_required(unit: Unit, query: GpuQuery) -> set[str]:
+    """The AMD modes that every image for the GPU is tied to, unless the query names them already."""
+    images = [image for image in unit.images if isinstance(image, AmdImage) and image.runs_on(query.gpu)]
+    if not images or not query.pick(unit):
+        return set()
+    return set.intersection(*(set(image.modes) for image in images)).difference(query.modes)
+
+
+def cure_for(binary: Binary, query: GpuQuery) -> str:
+    """Says what to do for a GPU that some or all of the binary's units have nothing for."""
+    gpu = query.gpu
+    if gpu.platform not in binary.platforms:
+        vendors = series(f"{vendor_of(platform)}'s" for platform in binary.platforms)
+        return f"Its code is for {vendors} GPUs. Look for a build for {vendor_of(gpu.platform)}'s."
+    lacking = [alike[0] for alike in binary.alike_units if not query.pick(alike[0])]
+    images = in_order({image for unit in lacking for image in unit.images})
+    if other_mode := [image for image in images if image.runs_on(gpu)]:
+        return f"It has {series(other_mode)}: run the GPU in that mode, or build it for {query.key}."
+    rebuild = f"Build it with {gpu} among the targets"
+    if first := gpu.first_cuda.get(""):
+        rebuild += f", which takes CUDA {first}" + (f" to {gpu.last_cuda}" if gpu.last_cuda else " or later")
+    return f"{_nearest(images, query)} {rebuild}.".strip()
+
+
+def _nearest(images: tuple[Image, ...], query: GpuQuery) -> str:
+    """Says why the image that comes closest does not run."""
+    gpu = query.gpu
+    with_gpu = [(image.gpu, image) for image in images if image.gpu and image.platform == gpu.platform]
+    if not with_gpu:
+        return ""
+    _, nearest = min(with_gpu, key=lambda pair: (pair[0].major != gpu.major, abs(pair[0].number - gpu.number)))
+    match nearest:
+        case AmdImage():
+            return f"The nearest code is {nearest}, but an AMD GPU runs only its own, {plain_image(gpu)}."
+        case CudaImage():
+            if nearest.gpu > gpu:
+                return f"The nearest code is {nearest}, which is for later GPUs."
+            if nearest.suffix == "a" or nearest.gpu.tegra:
+                return f"The nearest code is {nearest}, which runs on {nearest.gpu} alone."
+            return f"The nearest code is {nearest}, which does not run on it, and there is no PTX that does."

@@ -1,0 +1,88 @@
+"""Describes the kernels in a binary: their sizes, their tensor-core instructions, and where they are hollow."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from archbuild.audit import hollow
+from archbuild.audit.queries import GpuQuery
+from archbuild.binaries.contents import Binary, Unit
+from archbuild.binaries.kernels import Behaviour, UnitCode
+from archbuild.binaries.names import kernel_label
+from archbuild.hardware.images import Image, in_order
+from archbuild.outputs.reports import Block, Grid, Heading
+
+_TITLES = ["Kernel", "Image", "Count", "Bytes", "Tensor cores", "Hollow"]
+
+
+def hollow_units(binary: Binary, query: GpuQuery) -> list[Unit]:
+    """The units in which the GPU picks an image whose kernels are all hollow."""
+    hollow_ones = []
+    for alike in binary.alike_units:
+        if image := query.pick(alike[0]):
+            hollow_ones += [unit for unit in alike if unit.code.is_hollow(image)]
+    return hollow_ones
+
+
+def describe_kernels(binary: Binary, queries: Sequence[GpuQuery]) -> Iterator[Block]:
+    """A table for each unit, of the images that the GPUs pick, or of all. A template's instantiations share a row."""
+    for unit in binary.counted_units:
+        images = _images_shown(unit, queries)
+        rows = [row for image in images for row in _rows(unit.code, image)]
+        if rows:
+            yield Heading(f"Kernels of {unit.label}")
+            yield Grid(_TITLES, sorted(rows, key=lambda row: row[0]))
+
+
+def notes_on(binaries: Sequence[Binary], queries: Sequence[GpuQuery]) -> list[str]:
+    unjudged = []
+    for binary in binaries:
+        for unit in binary.counted_units:
+            unjudged += [(unit.code, image) for image in _images_shown(unit, queries)]
+    return [note.message for note in hollow.note_not_judged(unjudged)]
+
+
+def image_as_json(code: UnitCode, image: Image | None) -> dict[str, object]:
+    """The counts are null for an image whose kernels cannot be judged."""
+    if not image or image not in code.judged:
+        return {"kernels": None, "hollow": None}
+    kernels = code.judged[image]
+    return {"kernels": len(kernels), "hollow": len(code.hollow_kernels(image).intersection(kernels))}
+
+
+def kernels_as_json(code: UnitCode) -> list[dict[str, object]]:
+    described: list[dict[str, object]] = []
+    for symbol in sorted(code.symbols):
+        images = {}
+        for image, kernels in code.judged.items():
+            if kernel := kernels.get(symbol):
+                images[str(image)] = {
+                    "bytes": kernel.size,
+                    "tensor-core": sorted(kernel.tensor_instructions),
+                    "hollow": symbol in code.hollow_kernels(image),
+                }
+        described.append({"name": kernel_label(symbol), "symbol": symbol, "images": images})
+    return described
+
+
+def _images_shown(unit: Unit, queries: Sequence[GpuQuery]) -> tuple[Image, ...]:
+    if not queries:
+        return in_order(unit.images)
+    return in_order({image for query in queries if (image := query.pick(unit))})
+
+
+def _rows(code: UnitCode, image: Image) -> Iterator[list[str]]:
+    if image not in code.judged:
+        return
+    kernels = code.judged[image]
+    hollow_symbols = code.hollow_kernels(image)
+    by_label = defaultdict(list)
+    for symbol in hollow_symbols.union(kernels):
+        by_label[kernel_label(symbol)].append(symbol)
+    for label, symbols in by_label.items():
+        # A kernel that the image lacks altogether has no bytes.
+        forms = [kernels.get(symbol, Behaviour()) for symbol in symbols]
+        size = sum(form.size for form in forms)
+        instructions = sorted({name for form in forms for name in form.tensor_instructions})
+        count = len(hollow_symbols.intersection(symbols))
+        state = "hollow" if count == len(symbols) else f"{count} hollow"
+        yield [label, str(image), str(len(symbols)), f"{size:,}", " ".join(instructions), state if count else ""]

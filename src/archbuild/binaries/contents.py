@@ -1,0 +1,176 @@
+"""What a binary holds: units, each with an entry for each of its images."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from archbuild.binaries import bounded
+from archbuild.binaries.bounded import Damaged, Packed, Window
+from archbuild.binaries.kernels import UnitCode
+from archbuild.hardware.facts import Platform, Release
+from archbuild.hardware.images import Image
+
+_START_BYTES = 4 * 2**20
+"""How much of an image is read in search of names."""
+
+
+@dataclass(frozen=True)
+class Payload:
+    """Where the code of an image lies. It can be read only while the file is open."""
+
+    holder: Window | Packed
+    offset: int
+    size: int
+    """Like the offset, it counts unpacked bytes."""
+
+    @classmethod
+    def filling(cls, holder: Window | Packed) -> "Payload":
+        return cls(holder, 0, holder.unpacked_size if isinstance(holder, Packed) else holder.size)
+
+    def start(self) -> bytes:
+        """The first megabytes of the image, or nothing if they cannot be unpacked."""
+        if isinstance(self.holder, Window):
+            return self.holder.read(self.offset, min(self.size, _START_BYTES))
+        with suppress(Damaged):
+            return bounded.start_of(self.holder, min(self.offset + self.size, _START_BYTES))[self.offset :]
+        return b""
+
+    def whole(self) -> bytes:
+        """Raises Damaged if it is not as its header says."""
+        if isinstance(self.holder, Window):
+            return self.holder.read(self.offset, self.size)
+        return bounded.whole(self.holder)[self.offset : self.offset + self.size]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One image as it lies in a file."""
+
+    name: str
+    image: Image | None
+    """None for what no driver loads by itself, such as input to link-time optimisation."""
+    size: int
+    """The bytes that it takes in the file. Where several are compressed together, this is its share of the whole."""
+    release: Release | None = None
+    """For PTX, the first CUDA release that reads its version."""
+    payload: Payload | None = field(default=None, compare=False)
+    """None where it is stored in a way that archbuild does not read."""
+
+    @property
+    def compression(self) -> bounded.Method | None:
+        holder = self.payload.holder if self.payload else None
+        return holder.method if isinstance(holder, Packed) else None
+
+    def start(self) -> bytes:
+        return self.payload.start() if self.payload else b""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One fat binary or offload bundle, which normally holds all the images of one source file."""
+
+    platform: Platform
+    entries: tuple[Entry, ...]
+    relocatable: bool = False
+    """Whether it has yet to go through a device link, which joins GPU code that calls across files."""
+    relinks: tuple[Image, ...] = ()
+    """The PTX of its relocatable parts, from which the driver can link it again."""
+    bare: bool = False
+    """Whether it is a cubin or a code object in a file of its own, which a program chooses and loads by itself."""
+    bundle_version: int | None = None
+    """That of the format, if it is a compressed bundle."""
+    extent: Window | None = field(default=None, compare=False)
+    """All of its bytes."""
+    source: str = ""
+    kernels: tuple[str, ...] = ()
+    """Known only if names were asked for, like `source` in most cases."""
+    digest: str = ""
+    """A hash of its bytes, which linking and stripping leave alone. Known only if asked for, like `code`."""
+    code: UnitCode = field(default_factory=UnitCode, compare=False)
+    empty: bool = False
+    """Whether it is known to have no function and no variable. That is looked into only where it changes an answer."""
+    from_link_step: bool = False
+    """Whether it is the empty unit that nvcc adds when it links. Nothing is ever launched from it."""
+
+    @cached_property
+    def images(self) -> frozenset[Image]:
+        return frozenset(entry.image for entry in self.entries if entry.image)
+
+    @property
+    def image_names(self) -> frozenset[str]:
+        return frozenset(map(str, self.images))
+
+    @property
+    def label(self) -> str:
+        """The best name that a report has for it."""
+        if self.source:
+            return self.source
+        if self.kernels:
+            return f"the unit with {self.kernels[0]}"
+        return "a unit with no kernel"
+
+
+class Host(NamedTuple):
+    """The machine that a binary's host code is for."""
+
+    system: str
+    cpu: str
+
+    def __str__(self) -> str:
+        return f"{self.system} on {self.cpu}"
+
+
+class Skipped(NamedTuple):
+    """Code in a file that was not read."""
+
+    reason: str
+    platform: Platform | None = None
+    """The one that the code is for, if it is known to be for either."""
+
+
+@dataclass
+class Contents:
+    """What a reader found in one file."""
+
+    units: list[Unit] = field(default_factory=list)
+    skipped: Skipped | None = None
+    host: Host | None = None
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A file with GPU code, as reports show it."""
+
+    path: str
+    units: tuple[Unit, ...]
+    skipped: Skipped | None = None
+    host: Host | None = None
+    sass_release: Release | None = None
+    """The newest CUDA release that its SASS is known to come from."""
+
+    @cached_property
+    def counted_units(self) -> list[Unit]:
+        """The units that decide whether the binary runs on a GPU."""
+        return [unit for unit in self.units if not unit.from_link_step]
+
+    @cached_property
+    def alike_units(self) -> list[list[Unit]]:
+        """The counted units, grouped by their images. A large library has hundreds of units, but few such groups."""
+        alike = defaultdict(list)
+        for unit in self.counted_units:
+            alike[unit.images, unit.relinks].append(unit)
+        return list(alike.values())
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for unit in self.counted_units for entry in unit.entries]
+
+    @property
+    def platforms(self) -> list[Platform]:
+        return sorted({unit.platform for unit in self.units})
+
+    @property
+    def bare(self) -> bool:
+        return any(unit.bare for unit in self.units)

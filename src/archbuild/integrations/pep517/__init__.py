@@ -1,1 +1,0 @@
-"""What the wrapper backends add to the backends that they wrap."""

@@ -1,0 +1,1 @@
+"""What is made from a plan: the headers, the Python module, the manifest and reports."""

@@ -1,1 +1,0 @@
-"""Reports that both the commands and the builds show."""
