@@ -40,10 +40,10 @@ def _gencode(architectures: tuple[str, ...]) -> str:
     return ";".join(f"-gencode=arch=compute_{name},code=sm_{name}" for name in architectures)
 
 
-def _tensor_instructions(folder: Path) -> dict[tuple[str, int], set[str]]:
+def _tensor_instructions(directory: Path) -> dict[tuple[str, int], set[str]]:
     """For each file and GPU, those in the image that the GPU picks, by cuobjdump."""
     found = {}
-    for compiled in folder.glob("build/**/*.cu.o"):
+    for compiled in directory.glob("build/**/*.cu.o"):
         code = binaries.sass_by_image(compiled)
         images = {CudaImage(int(name[3:].rstrip("af")), name.lstrip("sm_0123456789")): name for name in code}
         for gpu in _GPUS:
@@ -53,7 +53,7 @@ def _tensor_instructions(folder: Path) -> dict[tuple[str, int], set[str]]:
     return found
 
 
-def _with_cmake(folder: Path, files: dict[str, str], corpus: Corpus, architectures: str) -> Cost:
+def _with_cmake(directory: Path, files: dict[str, str], corpus: Corpus, architectures: str) -> Cost:
     """A clean build of a wheel. `architectures` are the lines of CMake that choose the images."""
     lists = (
         "cmake_minimum_required(VERSION 3.25)\nproject(corpus LANGUAGES CXX CUDA)\n"
@@ -62,19 +62,19 @@ def _with_cmake(folder: Path, files: dict[str, str], corpus: Corpus, architectur
         # The examples are programs, and each has globals of the same names.
         "target_link_options(k PRIVATE LINKER:--allow-multiple-definition)\ninstall(TARGETS k DESTINATION .)\n"
     )
-    shutil.rmtree(folder, ignore_errors=True)
-    write(folder, {**files, "CMakeLists.txt": lists + architectures, "pyproject.toml": _PYPROJECT + _TABLE})
+    shutil.rmtree(directory, ignore_errors=True)
+    write(directory, {**files, "CMakeLists.txt": lists + architectures, "pyproject.toml": _PYPROJECT + _TABLE})
     environ = {"CUDACXX": nvcc(), "CMAKE_BUILD_PARALLEL_LEVEL": usable_cores()}
-    return run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=folder, env=environ)
+    return run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=directory, env=environ)
 
 
-def _seconds_in_ninja(build_folder: Path) -> float:
+def _seconds_in_ninja(build_dir: Path) -> float:
     """After a heading, each line of Ninja's log has the milliseconds at which a step started and ended."""
-    steps = (build_folder / ".ninja_log").read_text().splitlines()[1:]
+    steps = (build_dir / ".ninja_log").read_text().splitlines()[1:]
     return max(int(step.split("\t")[1]) for step in steps) / 1000
 
 
-def under_cmake(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
+def under_cmake(corpus: Corpus, directory: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
     def per_file(flags: dict[str, tuple[str, ...]]) -> str:
         lines = (
             f'set_source_files_properties({name} PROPERTIES COMPILE_OPTIONS "{_gencode(each)}")'
@@ -92,8 +92,8 @@ def under_cmake(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> 
     outside_ninja: dict[str, list[float]] = {side: [] for side in sides}
 
     def build(side: str) -> Cost:
-        cost = _with_cmake(folder / side, files, corpus, sides[side])
-        outside_ninja[side].append(cost.seconds - _seconds_in_ninja(folder / side / "build"))
+        cost = _with_cmake(directory / side, files, corpus, sides[side])
+        outside_ninja[side].append(cost.seconds - _seconds_in_ninja(directory / side / "build"))
         return cost
 
     # The one list is far behind, so a single run is enough where that takes minutes.
@@ -102,10 +102,10 @@ def under_cmake(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> 
         (one_list,) = in_turn(1 if corpus.is_real else 5, [partial(build, "one list")])
     else:
         del sides["one list"]
-    found = [_tensor_instructions(folder / side) for side in sides]
+    found = [_tensor_instructions(directory / side) for side in sides]
     if any(each != found[0] for each in found) or len({name for name, _ in found[0]}) != len(corpus.special):
         sys.exit(f"The builds differ in their tensor-core instructions: {found}")
-    sizes = [[next((folder / side).glob("dist/*.whl")).stat().st_size / 2**20] for side in sides]
+    sizes = [[next((directory / side).glob("dist/*.whl")).stat().st_size / 2**20] for side in sides]
     measure = f"Clean CMake build, {corpus.name}"
     if slow_peers:
         yield Row(measure, "One list", ours.seconds, one_list.seconds, goal=0.5 if corpus.is_real else None)
@@ -118,7 +118,7 @@ def under_cmake(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> 
     yield Row(f"Wheel size, {corpus.name}", "Hand-written flags", sizes[0], sizes[1], "MiB")
 
 
-def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
+def with_a_dominant_file(corpus: Corpus, directory: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
     files = {**corpus.ordinary, "z_dominant.cu": corpus.dominant}
     # torch's macros would take operators from CUTLASS's half type.
     undone = [
@@ -126,9 +126,17 @@ def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int, slow_peers: 
         for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
     ]
     # Not as options: torch drops its whole list when one of those holds the letters "arch", as a path may.
-    folders = [option[2:] for option in corpus.options if option.startswith("-I")]
-    options = ["-O3", "-DNDEBUG", "-std=c++20", *undone, *(each for each in corpus.options if each[2:] not in folders)]
-    extension = f"('ext', {list(files)}, include_dirs={folders}, extra_compile_args={{'cxx': [], 'nvcc': {options}}})"
+    directories = [option[2:] for option in corpus.options if option.startswith("-I")]
+    options = [
+        "-O3",
+        "-DNDEBUG",
+        "-std=c++20",
+        *undone,
+        *(each for each in corpus.options if each[2:] not in directories),
+    ]
+    extension = (
+        f"('ext', {list(files)}, include_dirs={directories}, extra_compile_args={{'cxx': [], 'nvcc': {options}}})"
+    )
     with_torch = f"setup(ext_modules=[CUDAExtension{extension}], cmdclass={{'build_ext': BuildExtension}})"
     imports = "from torch.utils.cpp_extension import BuildExtension, CUDAExtension\n"
     sides = {
@@ -140,14 +148,14 @@ def with_a_dominant_file(corpus: Corpus, folder: Path, rounds: int, slow_peers: 
     environ["TORCH_NO_COMPILER_WRAPPER"] = "1"
 
     def with_setuptools(side: str) -> Cost:
-        shutil.rmtree(folder / side, ignore_errors=True)
+        shutil.rmtree(directory / side, ignore_errors=True)
         setup = f"from setuptools import Extension, setup\n{sides[side]}"
-        write(folder / side, {**files, "setup.py": setup, "pyproject.toml": "" if side == "torch" else _TABLE})
-        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ)
+        write(directory / side, {**files, "setup.py": setup, "pyproject.toml": "" if side == "torch" else _TABLE})
+        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=directory / side, env=environ)
 
     def build(side: str) -> Cost:
-        cost = with_setuptools(side) if side in sides else _with_cmake(folder / side, files, corpus, _WITH_ARCHBUILD)
-        if binaries.image_counts(next((folder / side).rglob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
+        cost = with_setuptools(side) if side in sides else _with_cmake(directory / side, files, corpus, _WITH_ARCHBUILD)
+        if binaries.image_counts(next((directory / side).rglob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
             sys.exit(f"{side} built other images")
         return cost
 

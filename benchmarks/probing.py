@@ -25,53 +25,54 @@ import os
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 {hook}
-folders = [os.path.abspath(f"gsplat/cuda/{{name}}") for name in ("include", "csrc/third_party/glm")]
-extension = CUDAExtension("ext", {sources}, include_dirs=folders, extra_compile_args={{"cxx": [], "nvcc": {options}}})
+directories = [os.path.abspath(f"gsplat/cuda/{{name}}") for name in ("include", "csrc/third_party/glm")]
+extension = CUDAExtension("ext", {sources}, include_dirs=directories,
+    extra_compile_args={{"cxx": [], "nvcc": {options}}})
 setup(name="bench", py_modules=[], ext_modules=[extension], cmdclass={{"build_ext": BuildExtension}})
 """
 
 
-def inferring(folder: Path) -> Iterator[Row]:
+def inferring(directory: Path) -> Iterator[Row]:
     source, includes = toolchains.cutlass()
-    project = write(folder / "project", {"pyproject.toml": ""})
+    project = write(directory / "project", {"pyproject.toml": ""})
     shutil.copy(source / "examples/58_ada_fp8_gemm/ada_fp8_gemm.cu", project)
-    run("git", "-C", REPOSITORY, "archive", "--output", folder / "release.zip", _LAST_RELEASE, "src")
-    shutil.unpack_archive(folder / "release.zip", folder / "release")
+    run("git", "-C", REPOSITORY, "archive", "--output", directory / "release.zip", _LAST_RELEASE, "src")
+    shutil.unpack_archive(directory / "release.zip", directory / "release")
 
     def init(name: str, **more: Path) -> Cost:
         write(project, {"pyproject.toml": ""})
-        environ = {"CUDACXX": nvcc(), "XDG_CACHE_HOME": folder / "cache", **more}
+        environ = {"CUDACXX": nvcc(), "XDG_CACHE_HOME": directory / "cache", **more}
         cost = run(*_ARCHBUILD, "init", "--write", "--targets", TARGETS, *includes, cwd=project, env=environ)
         if 'needs = ["fp8_mma"]' not in (project / "pyproject.toml").read_text():
             sys.exit(f"{name} proposed another declaration")
         return cost
 
-    sides = [partial(init, "The last release", PYTHONPATH=folder / "release/src")]
+    sides = [partial(init, "The last release", PYTHONPATH=directory / "release/src")]
     theirs, first, second = in_turn(1, [*sides, partial(init, "The first run"), partial(init, "The second run")])
     yield Row("`init`, CUTLASS's example 58", "The last release", first.seconds, theirs.seconds, goal=0.5)
     yield Row("`init`, the same again", "The last release", second.seconds, theirs.seconds, goal=0.1)
 
 
-def tuning(folder: Path) -> Iterator[Row]:
+def tuning(directory: Path) -> Iterator[Row]:
     cores = usable_cores()
     options = ["-O3", "--use_fast_math"]
     by_hand = [
         f"-gencode=arch=compute_{name},code=sm_{name}" for name in (gpu.replace(".", "") for gpu in _GSPLAT_GPUS)
     ]
-    _write_gsplat(folder / "hand", "", [*options, *by_hand, f"--threads={cores}"])
-    _write_gsplat(folder / "tuned", "from archbuild.hooks.torch import BuildExtension", options)
-    write(folder / "tuned", {"pyproject.toml": f"[tool.archbuild]\ntargets = {list(_GSPLAT_GPUS)}\n"})
+    _write_gsplat(directory / "hand", "", [*options, *by_hand, f"--threads={cores}"])
+    _write_gsplat(directory / "tuned", "from archbuild.hooks.torch import BuildExtension", options)
+    write(directory / "tuned", {"pyproject.toml": f"[tool.archbuild]\ntargets = {list(_GSPLAT_GPUS)}\n"})
     environ = {"PYTHONPATH": toolchains.torch(), "CUDA_HOME": nvcc().parents[1], "TORCH_NO_COMPILER_WRAPPER": 1}
-    environ |= {"MAX_JOBS": cores, "NVCC_THREADS": cores, "XDG_CACHE_HOME": folder / "cache"}
+    environ |= {"MAX_JOBS": cores, "NVCC_THREADS": cores, "XDG_CACHE_HOME": directory / "cache"}
 
     def build(side: str, **more: str) -> Cost:
-        shutil.rmtree(folder / side / "build", ignore_errors=True)
-        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=folder / side, env=environ | more)
+        shutil.rmtree(directory / side / "build", ignore_errors=True)
+        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=directory / side, env=environ | more)
 
-    tune = run(*_ARCHBUILD, "tune", "--write", cwd=folder / "tuned", env=environ)
+    tune = run(*_ARCHBUILD, "tune", "--write", cwd=directory / "tuned", env=environ)
     without_huge_pages = partial(build, "tuned", GLIBC_TUNABLES="glibc.malloc.hugetlb=0")
     sharing_alone, theirs, ours = in_turn(1, [without_huge_pages, partial(build, "hand"), partial(build, "tuned")])
-    code = [_sass_by_image(next((folder / side).glob("*.so"))) for side in ("tuned", "hand")]
+    code = [_sass_by_image(next((directory / side).glob("*.so"))) for side in ("tuned", "hand")]
     if code[0] != code[1] or len(code[0]) != len(_GSPLAT_GPUS):
         sys.exit("The tuned build has other SASS than the one with hand-written flags")
     yield Row("Clean torch build, gsplat, tuned", "Hand-written flags", ours.seconds, theirs.seconds, goal=0.55)
@@ -81,14 +82,14 @@ def tuning(folder: Path) -> Iterator[Row]:
     yield Row("`tune`, gsplat", "What sharing saves of one clean build", [tune.seconds], saved)
 
 
-def _write_gsplat(folder: Path, hook: str, options: list[str]) -> None:
+def _write_gsplat(directory: Path, hook: str, options: list[str]) -> None:
     """An extension of gsplat's smallest CUDA files."""
     with zipfile.ZipFile(toolchains.gsplat_wheel()) as wheel:
         files = [file for file in wheel.infolist() if file.filename.startswith("gsplat/cuda/")]
         by_size = [file.filename for file in sorted(files, key=lambda file: file.file_size)]
         sources = [name for name in by_size if name.endswith(".cu")][:_GSPLAT_FILES]
-        wheel.extractall(folder, [name for name in by_size if name in sources or not name.endswith(".cu")])
-    write(folder, {"setup.py": _GSPLAT_SETUP.format(hook=hook, sources=sorted(sources), options=options)})
+        wheel.extractall(directory, [name for name in by_size if name in sources or not name.endswith(".cu")])
+    write(directory, {"setup.py": _GSPLAT_SETUP.format(hook=hook, sources=sorted(sources), options=options)})
 
 
 def _sass_by_image(library: Path) -> dict[str, list[list[str]]]:

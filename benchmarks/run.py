@@ -25,10 +25,12 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "inspect": tools.inspecting,
         "init": probing.inferring,
         "gsplat": probing.tuning,
-        "generated-cmake": lambda folder: builds.under_cmake(corpora.generated(), folder, 10, slow_peers),
-        "generated-dominant": lambda folder: builds.with_a_dominant_file(corpora.generated(), folder, 5, slow_peers),
-        "cutlass-cmake": lambda folder: builds.under_cmake(corpora.cutlass(), folder, 4, slow_peers),
-        "cutlass-dominant": lambda folder: builds.with_a_dominant_file(corpora.cutlass(), folder, 1, slow_peers),
+        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 10, slow_peers),
+        "generated-dominant": lambda directory: builds.with_a_dominant_file(
+            corpora.generated(), directory, 5, slow_peers
+        ),
+        "cutlass-cmake": lambda directory: builds.under_cmake(corpora.cutlass(), directory, 4, slow_peers),
+        "cutlass-dominant": lambda directory: builds.with_a_dominant_file(corpora.cutlass(), directory, 1, slow_peers),
     }
 
 
@@ -52,8 +54,8 @@ def main() -> None:
     compileall.compile_dir(Path(archbuild.__file__).parent, quiet=1)
     print(HEADING)
     for name in chosen:
-        with tempfile.TemporaryDirectory() as folder:
-            rows = list(parts[name](Path(folder)))
+        with tempfile.TemporaryDirectory() as directory:
+            rows = list(parts[name](Path(directory)))
         print(*rows, sep="\n", flush=True)
         if name == "cutlass-cmake" and options.chart:
             options.chart.write_text(chart.draw([row for row in rows if row.measure == rows[0].measure]))

@@ -22,11 +22,11 @@ from archbuild.binaries.elf import read_elf
 _ARCHBUILD = (sys.executable, "-m", "archbuild")
 
 
-def _project(folder: Path, count: int, *, all_declare: bool = False) -> Path:
+def _project(directory: Path, count: int, *, all_declare: bool = False) -> Path:
     """Each file is about 4 kB. One in ten is in a group, and one in five declares by comment, unless all do."""
     needs = [*filter(None, BY_HAND)] * 5 if all_declare else [*BY_HAND, *[""] * 15]
     files = {
-        f"csrc/d{n % 10}/k{n}.cu": "// A line of a licence header, to be passed over.\n" * 80
+        f"csrc/d{n % 10}/k{n}.cu": "// A line of a licence header, to be skipped.\n" * 80
         + kernel(f"k{n}", needs[n % 20] and f"needs: {needs[n % 20]}")
         for n in range(count)
     }
@@ -39,18 +39,18 @@ def _project(folder: Path, count: int, *, all_declare: bool = False) -> Path:
     setup = (
         "import glob, setuptools\nsetuptools.setup(ext_modules=[setuptools.Extension('k', glob.glob('csrc/*/*.cu'))])"
     )
-    return write(folder / str(count), {**files, "pyproject.toml": table, "CMakeLists.txt": lists, "setup.py": setup})
+    return write(directory / str(count), {**files, "pyproject.toml": table, "CMakeLists.txt": lists, "setup.py": setup})
 
 
-def planning(folder: Path) -> Iterator[Row]:
-    small, large = _project(folder, 1000), _project(folder, 10_000)
-    write(folder, {"empty.cu": "__global__ void k() {}\n"})
+def planning(directory: Path) -> Iterator[Row]:
+    small, large = _project(directory, 1000), _project(directory, 10_000)
+    write(directory, {"empty.cu": "__global__ void k() {}\n"})
     environ = {"CUDACXX": nvcc()}
 
     def plan(project: Path, *options: str) -> Cost:
         return run(*_ARCHBUILD, "plan", *options, cwd=project, env=environ)
 
-    empty = partial(run, nvcc(), "-c", "empty.cu", cwd=folder)
+    empty = partial(run, nvcc(), "-c", "empty.cu", cwd=directory)
     table, as_json, compiled, many = in_turn(
         5, [partial(plan, small), partial(plan, small, "--json"), empty, partial(plan, large)]
     )
@@ -60,12 +60,12 @@ def planning(folder: Path) -> Iterator[Row]:
     yield Row("`plan`, 10,000 files, memory", "1,000 files", many.mebibytes, table.mebibytes, "MiB", goal=10)
 
 
-def generating(folder: Path) -> Iterator[Row]:
+def generating(directory: Path) -> Iterator[Row]:
     """Everything up to the first compile, for projects in which every file declares."""
-    large, small = (_project(folder, count, all_declare=True) for count in (5000, 500))
+    large, small = (_project(directory, count, all_declare=True) for count in (5000, 500))
     environ = {"CUDACXX": nvcc()}
     # The build stops as soon as it has written its ninja file.
-    stand_in = script(folder / "bin/ninja", "exit 1").parent
+    stand_in = script(directory / "bin/ninja", "exit 1").parent
 
     def with_cmake(project: Path) -> Cost:
         shutil.rmtree(project / "build", ignore_errors=True)
@@ -85,7 +85,7 @@ def generating(folder: Path) -> Iterator[Row]:
         yield Row(f"{measure}, memory", "500 files", more.mebibytes, fewer.mebibytes, "MiB", goal=12)
 
 
-def inspecting(folder: Path) -> Iterator[Row]:
+def inspecting(directory: Path) -> Iterator[Row]:
     library = toolchains.torch() / "torch/lib/libtorch_cuda.so"
     sides = [
         partial(run, *_ARCHBUILD, "inspect", "--json", library),
@@ -95,7 +95,7 @@ def inspecting(folder: Path) -> Iterator[Row]:
     yield Row("`inspect`, libtorch_cuda.so", "`cuobjdump -lelf -lptx`", ours.seconds, theirs.seconds, goal=1 / 25)
     yield Row("`inspect`, libtorch_cuda.so, memory", "The allowance", ours.mebibytes, [200], "MiB", goal=1)
 
-    yield from _reading_kernels(library, folder / "cubins")
+    yield from _reading_kernels(library, directory / "cubins")
 
     wheel = toolchains.torch_wheel()
     with zipfile.ZipFile(wheel) as archive:
@@ -103,24 +103,26 @@ def inspecting(folder: Path) -> Iterator[Row]:
     unzip = "import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall(sys.argv[2], sys.argv[3:])"
     sides = [
         partial(run, *_ARCHBUILD, "inspect", "--json", wheel),
-        partial(run, sys.executable, "-c", unzip, wheel, folder, *libraries),
+        partial(run, sys.executable, "-c", unzip, wheel, directory, *libraries),
     ]
     ours, theirs = in_turn(5, sides)
     yield Row("`inspect`, torch's wheel", "Unzipping its libraries", ours.seconds, theirs.seconds, goal=1.3)
     yield Row("`inspect`, torch's wheel, memory", "The allowance", ours.mebibytes, [200], "MiB", goal=1)
 
 
-def _reading_kernels(library: Path, folder: Path) -> Iterator[Row]:
+def _reading_kernels(library: Path, directory: Path) -> Iterator[Row]:
     """nvdisasm would take an hour over the whole library, so the two are compared on a sample of its cubins."""
-    folder.mkdir()
+    directory.mkdir()
     with library.open("rb") as file:
-        entries = [entry for unit in read_elf(Window(file, 0, library.stat().st_size)).units for entry in unit.entries]
+        entries = [
+            entry for fatbin in read_elf(Window(file, 0, library.stat().st_size)).fatbins for entry in fatbin.entries
+        ]
         for number, entry in enumerate(random.Random(0).sample(entries, 50)):
             assert entry.payload
-            (folder / f"{number}.cubin").write_bytes(entry.payload.whole())
+            (directory / f"{number}.cubin").write_bytes(entry.payload.whole())
     each_in_turn = 'for cubin in "$1"/*; do "$0" --print-code --no-dataflow "$cubin" >/dev/null || exit; done'
-    (ours,) = in_turn(5, [partial(run, *_ARCHBUILD, "inspect", "--kernels", "--json", folder)])
-    theirs = Runs([run("sh", "-c", each_in_turn, toolchains.nvdisasm(), folder)])
+    (ours,) = in_turn(5, [partial(run, *_ARCHBUILD, "inspect", "--kernels", "--json", directory)])
+    theirs = Runs([run("sh", "-c", each_in_turn, toolchains.nvdisasm(), directory)])
     yield Row("`inspect --kernels`, 50 of its cubins", "nvdisasm", ours.seconds, theirs.seconds, goal=1 / 50)
     whole = Runs([run(*_ARCHBUILD, "inspect", "--kernels", "--json", library)])
     yield Row("`inspect --kernels`, all of it", "nvdisasm on the 50", whole.seconds, theirs.seconds)

@@ -4,12 +4,12 @@ function(_archbuild_watch files)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${files}")
 endfunction()
 
-function(_archbuild_manage_target target language definitions options link_options header_folder)
+function(_archbuild_manage_target target language definitions options link_options header_dir)
   set_property(TARGET "${target}" PROPERTY ${language}_ARCHITECTURES OFF)
   # `check` and `tune` read the commands there. So does the audit, for an object that has no record.
   set_property(TARGET "${target}" PROPERTY EXPORT_COMPILE_COMMANDS ON)
   set_property(TARGET "${target}" APPEND PROPERTY COMPILE_DEFINITIONS ${definitions})
-  set_property(TARGET "${target}" APPEND PROPERTY INCLUDE_DIRECTORIES "${header_folder}")
+  set_property(TARGET "${target}" APPEND PROPERTY INCLUDE_DIRECTORIES "${header_dir}")
   # The macros must be read before any header that the project's own options name.
   get_property(own_options TARGET "${target}" PROPERTY COMPILE_OPTIONS)
   set_property(TARGET "${target}" PROPERTY COMPILE_OPTIONS "${options};${own_options}")
@@ -25,6 +25,7 @@ endfunction()
 function(_archbuild_use_pool targets depth)
   get_property(pools GLOBAL PROPERTY JOB_POOLS)
   # CMake reads the variable only while the property is not set.
+  # https://cmake.org/cmake/help/latest/variable/CMAKE_JOB_POOLS.html
   if(NOT pools)
     set(pools ${CMAKE_JOB_POOLS})
   endif()
@@ -73,7 +74,7 @@ function(_archbuild_check_generated targets files expectations)
 endfunction()
 
 # Only the generator knows the names of objects and binaries, so it writes them down for the audit.
-function(_archbuild_audit_on_install compiled linked folder)
+function(_archbuild_audit_on_install compiled linked directory)
   set(listing "")
   foreach(target IN LISTS compiled)
     string(APPEND listing "objects\t${target}\t$<TARGET_OBJECTS:${target}>\n")
@@ -82,19 +83,19 @@ function(_archbuild_audit_on_install compiled linked folder)
     string(APPEND listing "file\t${target}\t$<TARGET_FILE:${target}>\n")
   endforeach()
   get_property(several GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
-  file(GENERATE OUTPUT "${folder}/files-$<$<BOOL:${several}>:$<CONFIG>>" CONTENT "${listing}")
+  file(GENERATE OUTPUT "${directory}/files-$<$<BOOL:${several}>:$<CONFIG>>" CONTENT "${listing}")
   # Not a generator expression, which an old project's policy CMP0087 would leave as it is.
   set(configuration "")
   if(several)
     set(configuration "\${CMAKE_INSTALL_CONFIG_NAME}")
   endif()
   _archbuild_bridge_command(bridge)
-  set(words "")
-  foreach(word IN LISTS bridge ITEMS after-install "${folder}")
-    string(APPEND words " [==[${word}]==]")
+  set(arguments "")
+  foreach(argument IN LISTS bridge ITEMS after-install "${directory}")
+    string(APPEND arguments " [==[${argument}]==]")
   endforeach()
   install(CODE "
-    execute_process(COMMAND ${words} \"configuration=${configuration}\" \"prefix=\${CMAKE_INSTALL_PREFIX}\"
+    execute_process(COMMAND ${arguments} \"configuration=${configuration}\" \"prefix=\${CMAKE_INSTALL_PREFIX}\"
                     \"component=\${CMAKE_INSTALL_COMPONENT}\" RESULT_VARIABLE archbuild_status)
     if(NOT archbuild_status EQUAL 0)
       message(FATAL_ERROR \"archbuild stopped the install, for the reason above.\")
@@ -123,7 +124,7 @@ function(_archbuild_audit_details out target)
 endfunction()
 
 # A change of `plan_files` repeats the audit. A target that has no hook gets a command in the default build instead.
-function(_archbuild_audit_after_links targets folder plan_files)
+function(_archbuild_audit_after_links targets directory plan_files)
   _archbuild_bridge_command(bridge)
   set(stamps "")
   foreach(target IN LISTS targets)
@@ -131,10 +132,10 @@ function(_archbuild_audit_after_links targets folder plan_files)
     get_property(type TARGET "${target}" PROPERTY TYPE)
     _archbuild_is_in_default_build(is_built "${target}")
     if(hooked)
-      set_property(TARGET "${target}" PROPERTY _ARCHBUILD_AUDIT ${bridge} after-link "${folder}")
+      set_property(TARGET "${target}" PROPERTY _ARCHBUILD_AUDIT ${bridge} after-link "${directory}")
       set_property(TARGET "${target}" APPEND PROPERTY LINK_DEPENDS ${plan_files})
     elseif(is_built)
-      set(stamp "${folder}/audited-${target}-$<CONFIG>")
+      set(stamp "${directory}/audited-${target}-$<CONFIG>")
       set(inputs "${target}")
       if(type STREQUAL "OBJECT_LIBRARY")
         list(APPEND inputs "$<TARGET_OBJECTS:${target}>")
@@ -142,7 +143,7 @@ function(_archbuild_audit_after_links targets folder plan_files)
       _archbuild_audit_details(details "${target}")
       add_custom_command(
         OUTPUT "${stamp}"
-        COMMAND ${bridge} after-link "${folder}" ${details}
+        COMMAND ${bridge} after-link "${directory}" ${details}
         COMMAND "${CMAKE_COMMAND}" -E touch "${stamp}"
         DEPENDS ${inputs} ${plan_files}
         COMMENT "Auditing the GPU code of ${target}"

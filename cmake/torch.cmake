@@ -1,4 +1,5 @@
 # find_package(Torch) adds its own -gencode options, NVCC_FLAGS_EXTRA, to the CMAKE_CUDA_FLAGS of a whole directory.
+# https://github.com/pytorch/pytorch/blob/main/cmake/public/cuda.cmake
 
 # A directory's variables can be changed only until it has been read. For a later call, the flags are reported as stray.
 function(_archbuild_keep_torch_flags_from target)

@@ -58,8 +58,8 @@ def made_up_instructions(opcodes: Iterable[int], tries: int) -> list[int]:
 
 
 def run_nvdisasm(nvdisasm: Path, architecture: str, instructions: list[int]) -> subprocess.CompletedProcess[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "code")
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "code")
         path.write_bytes(b"".join(each.to_bytes(INSTRUCTION_BYTES, "little") for each in instructions))
         command = [nvdisasm, "--binary", architecture, "--no-dataflow", "--print-raw", path]
         return subprocess.run(command, capture_output=True, text=True)

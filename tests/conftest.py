@@ -42,9 +42,11 @@ def _neutral_environment():
 @pytest.fixture(scope="session")
 def distributions(tmp_path_factory):
     """URLs of archbuild as a wheel and as an sdist, built from the working tree."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "hatchling", "build", "--directory", folder, cwd=REPOSITORY)
-    return {kind: next(folder.glob(pattern)).as_uri() for kind, pattern in (("wheel", "*.whl"), ("sdist", "*.tar.gz"))}
+    directory = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "hatchling", "build", "--directory", directory, cwd=REPOSITORY)
+    return {
+        kind: next(directory.glob(pattern)).as_uri() for kind, pattern in (("wheel", "*.whl"), ("sdist", "*.tar.gz"))
+    }
 
 
 @pytest.fixture
@@ -64,9 +66,9 @@ def gpu_environment():
 @pytest.fixture
 def empty_cache(tmp_path_factory, monkeypatch):
     """The test compiles for itself, whatever another test or run has left in the user's cache."""
-    folder = tmp_path_factory.mktemp("cache")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
-    return folder
+    directory = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(directory))
+    return directory
 
 
 @pytest.fixture

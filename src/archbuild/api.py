@@ -23,7 +23,7 @@ def plan(
     toolkit: str | os.PathLike[str] | None = None,
     strict: bool | None = None,
 ) -> Plan:
-    """Plans a project as `archbuild plan` does. Relative `files` start from the project's folder.
+    """Plans a project as `archbuild plan` does. Relative `files` start from the project's directory.
 
     Prints nothing, and raises ArchbuildError for bad input. `Plan.ok` says whether a build may go on.
     """

@@ -8,7 +8,7 @@ from archbuild.wording import printable_lines
 
 
 class ArchbuildError(Exception):
-    """Bad input, or a build that must not go on. The message names the cause, the place and the cure."""
+    """Bad input, or a build that must not go on. The message names the cause, the location and the fix."""
 
     exit_status = 2
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from archbuild.errors import ArchbuildError
 
 MAX_BYTES = 256 * 2**20
-PACKAGE_FOLDERS = ("site-packages", "dist-packages")
-"""The names of the folders that Python's packages are installed in. Debian's and Ubuntu's Python uses the second."""
+PACKAGE_DIRS = ("site-packages", "dist-packages")
+"""The directories that Python's packages are installed in. Debian's and Ubuntu's Python uses the second."""
 
 
 def _as_latin_1(error: UnicodeError) -> tuple[str, int]:
@@ -22,18 +22,18 @@ def _as_latin_1(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("archbuild.latin-1", _as_latin_1)
 
 
-def package_folder_of(path: Path) -> Path | None:
-    """The nearest folder for installed packages that is this path or holds it."""
-    return next((folder for folder in (path, *path.parents) if folder.name in PACKAGE_FOLDERS), None)
+def package_dir_of(path: Path) -> Path | None:
+    """The nearest directory for installed packages that is this path or holds it."""
+    return next((directory for directory in (path, *path.parents) if directory.name in PACKAGE_DIRS), None)
 
 
 def location(path: Path) -> Path:
-    """The path under which a plan holds a file. It is the same for every way of reaching the file's folder."""
+    """The path under which a plan holds a file. It is the same for every way of reaching the file's directory."""
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def separate_build_folder(build_dir: Path | None, root: Path) -> Path | None:
-    """The real path of a build folder. None if the project lies within it, since no file is then the build's own."""
+def separate_build_dir(build_dir: Path | None, root: Path) -> Path | None:
+    """The real path of a build directory. None if the project lies within it, since no file is then the build's own."""
     if not build_dir:
         return None
     real = Path(os.path.realpath(build_dir))
@@ -49,15 +49,15 @@ def relative(path: str | Path, start: str | Path = os.curdir) -> str:
 
 
 def from_here(path: str | Path) -> str:
-    """Makes a path relative if it is within the working folder, whose own path then reaches no command or message."""
+    """Makes a path relative if it is within the working directory, whose path then reaches no command or message."""
     text = os.fspath(path)
     here = os.getcwd()
     if text == here:
         return os.curdir
-    # The shell may know the working folder by a link.
-    for folder in filter(None, (here, os.environ.get("PWD"))):
-        if text.startswith(folder + os.sep) and os.path.realpath(folder) == here:
-            return text[len(folder) :].lstrip(os.sep) or os.curdir
+    # The shell may know the working directory by a link.
+    for directory in filter(None, (here, os.environ.get("PWD"))):
+        if text.startswith(directory + os.sep) and os.path.realpath(directory) == here:
+            return text[len(directory) :].lstrip(os.sep) or os.curdir
     return text
 
 

@@ -26,7 +26,7 @@ from archbuild.machine.environment import is_set, switch_in
 from archbuild.machine.gpus import local_gpus
 from archbuild.machine.process import NoAnswer
 from archbuild.machine.resources import this_cpu
-from archbuild.model.build import Build, GpuCompile, Machine, all_words
+from archbuild.model.build import Build, GpuCompile, Machine, all_arguments
 from archbuild.model.diagnostic import why_fatal
 from archbuild.model.plan import Plan
 from archbuild.model.project import Flags, Project, Settings
@@ -61,7 +61,7 @@ class Request:
     earlier_host: HostCompiler | None = None
     """The host compiler of an earlier build, which tells more than the project's files do."""
     prefers_local_gpus: bool = False
-    """Whether the result is for this machine alone, so that its GPUs outrank the list in pyproject.toml."""
+    """Whether the result is for this machine alone, so that its GPUs override the list in pyproject.toml."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Resolved(Toolchain):
         source = self.plan.source_at(each.path)
         if source and not source.built:
             return False
-        options = (*all_words(each.options), *(source.group_flags if source else ()))
+        options = (*all_arguments(each.options), *(source.group_flags if source else ()))
         return each.relocatable or _asks_for_relocatable(self.compiler, options)
 
     def enforce(self) -> None:
@@ -127,7 +127,7 @@ def choose_toolchain(build: Build, request: Request) -> Toolchain:
     setup = compiler_setup(build, request, configuration, tree)
     found = choose_compiler(configuration, request, setup)
     _log_compiler(found)
-    ready = found.ready_for(build.purpose, build.lasting_folder)
+    ready = found.ready_for(build.purpose, build.lasting_dir)
     return Toolchain(build, request, configuration, tree, setup, found, ready)
 
 
@@ -165,19 +165,21 @@ def plan_with(toolchain: Toolchain, more_variables: Mapping[str, str] | None = N
     return resolved
 
 
-def project_root(folder: Path) -> Path:
-    if not os.path.isdir(folder):
-        raise ArchbuildError(f"The project '{folder}' is not a folder.\nGive the folder that holds pyproject.toml.")
-    return folder.resolve()
+def project_root(directory: Path) -> Path:
+    if not os.path.isdir(directory):
+        raise ArchbuildError(
+            f"The project '{directory}' is not a directory.\nGive the directory that holds pyproject.toml."
+        )
+    return directory.resolve()
 
 
 def choose_platform(configuration: Configuration, request: Request) -> Platform | None:
     """The platform that the user or the build has chosen; None when only the installed compilers can tell."""
     asked = {"--platform": request.platform, "ARCHBUILD_PLATFORM": request.environ.get("ARCHBUILD_PLATFORM")}
-    for place, text in asked.items():
+    for setting, text in asked.items():
         if text and text.strip():
-            log.debug("The platform is %s, from %s.", text, place)
-            return _parse_platform(text, place)
+            log.debug("The platform is %s, from %s.", text, setting)
+            return _parse_platform(text, setting)
     if request.build_platform:
         log.debug("The platform is %s, since the build has chosen it.", request.build_platform)
         return request.build_platform
@@ -189,13 +191,13 @@ def choose_platform(configuration: Configuration, request: Request) -> Platform 
     return platform
 
 
-def _parse_platform(text: str, place: str) -> Platform:
-    word = text.strip().casefold()
+def _parse_platform(text: str, location: str) -> Platform:
+    argument = text.strip().casefold()
     for platform in PLATFORMS:
-        if word == platform:
+        if argument == platform:
             return platform
-    hint = "Did you mean 'hip'?" if word in ("rocm", "amd") else suggestion(word, PLATFORMS, "")
-    raise ArchbuildError(f"{place} is '{text}', but the platforms are {series(PLATFORMS)}.\n{hint}".strip())
+    hint = "Did you mean 'hip'?" if argument in ("rocm", "amd") else suggestion(argument, PLATFORMS, "")
+    raise ArchbuildError(f"{location} is '{text}', but the platforms are {series(PLATFORMS)}.\n{hint}".strip())
 
 
 def _sole_platform(configuration: Configuration, request: Request) -> Platform | None:
@@ -237,16 +239,16 @@ def is_strict(request: Request, settings: Settings) -> bool:
         ("ARCHBUILD_STRICT", switch_in(request.environ, "ARCHBUILD_STRICT")),
         ("[tool.archbuild]", settings.strict or None),
     )
-    for place, strict in choices:
+    for setting, strict in choices:
         if strict is not None:
-            log.debug("Strict mode is %s, from %s.", "on" if strict else "off", place)
+            log.debug("Strict mode is %s, from %s.", "on" if strict else "off", setting)
             return strict
     return False
 
 
 def _flags_that_choose_tools(settings: Settings, build: Build, tree: Tree) -> dict[Path, tuple[Flags, ...]]:
     """Each file's declared flags, if any of the project's bear on the compiler. No override has such."""
-    if not any(options_that_choose_tools(flags.all_words) for flags in settings.flags_of(settings.groups)):
+    if not any(options_that_choose_tools(flags.all_arguments) for flags in settings.flags_of(settings.groups)):
         return {}
     project = load_project(settings, build, tree, include_finder(settings, build, tree), CXX)
     # Before a build has said what it compiles, any file that is declared for may be among it.
@@ -312,8 +314,8 @@ def _log_compiler(compiler: Compiler) -> None:
     toolkit = compiler.toolkit
     log.debug("The compiler is %s: %s, from %s, for %s.", toolkit, toolkit.program, toolkit.origin, toolkit.cpu)
     for options in compiler.common_options:
-        if options.words:
-            log.debug("%s adds to every compile: %s", options.place, " ".join(options.words))
+        if options.arguments:
+            log.debug("%s adds to every compile: %s", options.location, " ".join(options.arguments))
 
 
 def _log_plan(result: Plan) -> None:

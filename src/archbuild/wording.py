@@ -26,7 +26,7 @@ def agree(count: int, singular: str, plural: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Gives "1 unit" or "2 units"."""
+    """Gives "1 fatbin" or "2 fatbins"."""
     return f"{count} {agree(count, noun, noun + 's')}"
 
 

@@ -1,4 +1,4 @@
-"""Each finding fires on a real compiler, and is gone once its cure is applied."""
+"""Each finding fires on a real compiler, and is gone once its fix is applied."""
 
 import json
 

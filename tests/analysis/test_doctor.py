@@ -1,11 +1,11 @@
-"""Real toolkits; the driver, and the files of a container, are stand-ins."""
+"""Real toolkits; the driver, and the files of a container, are mocks."""
 
 import json
 import os
 import sys
 
 import pytest
-from support import hosts, standins, toolchains
+from support import hosts, mocks, toolchains
 from support.projects import archbuild, run, script, write
 
 from archbuild.hardware.facts import Release
@@ -13,8 +13,8 @@ from archbuild.machine.gpus import access_problems
 from archbuild.model.build import Machine
 
 
-def doctor(folder, **environ):
-    return json.loads(archbuild("doctor", "--json", cwd=folder, env=environ).stdout)
+def doctor(directory, **environ):
+    return json.loads(archbuild("doctor", "--json", cwd=directory, env=environ).stdout)
 
 
 def test_several_toolkits_and_no_gpu(tmp_path):
@@ -27,7 +27,7 @@ def test_several_toolkits_and_no_gpu(tmp_path):
     assert report["build"]["compiler"] == str(old / "bin/nvcc")
     assert (report["gpus"], report["variables"]["TORCH_CUDA_ARCH_LIST"]) == ([], "8.0;12.0")
     assert f"CUDA 12.9 is installed at {new}" in "".join(report["problems"])
-    assert "since CUDA_HOME is the first place" in archbuild("doctor", cwd=tmp_path, env=environ).stdout
+    assert "since CUDA_HOME is the first location" in archbuild("doctor", cwd=tmp_path, env=environ).stdout
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_several_toolkits_and_no_gpu(tmp_path):
     ],
 )
 def test_the_driver_and_the_gpu_against_the_toolkit(tmp_path, release, gpu, driver, says):
-    library = standins.driver(tmp_path, [gpu], driver)
+    library = mocks.driver(tmp_path, [gpu], driver)
     report = doctor(tmp_path, CUDA_HOME=toolchains.cuda_home(release), LD_LIBRARY_PATH=library)
     assert len(report["problems"]) == bool(says), report["problems"]
     assert all(text in report["problems"][0] for text in says)
@@ -61,8 +61,8 @@ def test_a_host_compiler_that_is_too_new(tmp_path):
     environ = {"CUDA_HOME": toolchains.cuda_home("13.0"), "CUDAHOSTCXX": hosts.from_the_future(tmp_path)}
     (problem,) = doctor(tmp_path, **environ)["problems"]
     assert "is too new for this CUDA release" in problem
-    cure = problem.rpartition("set CUDAHOSTCXX=")[2].removesuffix(".")
-    assert doctor(tmp_path, **environ | {"CUDAHOSTCXX": cure})["problems"] == []
+    fix = problem.rpartition("set CUDAHOSTCXX=")[2].removesuffix(".")
+    assert doctor(tmp_path, **environ | {"CUDAHOSTCXX": fix})["problems"] == []
     write(tmp_path, {"pyproject.toml": '[tool.archbuild]\nflags = "-allow-unsupported-compiler"'})
     assert "too new" not in "".join(doctor(tmp_path, **environ)["problems"])
 
@@ -99,7 +99,7 @@ def test_a_torch_project_gets_torchs_toolkit(tmp_path, with_torch):
     assert "CUDA 12.9" in archbuild("plan", cwd=tmp_path, env=environ).stdout
 
 
-def test_no_cure_is_a_toolkit_that_torch_refuses(tmp_path, with_torch):
+def test_no_fix_is_a_toolkit_that_torch_refuses(tmp_path, with_torch):
     environ = with_torch | {"CUDA_PATH": toolchains.cuda_home("12.9"), "ARCHBUILD_TARGETS": "7.0;8.0"}
     assert "CUDA 12.9 is installed" in archbuild("plan", cwd=tmp_path, env=environ).stderr
     write(tmp_path, {"setup.py": "from torch.utils import cpp_extension"})

@@ -61,7 +61,7 @@ def test_every_source_is_accounted_for(tmp_path):
     assert b"unused" not in member(wheel, "renamed.so")
     missing = [re.search(r"code of (\w+)", text)[1] for text in failures(wheel)]
     assert sorted(missing) == ["forgotten", "undecided", "unused"]
-    assert "demo/libother.so: A100 (8.0) is missing from the unit with other." in failures(wheel, "--require", "A100")
+    assert "demo/libother.so: A100 (8.0) is missing from the fatbin with other." in failures(wheel, "--require", "A100")
     assert "Strict mode makes warnings fatal" in wheel_of(tmp_path, STRICT, ok=False)[1]
 
     # With components, a later one might install the module, so only `verify` can tell.
@@ -99,8 +99,11 @@ def test_short_names_file_sets_concat_and_host_lto_pass_when_right_and_fail_when
         "lto": {"sm_80", "sm_89"},
         "in_set": {"sm_80", "sm_89"},
     }
-    units = json.loads(member(wheel, "archbuild.json"))["binaries"]["demo/libk.so"]
-    assert {unit["sources"][0]: unit["kernels"] for unit in units} == {"lto.cu": ["lto"], "in_set.cu": ["in_set"]}
+    fatbins = json.loads(member(wheel, "archbuild.json"))["binaries"]["demo/libk.so"]
+    assert {fatbin["sources"][0]: fatbin["kernels"] for fatbin in fatbins} == {
+        "lto.cu": ["lto"],
+        "in_set.cu": ["in_set"],
+    }
 
     for name in ("in_set", "lto"):
         rewrite = f'case "$*" in *{name}.cu*) set -- $(echo "$@" | sed s/_80/_75/g);; esac\nexec "$@"'
@@ -122,11 +125,11 @@ def test_clangs_new_driver_and_an_object_that_cannot_be_read(tmp_path):
     (caller,) = project.out.rglob("caller.hip.o")
     caller.write_bytes(caller.read_bytes().replace(b"\0gfx90a\0", b"\0gfx908\0"))
     assert "caller.hip lacks gfx90a, and holds gfx908" in project.install(ok=False)
-    caller.write_text("A stand-in for an object in a format that archbuild has never seen.")
+    caller.write_text("A mock for an object in a format that archbuild has never seen.")
     assert "warning[unchecked]: The code of caller.hip could not be checked" in project.install(ok=False)
 
 
-def test_the_wrapper_waits_for_a_build_that_has_the_same_folder(tmp_path):
+def test_the_wrapper_waits_for_a_build_that_has_the_same_directory(tmp_path):
     write(tmp_path, {"pyproject.toml": PACKAGE + pyproject({"targets": "8.0"})})
     code = "from archbuild.integrations.pep517 import around_scikit_build as hook\nwith hook(None): print('my turn')"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -205,7 +208,7 @@ def test_a_monorepo_whose_library_never_calls_archbuild_apply(tmp_path):
     verify(wheel, "--require", "9.0", status=1)
 
 
-def test_a_build_folder_that_another_build_has_taken_over():
+def test_a_build_directory_that_another_build_has_taken_over():
     check_prefix("/tmp/first/wheel/platlib/demo", ["/tmp/first/wheel/platlib"])
     check_prefix("/usr/local", ["/tmp/first/wheel/platlib"])
     with pytest.raises(ArchbuildError, match="Another build has configured"):

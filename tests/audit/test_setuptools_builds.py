@@ -135,9 +135,9 @@ def test_extensions_that_fail_or_go_away(tmp_path):
     assert b"nv_fatbin" not in member(wheel_of(project, {"MAIN": "", "H": ""})[0], ".so")
 
 
-def rewriting(folder, compiler, old, new):
+def rewriting(directory, compiler, old, new):
     """A wrapper that builds for another GPU than it is asked to."""
-    path = script(folder / "wrapper" / compiler.name, "")
+    path = script(directory / "wrapper" / compiler.name, "")
     path.write_text(f'#!/bin/bash\nexec {compiler} "${{@//{old}/{new}}}"\n')
     return path
 

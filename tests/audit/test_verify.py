@@ -43,7 +43,7 @@ def built(tmp_path_factory):
 
 
 def test_it_holds_after_repair_and_strip(built, tmp_path):
-    assert "1 unit comes from other libraries" in verify(built[1], status=0)
+    assert "1 fatbin comes from other libraries" in verify(built[1], status=0)
     run(sys.executable, "-m", "auditwheel", "repair", "--strip", "-w", tmp_path, built[1])
     verify(*tmp_path.glob("*.whl"), "--require", "A100;RTX 4090;H100", status=0)
 
@@ -70,8 +70,8 @@ def test_a_swapped_object(built, tmp_path, replacement, says):
 def test_code_that_is_changed_behind_sound_headers(built, tmp_path):
     library = bytearray(member(built[1], ".so"))
     (tmp_path / "ext.so").write_bytes(library)
-    (binary,) = Reader(wants_names=lambda units: units).read(tmp_path / "ext.so")
-    (cubin, *_) = next(unit for unit in binary.units if unit.kernels == ("b",)).entries
+    (binary,) = Reader(wants_names=lambda fatbins: fatbins).read(tmp_path / "ext.so")
+    (cubin, *_) = next(fatbin for fatbin in binary.fatbins if fatbin.kernels == ("b",)).entries
     library[cubin.payload.holder.start + cubin.size // 2] ^= 1
     (failure,) = failures(altered(built[1], tmp_path, ".so", bytes(library)))
     assert "b.cu is damaged or replaced" in failure
@@ -81,12 +81,12 @@ def test_a_manifest_of_the_first_release(built, tmp_path):
     """That release wrote the file for the project above. It has no digests, and the binary is made afresh."""
     content = Path(__file__).with_name("manifest-1.json").read_text()
     wheel = altered(built[1], tmp_path, "archbuild.json", content.replace("ext.so", f"ext{EXTENSION_SUFFIXES[0]}"))
-    assert "1 unit comes from other libraries" in verify(wheel, "--require", "A100;RTX 4090;H100", status=0)
+    assert "1 fatbin comes from other libraries" in verify(wheel, "--require", "A100;RTX 4090;H100", status=0)
     assert "B200 (10.0) is missing from fp8.cu." in failures(wheel, "--require", "B200")
 
 
 def test_code_that_cannot_be_read_does_not_pass_for_a_required_gpu(built, tmp_path):
-    wheel = altered(built[1], tmp_path, "top_level.txt", b"KPAK, as a stand-in")
+    wheel = altered(built[1], tmp_path, "top_level.txt", b"KPAK, as a mock")
     verify(wheel, "--require", "A100", status=0)
     assert any(text.endswith("[unchecked]") for text in failures(wheel, "--require", "MI300X"))
 
@@ -98,13 +98,13 @@ def test_required_gpus(built, tmp_path):
         "B200 (10.0) is missing from fp8.cu.",
         "B200 (10.0) would JIT-compile a.cu and b.cu.",
         "Nothing in it runs on MI300X (gfx942).",
-        f"ext{EXTENSION_SUFFIXES[0]}: T4 (7.5) is missing from the unit with x.",
-        f"ext{EXTENSION_SUFFIXES[0]}: B200 (10.0) would JIT-compile the unit with x.",
+        f"ext{EXTENSION_SUFFIXES[0]}: T4 (7.5) is missing from the fatbin with x.",
+        f"ext{EXTENSION_SUFFIXES[0]}: B200 (10.0) would JIT-compile the fatbin with x.",
     ]
     assert "19.0 would JIT-compile a.cu and b.cu" in verify(built[1], "--require", "19.0", status=1)
     bare = altered(built[1], tmp_path, "archbuild.json", None)
     assert "has no archbuild.json" in verify(bare, status=1)
-    assert "8.0 cannot run the unit with rowwise" in verify(bare, "--require", "8.0;9.0", status=0)
+    assert "8.0 cannot run the fatbin with rowwise" in verify(bare, "--require", "8.0;9.0", status=0)
     assert "10.0 would JIT-compile" in verify(bare, "--require", "10.0", status=1)
     assert "7.5 is missing" in verify(bare, "--require", "7.5", status=1)
 
@@ -129,9 +129,9 @@ def test_github_gets_annotations_and_a_summary(built, tmp_path):
     assert "| a.cu | jit | jit | compute_90 |" in (tmp_path / "summary.md").read_text()
 
 
-def meddling_nvcc(folder, rewrite):
+def meddling_nvcc(directory, rewrite):
     real = toolchains.nvcc("12.8")
-    return {"CUDACXX": script(folder / "nvcc", f'case "$*" in {rewrite};; esac\nexec {real} "$@"')}
+    return {"CUDACXX": script(directory / "nvcc", f'case "$*" in {rewrite};; esac\nexec {real} "$@"')}
 
 
 def test_setuptools_refuses_a_flag_that_a_wrapper_slips_in(tmp_path):

@@ -6,9 +6,9 @@ from support.projects import kernel, run, write
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
     """Real objects of each format, by name."""
-    folder = tmp_path_factory.mktemp("samples")
+    directory = tmp_path_factory.mktemp("samples")
     device_only = "__attribute__((device)) int value = 1;"
-    write(folder, {"k.cu": kernel("first"), "k.hip": device_only, "l.hip": device_only.replace("value", "other")})
+    write(directory, {"k.cu": kernel("first"), "k.hip": device_only, "l.hip": device_only.replace("value", "other")})
     clang = (
         toolchains.program("clang++-22"),
         "-fPIC",
@@ -40,10 +40,10 @@ def samples(tmp_path_factory):
         "rdc-hip.o": (*clang, "-fgpu-rdc", "k.hip"),
     }
     for name, command in commands.items():
-        run(*command, "-c", "-o", name, cwd=folder)
-    run(toolchains.nvcc("13.0"), "-cubin", "-arch=sm_100f", "k.cu", cwd=folder)
-    run("objcopy", "-O", "pe-bigobj-x86-64", "hip.obj", "big.obj", cwd=folder)
+        run(*command, "-c", "-o", name, cwd=directory)
+    run(toolchains.nvcc("13.0"), "-cubin", "-arch=sm_100f", "k.cu", cwd=directory)
+    run("objcopy", "-O", "pe-bigobj-x86-64", "hip.obj", "big.obj", cwd=directory)
     linker = toolchains.program("lld-link-22")
-    run(linker, "/lib", "hip.obj", "/out:hip.lib", cwd=folder)
-    run(linker, "/dll", "/noentry", "/nodefaultlib", "/force:unresolved", "/noimplib", "hip.obj", cwd=folder)
-    return folder
+    run(linker, "/lib", "hip.obj", "/out:hip.lib", cwd=directory)
+    run(linker, "/dll", "/noentry", "/nodefaultlib", "/force:unresolved", "/noimplib", "hip.obj", cwd=directory)
+    return directory

@@ -47,30 +47,30 @@ def test_an_answer_has_no_condition_that_does_not_hold(samples):
     assert "must be in the mode" not in said(samples / "plain-hip.o", "gfx90a:xnack+")
 
 
-def test_the_empty_unit_of_nvccs_link_step(samples, tmp_path):
+def test_the_empty_fatbin_of_nvccs_link_step(samples, tmp_path):
     run(toolchains.nvcc("12.8"), "-shared", samples / "zstd.o", "-o", tmp_path / "k.so")
     (file,) = json.loads(archbuild("inspect", "--json", tmp_path / "k.so").stdout)["files"]
-    assert [unit["images"][0]["image"] for unit in file["units"]] == ["sm_52", "sm_80"]
-    assert "Yes: 8.0 has code of its own in 1 unit." in said(tmp_path / "k.so", "8.0")
-    assert "No: 5.2 has nothing that runs in 1 unit." in said(tmp_path / "k.so", "5.2")
+    assert [fatbin["images"][0]["image"] for fatbin in file["units"]] == ["sm_52", "sm_80"]
+    assert "Yes: 8.0 has code of its own in 1 fatbin." in said(tmp_path / "k.so", "8.0")
+    assert "No: 5.2 has nothing that runs in 1 fatbin." in said(tmp_path / "k.so", "5.2")
 
 
-def test_a_library_with_no_other_unit():
+def test_a_library_with_no_other_fatbin():
     """cuFFT keeps its kernels in a form of its own."""
     assert "Nothing to run" in said(toolchains.torch() / "nvidia/cu13/lib/libcufft.so.12", "A100")
 
 
-def test_a_wheel_in_a_folder_and_a_library_with_no_device_link(samples, tmp_path):
+def test_a_wheel_in_a_directory_and_a_library_with_no_device_link(samples, tmp_path):
     with zipfile.ZipFile(tmp_path / "k.whl", "w") as wheel:
         wheel.write(samples / "new.o", "k.so")
     run(toolchains.nvcc("12.8"), "-dc", "-Xcompiler=-fPIC", samples / "k.cu", cwd=tmp_path)
     run("cc", "-shared", "k.o", "-o", "unlinked.so", cwd=tmp_path)
-    assert "k.whl/k.so: 1 unit" in said(tmp_path)
+    assert "k.whl/k.so: 1 fatbin" in said(tmp_path)
     assert "has had no device link" in said(tmp_path / "unlinked.so")
 
 
 def test_what_is_not_read_is_listed(samples, tmp_path):
-    """The kpack files are stand-ins: the magic number, and a library with the section that points to one."""
+    """The kpack files are mocks: the magic number, and a library with the section that points to one."""
     (tmp_path / "lib.kpack").write_bytes(b"KPAK" + struct.pack("<IQ", 1, 16))
     (tmp_path / "k.ptx").write_text(".version 8.0\n.target sm_80\n")
     run("objcopy", "--add-section", f".rocm_kpack_ref={tmp_path}/k.ptx", samples / "plain-hip.o", tmp_path / "split.o")

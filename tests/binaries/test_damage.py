@@ -51,7 +51,7 @@ def test_fuzz(samples, tmp_path, name):
         wheel.write(samples / "lz4.o", "k.so")
     original = (samples / name if (samples / name).exists() else tmp_path / name).read_bytes()
     chance, refused = random.Random(name), 0
-    reader = Reader(wants_names=lambda units: units, wants_digests=True, wants_code=lambda unit: True)
+    reader = Reader(wants_names=lambda fatbins: fatbins, wants_digests=True, wants_code=lambda fatbin: True)
     queries = parse_queries("8.7;9.0;gfx90a", "here", {})
     for _ in range(ROUNDS):
         (tmp_path / "mutant").write_bytes(mutate(original, chance))
@@ -107,7 +107,7 @@ def test_a_refusal_under_a_cap_on_memory_and_time(tmp_path, make, says):
 @pytest.mark.parametrize("name", ["new.o", "lz4.o", "zstd.o", "concat.o", "plain-hip.o", "packed-hip.o"])
 def test_a_payload_that_is_damaged_behind_sound_headers(samples, tmp_path, name):
     (binary,) = Reader().read(samples / name)
-    payload = binary.units[0].entries[-1].payload
+    payload = binary.fatbins[0].entries[-1].payload
     window = getattr(payload.holder, "window", payload.holder)
     start = window.start + (payload.offset if window is payload.holder else window.size - 40)
     content = bytearray((samples / name).read_bytes())

@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 
 import pytest
-from support import binaries, standins, toolchains
+from support import binaries, mocks, toolchains
 from support.projects import archbuild, run
 from support.terminal import run_on_terminal
 
@@ -20,12 +20,12 @@ def inspect(*arguments, **options):
     return json.loads(archbuild("inspect", "--json", *arguments, **options).stdout)
 
 
-def units(file):
-    return [sorted(image["image"] for image in unit["images"]) for unit in file["units"]]
+def fatbins(file):
+    return [sorted(image["image"] for image in fatbin["images"]) for fatbin in file["units"]]
 
 
 def counts(file):
-    return Counter(image for unit in units(file) for image in unit)
+    return Counter(image for fatbin in fatbins(file) for image in fatbin)
 
 
 @pytest.mark.parametrize(
@@ -43,24 +43,24 @@ def counts(file):
 )
 def test_each_format(samples, name, images, driver):
     (file,) = inspect(samples / name)["files"]
-    assert (units(file), file["driver"]) == ([images], driver)
+    assert (fatbins(file), file["driver"]) == ([images], driver)
 
 
 def test_a_plain_bundle_after_a_compressed_one_in_a_stripped_library(samples, tmp_path):
     run("cc", "-shared", "-s", samples / "packed-hip.o", samples / "plain-hip.o", "-o", tmp_path / "mixed.so")
     (file,) = inspect(tmp_path / "mixed.so", "--gpu", "gfx90a:xnack-;RX 7900", "--gpu", "gfx90a")["files"]
-    assert units(file) == [AMD, AMD]
+    assert fatbins(file) == [AMD, AMD]
     found = {gpu: max(count, key=count.get) for gpu, count in file["gpus"].items()}
     assert found == {"gfx90a:xnack-": "none", "gfx1100": "compatible", "gfx90a": "exact"}
 
 
 def test_the_first_version_of_compressed_bundles(samples, tmp_path):
-    """A stand-in: clang 18's header and zlib around a real bundle, since no compiler here still writes them."""
+    """A mock: clang 18's header and zlib around a real bundle, since no compiler here still writes them."""
     run("objcopy", "-O", "binary", "--only-section=.hip_fatbin", samples / "plain-hip.o", tmp_path / "plain")
     plain = (tmp_path / "plain").read_bytes()
     packed = b"CCOB" + struct.pack("<HHIQ", 1, 0, len(plain), 0) + zlib.compress(plain)
     (tmp_path / "two").write_bytes(packed.ljust(4096, b"\0") + packed)
-    assert units(inspect(tmp_path / "two")["files"][0]) == [AMD, AMD]
+    assert fatbins(inspect(tmp_path / "two")["files"][0]) == [AMD, AMD]
 
 
 def test_a_device_linked_library_can_jit_from_its_parts(samples, tmp_path):
@@ -71,20 +71,20 @@ def test_a_device_linked_library_can_jit_from_its_parts(samples, tmp_path):
     assert file["gpus"]["9.0"]["jit"] == 1
 
 
-def test_an_archive_a_folder_and_the_names_of_units(samples, tmp_path):
+def test_an_archive_a_directory_and_the_names_of_fatbins(samples, tmp_path):
     shutil.copy(samples / "new.o", tmp_path / "a_rather_long_member_name.o")
     run("ar", "rcs", "lib.a", "a_rather_long_member_name.o", samples / "lz4.o", samples / "lto.o", cwd=tmp_path)
     (tmp_path / "link.a").symlink_to("lib.a")
     (tmp_path / "loop").symlink_to(".")
     assert [file["path"] for file in inspect(tmp_path)["files"]] == ["a_rather_long_member_name.o", "lib.a"]
     said = archbuild("inspect", tmp_path / "lib.a", "--gpu", "B200").stdout
-    assert "In part: B200 (10.0) has code of its own in 1 unit and nothing that runs in 2 units." in said
+    assert "In part: B200 (10.0) has code of its own in 1 fatbin and nothing that runs in 2 fatbins." in said
     assert "exact: a_rather_long_member_name.o (sm_90a sm_100f compute_90a)" in said
 
     run("ld", "-r", "-z", "muldefs", samples / "new.o", samples / "lz4.o", "-o", tmp_path / "both.o")
-    with_gpu = {"LD_LIBRARY_PATH": standins.driver(tmp_path / "driver", [100])}
+    with_gpu = {"LD_LIBRARY_PATH": mocks.driver(tmp_path / "driver", [100])}
     assert (
-        "none: the unit with first ("
+        "none: the fatbin with first ("
         in archbuild("inspect", tmp_path / "both.o", "--gpu", "native", env=with_gpu).stdout
     )
 
@@ -122,7 +122,7 @@ def test_bitsandbytes(tmp_path):
     assert [("xpu" in each["path"], each["reason"][:4]) for each in found["skipped"]] == [(True, "SYCL")] * 2
 
     status, screen = run_on_terminal(sys.executable, "-m", "archbuild", "inspect", wheel)
-    assert (status, "0:00:0" in screen, "passed over SYCL code" in screen) == (0, True, True)
+    assert (status, "0:00:0" in screen, "skipped SYCL code" in screen) == (0, True, True)
 
 
 def test_what_is_no_binary(tmp_path):

@@ -68,7 +68,7 @@ def inspect(path, *options, **named):
 
 
 def hollow_in(file, image):
-    kernels = [kernel for unit in file["units"] for kernel in unit["kernels"]]
+    kernels = [kernel for fatbin in file["units"] for kernel in fatbin["kernels"]]
     return {kernel["name"] for kernel in kernels if kernel["images"][image]["hollow"]}
 
 
@@ -110,7 +110,7 @@ def test_amd_code(tmp_path):
     assert [hollow_in(file, name) for name in ("gfx1030", "gfx1201", "gfx90a")] == [expected(HIP)] * 2 + [set()]
     assert "v_mfma_f32_16x16x4f32" in archbuild("inspect", tmp_path / "k.o", "--kernels").stdout
 
-    # An old disassembler knows only some processors.
+    # An old disassembler knows only some GPU targets.
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/llvm-objdump").symlink_to(toolchains.program("llvm-objdump-15"))
     said = archbuild("inspect", tmp_path / "k.o", "--kernels", env={"PATH": tmp_path / "bin"}).stdout
@@ -125,7 +125,7 @@ def test_a_file_is_hollow_though_it_has_a_kernel_that_is_always_empty(tmp_path):
     options = ("-gencode=arch=compute_61,code=sm_61", *TWO_IMAGES)
     run(toolchains.nvcc("12.4"), *options, "-fatbin", "k.cu", cwd=tmp_path)
     said = archbuild("inspect", tmp_path / "k.fatbin", "--kernels", "--gpu", "7.5;8.0;6.1").stdout
-    assert "No: 7.5 has code of its own in 1 unit, but its kernels are hollow in 1 unit." in said
+    assert "No: 7.5 has code of its own in 1 fatbin, but its kernels are hollow in 1 fatbin." in said
     assert "Yes: 8.0" in said
     assert "hollow in sm_61, since archbuild does not know that architecture's instructions" in said
 
@@ -149,31 +149,31 @@ def test_labels(symbol, label):
 
 def test_torchs_rowwise_gemm():
     library = toolchains.torch() / "torch/lib/libtorch_cuda.so"
-    (binary,) = Reader(wants_code=lambda unit: "sm_89" in unit.image_names).read(library)
-    (unit,) = (unit for unit in binary.units if unit.code.judged)
-    assert (unit.code.is_hollow(CudaImage(86)), unit.code.is_hollow(CudaImage(89))) == (True, False)
-    assert {"QMMA"} in [kernel.tensor_instructions for kernel in unit.code.judged[CudaImage(89)].values()]
+    (binary,) = Reader(wants_code=lambda fatbin: "sm_89" in fatbin.image_names).read(library)
+    (fatbin,) = (fatbin for fatbin in binary.fatbins if fatbin.code.judged)
+    assert (fatbin.code.is_hollow(CudaImage(86)), fatbin.code.is_hollow(CudaImage(89))) == (True, False)
+    assert {"QMMA"} in [kernel.tensor_instructions for kernel in fatbin.code.judged[CudaImage(89)].values()]
 
 
 @pytest.mark.slow
 def test_all_of_torch(tmp_path):
     library = toolchains.torch() / "torch/lib/libtorch_cuda.so"
-    (binary,) = Reader(wants_names=lambda units: units, wants_code=lambda unit: True).read(library)
+    (binary,) = Reader(wants_names=lambda fatbins: fatbins, wants_code=lambda fatbin: True).read(library)
 
-    def hollow_units(prefixes, number):
-        units = [unit for unit in binary.units if unit.source.startswith(prefixes) and unit.code.symbols]
-        return sum(unit.code.is_hollow(CudaImage(number)) for unit in units), len(units)
+    def hollow_fatbins(prefixes, number):
+        fatbins = [fatbin for fatbin in binary.fatbins if fatbin.source.startswith(prefixes) and fatbin.code.symbols]
+        return sum(fatbin.code.is_hollow(CudaImage(number)) for fatbin in fatbins), len(fatbins)
 
-    assert (hollow_units("flash_fwd_hdim", 75), hollow_units("flash_fwd_hdim", 80)) == ((24, 24), (0, 24))
-    assert hollow_units(("f4f4bf16", "mx8mx8bf16"), 120) == (44, 54)
+    assert (hollow_fatbins("flash_fwd_hdim", 75), hollow_fatbins("flash_fwd_hdim", 80)) == ((24, 24), (0, 24))
+    assert hollow_fatbins(("f4f4bf16", "mx8mx8bf16"), 120) == (44, 54)
 
     # cuobjdump numbers the cubins in the order in which they lie.
-    cubins = [(unit, entry) for unit in binary.units for entry in unit.entries]
+    cubins = [(fatbin, entry) for fatbin in binary.fatbins for entry in fatbin.entries]
     sample = {f"libtorch_cuda.{n + 1}.sm_": cubins[n] for n in random.Random(0).sample(range(len(cubins)), 50)}
     binaries.cuobjdump(library, "-xelf", ",".join(sample), cwd=tmp_path)
-    for start, (unit, entry) in sample.items():
+    for start, (fatbin, entry) in sample.items():
         (path,) = tmp_path.glob(f"{start}*")
-        assert as_listed(unit.code.judged[entry.image]) == by_nvdisasm(toolchains.nvdisasm(), path), path.name
+        assert as_listed(fatbin.code.judged[entry.image]) == by_nvdisasm(toolchains.nvdisasm(), path), path.name
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ def inspect(path):
 
 
 def images(file):
-    return [image["image"] for unit in file["units"] for image in unit["images"]]
+    return [image["image"] for fatbin in file["units"] for image in fatbin["images"]]
 
 
 @pytest.mark.parametrize("name", ["hip.obj", "big.obj", "hip.lib", "hip.dll"])

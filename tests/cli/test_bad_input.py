@@ -93,7 +93,7 @@ def test_absurd_sizes_are_refused(refusal, text):
         (["--toolkit", sys.executable], "is not nvcc, hipcc or clang"),
         (["--toolkit", "cuda-13.0", "--platform", "hip"], "does not compile for the platform 'hip'"),
         (["--toolkit", "cuda-13.0", "--targets", "gfx942"], "--targets names no NVIDIA GPU"),
-        (["--project", "nowhere"], "not a folder"),
+        (["--project", "nowhere"], "not a directory"),
         (["kk.cu"], "Did you mean 'k.cu'?"),
     ],
 )
@@ -110,7 +110,7 @@ def test_arguments(refusal, arguments, words):
         ("ARCHBUILD_PLATFORM", "rocm", "Did you mean 'hip'?"),
     ],
 )
-def test_a_variable_that_points_nowhere_is_not_passed_over(refusal, tmp_path, monkeypatch, variable, value, words):
+def test_a_variable_that_points_nowhere_is_not_skipped(refusal, tmp_path, monkeypatch, variable, value, words):
     if value == "./broken":
         script(tmp_path / "broken", "echo 'libstdc++.so.6: not found' >&2; exit 127")
     monkeypatch.setenv(variable, value)

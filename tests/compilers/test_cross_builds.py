@@ -1,4 +1,4 @@
-"""Builds for aarch64 on this machine, with a real cross compiler and NVIDIA's real runtime for that processor."""
+"""Builds for aarch64 on this machine, with a real cross compiler and NVIDIA's real runtime for that CPU."""
 
 import platform
 
@@ -40,7 +40,7 @@ def test_the_lists_gain_the_tegra_gpus(tmp_path, monkeypatch, cross, keyword, te
         assert set(plan_one(tmp_path, keyword, toolkit).sources["k.cu"].images).difference(here) == tegra
 
 
-def test_setuptools_links_that_processors_runtime(tmp_path, cross):
+def test_setuptools_links_that_cpus_runtime(tmp_path, cross):
     project = SetuptoolsProject(tmp_path / "p", EXTENSION, FILES, {"targets": "8.7"}, env=cross)
     project.build()
     assert_whole_and_for_arm(project.library())
@@ -56,7 +56,7 @@ def test_cmake_gives_nvcc_the_cross_compiler(tmp_path, cross):
     assert_whole_and_for_arm(project.library("k"))
 
 
-def test_a_toolkit_with_nothing_for_that_processor(tmp_path, monkeypatch, cross):
+def test_a_toolkit_with_nothing_for_that_cpu(tmp_path, monkeypatch, cross):
     environ = cross | {"CUDA_HOME": toolchains.cuda_home("13.0")}
     project = SetuptoolsProject(tmp_path / "p", EXTENSION, FILES, {"targets": "8.7"}, env=environ)
     assert "has no CUDA runtime for that" in project.build(ok=False)

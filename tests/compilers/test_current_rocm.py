@@ -20,16 +20,16 @@ WITH_FP8 = ALL - {"gfx90a"}
 LIST = "gfx90a;gfx942;gfx950;gfx1201"
 
 
-def python(folder, *arguments, **options):
-    return run(*within_rocm(folder), f"ARCHBUILD_TARGETS={LIST}", sys.executable, *arguments, **options)
+def python(directory, *arguments, **options):
+    return run(*within_rocm(directory), f"ARCHBUILD_TARGETS={LIST}", sys.executable, *arguments, **options)
 
 
-def verified_library(folder):
+def verified_library(directory):
     """Builds the project's wheel with pip, and holds it to the list."""
-    python(folder, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir=dist", ".")
-    (wheel,) = folder.glob("dist/*.whl")
-    python(folder, "-m", "archbuild", "verify", wheel, "--require", LIST)
-    return library_in(wheel, folder / "unpacked")
+    python(directory, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir=dist", ".")
+    (wheel,) = directory.glob("dist/*.whl")
+    python(directory, "-m", "archbuild", "verify", wheel, "--require", LIST)
+    return library_in(wheel, directory / "unpacked")
 
 
 def test_the_compiler_is_a_current_hipcc(tmp_path):

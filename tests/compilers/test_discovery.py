@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import standins, toolchains
+from support import mocks, toolchains
 from support.plans import codes, message, plan_one
 from support.projects import run, script
 
@@ -15,7 +15,7 @@ from archbuild.hardware.releases import cuda_architectures
 
 @pytest.fixture
 def system(tmp_path, monkeypatch):
-    """A machine with no toolkit. Gives the folder that stands for /usr/local."""
+    """A machine with no toolkit. Gives the directory that stands for /usr/local."""
     monkeypatch.setattr(candidates, "SYSTEM_ROOT", tmp_path)
     (tmp_path / "usr/local").mkdir(parents=True)
     (tmp_path / "tools").mkdir()
@@ -48,7 +48,7 @@ def test_a_real_nvcc_offers_what_the_data_says_and_accepts_all_of_it(tmp_path, r
 @pytest.mark.parametrize("keyword", ["all", "all-major"])
 @pytest.mark.parametrize("release", ["12.4", "12.9", "newest"])
 def test_all_means_what_nvcc_means(tmp_path, monkeypatch, release, keyword):
-    # nvcc's own lists have the Tegra GPUs on every processor.
+    # nvcc's own lists have the Tegra GPUs on every CPU architecture.
     monkeypatch.setattr("archbuild.compilers.nvcc_toolkit._cpu", lambda *_: "aarch64")
     source = plan_one(tmp_path, keyword, toolchains.nvcc(release)).sources["k.cu"]
     steps = run(toolchains.nvcc(release), "--dryrun", "-c", "k.cu", f"-arch={keyword}", cwd=tmp_path).output
@@ -56,7 +56,7 @@ def test_all_means_what_nvcc_means(tmp_path, monkeypatch, release, keyword):
     assert set(source.images) == embedded
 
 
-def test_the_order_of_places(tmp_path, monkeypatch, system):
+def test_the_order_of_locations(tmp_path, monkeypatch, system):
     homes = {release: toolchains.cuda_home(release) for release in ("12.4", "12.8", "12.9")}
     wheels = toolchains.nvcc_wheels("13.0")
     with pytest.raises(archbuild.ArchbuildError, match="Found no nvcc in CUDACXX, CUDA_HOME"):
@@ -117,7 +117,7 @@ def test_a_link_to_nvcc_is_refused_with_the_real_path(tmp_path):
 
 
 def test_a_stand_in_for_cuda_9_2_is_read_from_its_version_and_help(tmp_path, system):
-    plan = plan_one(tmp_path, "6.1;8.6", standins.nvcc(tmp_path / "old", "9.2", "30 32 35 37 50 52 53 60 61 62 70 72"))
+    plan = plan_one(tmp_path, "6.1;8.6", mocks.nvcc(tmp_path / "old", "9.2", "30 32 35 37 50 52 53 60 61 62 70 72"))
     assert plan.toolkit.architectures == cuda_architectures(plan.toolkit.version)
     assert plan.sources["k.cu"].images == ("sm_61", "compute_70")
 

@@ -45,9 +45,9 @@ def one_kernel(root, source=None, targets="8.0", **options):
     return SetuptoolsProject(root, arguments, {"k.cu": source or kernel("k")}, {"targets": targets}, **options)
 
 
-def killed_for_memory(folder):
-    """A stand-in for the kernel's out-of-memory killer."""
-    return script(folder / "g++", 'case "$*" in *k.cu*) kill -9 $$;; esac\nexec g++ "$@"')
+def killed_for_memory(directory):
+    """A mock for the kernel's out-of-memory killer."""
+    return script(directory / "g++", 'case "$*" in *k.cu*) kill -9 $$;; esac\nexec g++ "$@"')
 
 
 @pytest.mark.parametrize(

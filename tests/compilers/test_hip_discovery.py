@@ -1,4 +1,4 @@
-"""Finding AMD compilers and GPUs. The folders that stand in for ROCm's own layouts link to Debian's compilers."""
+"""Finding AMD compilers and GPUs. The directories that stand in for ROCm's own layouts link to Debian's compilers."""
 
 import os
 import sys
@@ -38,7 +38,7 @@ def test_debians_clang_borrows_the_paths_of_its_hipcc():
     assert "gfx1100" in dict(toolkit.withheld)
 
 
-def test_rocms_folder_and_wheels(tmp_path, monkeypatch):
+def test_rocms_directory_and_wheels(tmp_path, monkeypatch):
     clang = script(tmp_path / "_rocm_sdk_core/lib/llvm/bin/amdclang++", f'exec {toolchains.program("clang++-22")} "$@"')
     assert find(ROCM_PATH=tmp_path / "_rocm_sdk_core").program == clang
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
@@ -59,13 +59,13 @@ def test_a_clang_that_writes_code_object_5_is_asked_for_6(tmp_path):
     assert "-mcode-object-version=6" not in plan_one(tmp_path, "gfx11-generic", clang).sources["k.cu"].flags
 
 
-@pytest.mark.parametrize("place", ["HIPFLAGS", "`flags` of"])
-def test_a_generic_target_beside_an_old_code_object_version(tmp_path, monkeypatch, place):
+@pytest.mark.parametrize("location", ["HIPFLAGS", "`flags` of"])
+def test_a_generic_target_beside_an_old_code_object_version(tmp_path, monkeypatch, location):
     clang, option = toolchains.program("clang++-22"), "-mcode-object-version=5"
-    group = {} if place == "HIPFLAGS" else {"flags": {"hip": option}}
-    monkeypatch.setenv("HIPFLAGS", option if place == "HIPFLAGS" else "")
+    group = {} if location == "HIPFLAGS" else {"flags": {"hip": option}}
+    monkeypatch.setenv("HIPFLAGS", option if location == "HIPFLAGS" else "")
     assert plan_one(tmp_path, "gfx1100", clang, group).ok
-    with pytest.raises(ArchbuildError, match=f"{place}.* holds {option}, but k.cu is built for gfx11-generic"):
+    with pytest.raises(ArchbuildError, match=f"{location}.* holds {option}, but k.cu is built for gfx11-generic"):
         plan_one(tmp_path, "gfx11-generic", clang, group)
 
 
@@ -100,7 +100,7 @@ def test_wheels_that_are_not_expanded_never_link_the_systems_runtime(tmp_path):
         compiler.ready_for(Purpose.LINK)
 
     write(devel, {"lib/libamdhip64.so": ""})
-    assert find_compiler(**environ).ready_for(Purpose.LINK).runtime.folders == (devel / "lib",)
+    assert find_compiler(**environ).ready_for(Purpose.LINK).runtime.directories == (devel / "lib",)
 
 
 @pytest.fixture

@@ -42,16 +42,17 @@ def without_gcc(tmp_path):
 @pytest.mark.parametrize("strongest", STRONGEST_FIRST)
 def test_the_strongest_setting_reaches_the_dry_run(tmp_path, monkeypatch, strongest):
     monkeypatch.setenv("CUDA_HOME", str(toolchains.cuda_home("13.0")))
-    places = list(STRONGEST_FIRST)[list(STRONGEST_FIRST).index(strongest) :]
-    compilers = {place: hosts.marked(tmp_path, place) for place in places}
+    locations = list(STRONGEST_FIRST)[list(STRONGEST_FIRST).index(strongest) :]
+    compilers = {location: hosts.marked(tmp_path, location) for location in locations}
     settings = {
-        place: STRONGEST_FIRST[place].format(compilers[place], nvcc=toolchains.nvcc("13.0")) for place in places
+        location: STRONGEST_FIRST[location].format(compilers[location], nvcc=toolchains.nvcc("13.0"))
+        for location in locations
     }
     group = {"flags": {"cuda": settings.pop("flags", [])}}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     plan_one(tmp_path, "8.0", None, group)
-    assert [place for place in places if hosts.was_started(compilers[place])] == [strongest]
+    assert [location for location in locations if hosts.was_started(compilers[location])] == [strongest]
 
 
 def test_a_dry_run_that_fails_is_an_error_that_shows_what_nvcc_said(tmp_path, monkeypatch, without_gcc):
@@ -63,9 +64,9 @@ def test_a_dry_run_that_fails_is_an_error_that_shows_what_nvcc_said(tmp_path, mo
         plan_one(tmp_path, "8.0", toolchains.nvcc("13.0"))
 
 
-@pytest.mark.parametrize("place", ["flags", "extra_compile_args", "NVCC_PREPEND_FLAGS"])
-def test_setuptools_compiles_and_device_links_with_the_users(tmp_path, without_gcc, place):
-    choice = {place: ["-ccbin", str(hosts.marked(tmp_path, "chosen++"))]}
+@pytest.mark.parametrize("location", ["flags", "extra_compile_args", "NVCC_PREPEND_FLAGS"])
+def test_setuptools_compiles_and_device_links_with_the_users(tmp_path, without_gcc, location):
+    choice = {location: ["-ccbin", str(hosts.marked(tmp_path, "chosen++"))]}
     own = {"nvcc": ["-rdc=true", *choice.get("extra_compile_args", [])]}
     arguments = f"ext_modules=[Extension('ext', ['module.cpp', 'a.cu', 'b.cu'], extra_compile_args={own})]"
     settings = {"targets": "8.0", "kernels": {"k": {"sources": "*.cu", "flags": choice.get("flags", [])}}}
@@ -73,7 +74,7 @@ def test_setuptools_compiles_and_device_links_with_the_users(tmp_path, without_g
     project = SetuptoolsProject(tmp_path / "p", arguments, RELOCATABLE, settings, env=environ)
     assert "Device link of ext" in project.build()
     assert binaries.images_by_kernel(project.library(), "a") == {"a": {"sm_80"}}
-    if place == "extra_compile_args":
+    if location == "extra_compile_args":
         # Only the build's compile_commands.json can tell `check` of a choice that is made in setup.py.
         archbuild("check", cwd=project.root, env=environ | {"CC": "", "CXX": ""})
 
@@ -96,10 +97,10 @@ def test_torch_gives_way_to_the_users_and_takes_the_variables(tmp_path, with_tor
     assert "link.stub" in (tmp_path / "chosen++.log").read_text()
 
 
-@pytest.mark.parametrize("place", ["CUDAHOSTCXX", "CUDAFLAGS", "CXX"])
-def test_cmake_keeps_its_list_on_a_machine_without_plain_gcc(tmp_path, without_gcc, place):
+@pytest.mark.parametrize("location", ["CUDAHOSTCXX", "CUDAFLAGS", "CXX"])
+def test_cmake_keeps_its_list_on_a_machine_without_plain_gcc(tmp_path, without_gcc, location):
     chosen = hosts.marked(tmp_path, "chosen++")
-    environ = without_gcc | {place: STRONGEST_FIRST[place].format(chosen) if place != "CXX" else chosen}
+    environ = without_gcc | {location: STRONGEST_FIRST[location].format(chosen) if location != "CXX" else chosen}
     project = CMakeProject(tmp_path / "p", SEPARABLE, RELOCATABLE, {"targets": "8.0;9.0", "strict": True}, env=environ)
     assert "targets 8.0 9.0, from pyproject.toml" in project.configure()
     project.build()

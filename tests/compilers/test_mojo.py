@@ -79,6 +79,6 @@ def test_each_line_of_flags_builds_what_inspect_then_finds(tmp_path):
     ]:
         run(toolchains.mojo(), "build", *shlex.split(line), source, "-o", "program", cwd=tmp_path)
         (file,) = json.loads(archbuild("inspect", "--json", "--kernels", "program", cwd=tmp_path).stdout)["files"]
-        assert [each["image"] for unit in file["units"] for each in unit["images"]] == [image]
+        assert [each["image"] for fatbin in file["units"] for each in fatbin["images"]] == [image]
         assert re.search(image.replace("compute", r"\.target sm"), run("strings", "program", cwd=tmp_path).stdout)
         assert says in archbuild("inspect", "program", "--gpu", gpu, cwd=tmp_path).stdout

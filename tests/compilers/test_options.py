@@ -28,13 +28,13 @@ def values(syntax, text, role):
     ("syntax", "text", "role", "expected"),
     [
         (NVCC, "-ccbin a -ccbin=b --compiler-bindir c --compiler-bindir=d", Role.HOST_COMPILER, "a b c d"),
-        (NVCC, "-Ia -I b -I=c --include-path d --include-path=e", Role.INCLUDE_FOLDER, "a b c d e"),
-        (NVCC, "-isystem/a -isystem /b -isystem=/c --system-include /d", Role.SYSTEM_INCLUDE_FOLDER, "/a /b /c /d"),
+        (NVCC, "-Ia -I b -I=c --include-path d --include-path=e", Role.INCLUDE_DIR, "a b c d e"),
+        (NVCC, "-isystem/a -isystem /b -isystem=/c --system-include /d", Role.SYSTEM_INCLUDE_DIR, "/a /b /c /d"),
         (NVCC, "-DA=1 -D B=2 --define-macro=C=3", Role.DEFINE, "A=1 B=2 C=3"),
         (NVCC, "-t4 -t 5 --threads 6 --threads=7", Role.THREADS, "4 5 6 7"),
         (NVCC, "-arch sm_80 -gencode=arch=a,code=b --gpu-code c", Role.ARCHITECTURE, "sm_80 arch=a,code=b c"),
         (CLANG, "--offload-arch=gfx90a --amdgpu-target=gfx942", Role.ARCHITECTURE, "gfx90a gfx942"),
-        (CLANG, "-isystem-after /a -isystem /b", Role.SYSTEM_INCLUDE_FOLDER, "/b"),
+        (CLANG, "-isystem-after /a -isystem /b", Role.SYSTEM_INCLUDE_DIR, "/b"),
         (CLANG, "-include-pch a.pch -include b.h", Role.PRE_INCLUDE, "b.h"),
         (CLANG, "-O2 -O a.c", Role.INPUT, "a.c"),
     ],
@@ -72,7 +72,7 @@ def test_a_value_is_no_option(syntax, text, role):
         (CLANG, "-fgpu-rdc -fno-gpu-rdc", False),
     ],
 )
-def test_the_last_word_on_relocatable_code_counts(syntax, text, relocatable):
+def test_the_last_argument_on_relocatable_code_counts(syntax, text, relocatable):
     assert syntax.parse(text.split()).relocatable == relocatable
 
 
@@ -80,20 +80,20 @@ PIECES = st.sampled_from(["-I", "-D", "-O", "-o", "-ccbin", "-Xptxas", "-Xarch_"
 
 
 @given(st.sampled_from([NVCC, CLANG]), st.lists(st.lists(PIECES, max_size=3).map("".join)))
-def test_no_word_is_lost_or_changed(syntax, words):
-    assert syntax.parse(words).words == words
+def test_no_argument_is_lost_or_changed(syntax, arguments):
+    assert syntax.parse(arguments).arguments == arguments
 
 
 def test_options_files_are_read_even_if_they_name_themselves(tmp_path):
     write(tmp_path, {"outer": "-optf inner -optf outer", "inner": '-ccbin "my g++"', "for_clang": "-fgpu-rdc"})
     options = NVCC.parse(["--options-file", "outer", "-optf", "missing"], tmp_path)
     assert options.last(Role.HOST_COMPILER).path == "my g++"
-    assert options.words == ["--options-file", "outer", "-optf", "missing"]
+    assert options.arguments == ["--options-file", "outer", "-optf", "missing"]
     assert CLANG.parse(["@for_clang"], tmp_path).relocatable
 
 
 @pytest.mark.parametrize(
-    ("platform", "text", "words"),
+    ("platform", "text", "arguments"),
     [
         ("cuda", "-DA -DB", ["-DA", "-DB"]),
         ("cuda", "  --use_fast_math\t-O3 ", ["--use_fast_math", "-O3"]),
@@ -109,8 +109,8 @@ def test_options_files_are_read_even_if_they_name_themselves(tmp_path):
         ),
     ],
 )
-def test_a_string_of_flags(platform, text, words):
-    assert {"cuda": NVCC, "hip": CLANG}[platform].split(text) == words
+def test_a_string_of_flags(platform, text, arguments):
+    assert {"cuda": NVCC, "hip": CLANG}[platform].split(text) == arguments
 
 
 @pytest.mark.parametrize("flags", ["-DA -DB", ["-DA", "-DB"], {"cuda": "-DA -DB", "hip": "-DC"}])
@@ -123,10 +123,10 @@ def test_an_item_of_a_list_is_never_split(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("split", "text", "words"),
+    ("split", "text", "arguments"),
     [
         (split_as_shell, """-I"my inc" -DA='b c'""", ("-Imy inc", "-DA=b c")),
-        # On Windows, a backslash before a space ends a folder's name.
+        # On Windows, a backslash before a space ends a directory's name.
         (split_as_shell, r"-Ia\ b", ("-Ia\\", "b") if sys.platform == "win32" else ("-Ia b",)),
         (split_as_shell, r"-IC:\cuda\include -DNAME=\"x\"", (r"-IC:\cuda\include", '-DNAME="x"')),
         (split_as_shell, "-DOPEN=it's -O2", ("-DOPEN=it's", "-O2")),
@@ -134,12 +134,12 @@ def test_an_item_of_a_list_is_never_split(tmp_path):
         (split_as_nvcc, '-ccbin "/my tools/g++"', ("-ccbin", "/my tools/g++")),
     ],
 )
-def test_quotes_and_backslashes_in_variables(split, text, words):
-    assert split(text) == words
+def test_quotes_and_backslashes_in_variables(split, text, arguments):
+    assert split(text) == arguments
 
 
 @pytest.mark.parametrize(
-    ("given_words", "public"),
+    ("given_arguments", "public"),
     [
         (["-isystem/home/me/inc"], ["-isystem<path>"]),
         (["-isystem", "/home/me/my inc", "-Iinc"], ["-isystem", "<path>", "-Iinc"]),
@@ -150,8 +150,8 @@ def test_quotes_and_backslashes_in_variables(split, text, words):
     ],
 )
 @pytest.mark.parametrize("platform", ["cuda", "hip"])
-def test_no_absolute_path_is_left_for_the_manifest(platform, given_words, public):
-    assert options_without_paths(given_words, platform) == public
+def test_no_absolute_path_is_left_for_the_manifest(platform, given_arguments, public):
+    assert options_without_paths(given_arguments, platform) == public
 
 
 def test_only_a_real_architecture_option_is_stray(tmp_path, monkeypatch):
@@ -167,11 +167,11 @@ def test_link_time_optimisation_is_refused_with_the_reason(tmp_path, option):
         plan_one(tmp_path, "8.0", group={"flags": {"cuda": ["-rdc=true", option]}})
 
 
-def test_what_another_tool_adds_to_a_command_does_not_outrank_the_user(tmp_path):
+def test_what_another_tool_adds_to_a_command_does_not_override_the_user(tmp_path):
     write(tmp_path, {"mine": "-ccbin mine++"})
-    given_words = ["-optf", str(tmp_path / "mine"), "-rdc=true"]
-    command = ["nvcc", "-DTHEIRS", "-c", "k.cu", "-o", "k.o", *given_words, "-ccbin", "theirs++", "-rdc=false"]
+    given_arguments = ["-optf", str(tmp_path / "mine"), "-rdc=true"]
+    command = ["nvcc", "-DTHEIRS", "-c", "k.cu", "-o", "k.o", *given_arguments, "-ccbin", "theirs++", "-rdc=false"]
     nvcc = Nvcc.from_data(Release(13, 0), Setup.under(BuildSystem.TORCH, {}))
-    options = nvcc.options_in(command, "k.cu", given_words)
-    assert options == ["-DTHEIRS", *given_words]
+    options = nvcc.options_in(command, "k.cu", given_arguments)
+    assert options == ["-DTHEIRS", *given_arguments]
     assert nvcc.host_compiler(options).program == "mine++"

@@ -1,4 +1,4 @@
-"""An nvcc that is a script around NVIDIA's wheels is either run, or passed over with a note."""
+"""An nvcc that is a script around NVIDIA's wheels is either run, or skipped with a note."""
 
 import os
 
@@ -10,7 +10,7 @@ from support.plans import pyproject
 from support.projects import kernel, script, write
 from support.wheels import build_wheel
 
-PASSED_OVER = "nothing that the script adds takes effect"
+SKIPPED = "nothing that the script adds takes effect"
 LAUNCH_FROM_THE_GPU = """
 __global__ void child(float* v) { v[0] = FROM_THE_SCRIPT; }
 __global__ void parent(float* v) { child<<<1, 1>>>(v); }
@@ -28,7 +28,7 @@ def test_setuptools_compiles_and_links_with_the_script(tmp_path, nvcc):
     settings = {"targets": "8.0", "kernels": {"k": {"sources": "k.cu", "flags": "-rdc=true"}}}
     setup = "ext_modules=[Extension('ext', ['k.cu'])]"
     project = SetuptoolsProject(tmp_path / "p", setup, {"k.cu": LAUNCH_FROM_THE_GPU}, settings, env={"CUDACXX": nvcc})
-    assert PASSED_OVER not in project.build()
+    assert SKIPPED not in project.build()
     assert binaries.images_by_kernel(project.library(), "parent") == {"parent": {"sm_80"}}
 
 
@@ -45,7 +45,7 @@ def test_torchs_hook_compiles_with_the_script(tmp_path, nvcc, with_torch):
 def test_cmake_says_that_it_passes_the_script_over(tmp_path, nvcc):
     lists = "add_library(k SHARED k.cu)\narchbuild_apply(k)"
     project = CMakeProject(tmp_path / "p", lists, {"k.cu": kernel("k")}, {"targets": "8.0"})
-    assert PASSED_OVER in " ".join(project.configure(env={"CUDACXX": nvcc}).split())
+    assert SKIPPED in " ".join(project.configure(env={"CUDACXX": nvcc}).split())
     project.build()
     assert binaries.images(project.library("k")) == {"sm_80"}
 
@@ -57,5 +57,5 @@ def test_the_wrapper_backend_says_so_too(tmp_path, nvcc):
     write(tmp_path / "p", {"CMakeLists.txt": lists, "pyproject.toml": table, "k.cu": kernel("k")})
     environ = {"PATH": f"{nvcc.parent}{os.pathsep}{os.environ['PATH']}"}
     wheel, output = build_wheel(tmp_path / "p", "archbuild.hooks.scikit_build", environ)
-    assert PASSED_OVER in output
+    assert SKIPPED in output
     assert binaries.images(library_in(wheel, tmp_path)) == {"sm_80"}

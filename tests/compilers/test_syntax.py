@@ -12,7 +12,7 @@ VALUE_NOT_IN_HELP = ("--dependency-output", "--qpp-config")
 """Given alone, each of these makes nvcc ask for an argument."""
 
 
-def takes_the_next_word(syntax, name):
+def takes_the_next_argument(syntax, name):
     return len(syntax.parse([name, "-O3"]).items) == 1
 
 
@@ -25,7 +25,7 @@ def test_nvcc(release):
         name
         for long_name, value, short_name in entries
         for name in (long_name, short_name)
-        if takes_the_next_word(NVCC, name) != bool(value or long_name in VALUE_NOT_IN_HELP)
+        if takes_the_next_argument(NVCC, name) != bool(value or long_name in VALUE_NOT_IN_HELP)
     ]
     assert wrong == []
 
@@ -34,4 +34,4 @@ def test_clang():
     help_text = run(toolchains.program("clang++-22"), "--help-hidden").stdout
     entries = re.findall(r"(?m)^  (--?[\w+-]+)( <|\s\s|$)", help_text)
     assert len(entries) > 500
-    assert [name for name, after in entries if takes_the_next_word(CLANG, name) != (after == " <")] == []
+    assert [name for name, after in entries if takes_the_next_argument(CLANG, name) != (after == " <")] == []

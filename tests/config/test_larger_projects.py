@@ -50,7 +50,7 @@ def test_an_architecture_stands_for_a_feature(tmp_path, needs, targets, images):
     assert images_of(plan_one(tmp_path, targets, source=f"// needs: {needs}")) == {"k.cu": images}
 
 
-def test_a_projects_own_feature_outranks_an_architecture_of_its_name(tmp_path):
+def test_a_projects_own_feature_overrides_an_architecture_of_its_name(tmp_path):
     plan = plan_one(tmp_path, "8.0;9.0", group={"needs": "sm_80"}, features={"sm_80": {"images": "8.0"}})
     assert images_of(plan) == {"k.cu": "sm_80"}
 
@@ -175,7 +175,7 @@ def test_target_variables(tmp_path, monkeypatch, names, environ, origin):
     assert codes(plan, "note") == (set() if from_table else {"targets-overridden"})
 
 
-def test_the_projects_variable_is_not_passed_over_for_naming_the_other_vendor(tmp_path, monkeypatch):
+def test_the_projects_variable_is_not_skipped_for_naming_the_other_vendor(tmp_path, monkeypatch):
     monkeypatch.setenv("MINE", "gfx942")
     with pytest.raises(ArchbuildError, match="MINE names no NVIDIA GPU"):
         plan_one(tmp_path, "8.0", **{"target-variables": "MINE"})

@@ -1,7 +1,7 @@
 """Where the list comes from, and which platform it is for."""
 
 import pytest
-from support import standins
+from support import mocks
 from support.plans import codes, message, plan_one, pyproject
 from support.projects import write
 
@@ -19,7 +19,7 @@ def test_the_first_list_that_is_set_and_not_empty_wins(tmp_path, monkeypatch):
     variables = {"ARCHBUILD_TARGETS": "8.0", "TORCH_CUDA_ARCH_LIST": "8.6", "CUDAARCHS": "89-real"}
     for name, value in {**variables, "PYTORCH_ROCM_ARCH": "nonsense"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("LD_LIBRARY_PATH", standins.driver(tmp_path, [120, 103, 120]))
+    monkeypatch.setenv("LD_LIBRARY_PATH", mocks.driver(tmp_path, [120, 103, 120]))
     write(tmp_path, {"pyproject.toml": pyproject({"targets": [9.0, "gfx942"]})})
 
     assert chosen(tmp_path, targets=["7.5"]) == ("the targets argument", "7.5")
@@ -29,7 +29,7 @@ def test_the_first_list_that_is_set_and_not_empty_wins(tmp_path, monkeypatch):
     assert chosen(tmp_path) == ("pyproject.toml", "9.0")
     write(tmp_path, {"pyproject.toml": pyproject({"targets": []})})
     assert chosen(tmp_path) == ("this machine's GPUs", "10.3 12.0")
-    standins.driver(tmp_path, [])
+    mocks.driver(tmp_path, [])
     assert chosen(tmp_path)[0] == "all-major"
 
 
@@ -39,7 +39,7 @@ def test_a_guess_is_a_note_and_under_cibuildwheel_a_warning(tmp_path, monkeypatc
     assert codes(plan_one(tmp_path, []), "warning") == {"targets-guessed"}
 
 
-def test_under_cibuildwheel_a_customary_variable_may_not_lose_gpus(tmp_path, monkeypatch):
+def test_under_cibuildwheel_another_tools_variable_may_not_lose_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
     assert not codes(plan_one(tmp_path, "8.0;9.0"), "warning")
     monkeypatch.setenv("CIBUILDWHEEL", "1")

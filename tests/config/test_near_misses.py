@@ -1,4 +1,4 @@
-"""A suggestion mends a slip of the finger, and never changes the meaning."""
+"""A suggestion fixes a slip of the finger, and never changes the meaning."""
 
 import pytest
 

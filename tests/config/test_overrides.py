@@ -4,7 +4,7 @@ import json
 
 import jsonschema
 import pytest
-from support import standins, toolchains
+from support import mocks, toolchains
 from support.plans import images_of, message, plan_files, pyproject
 from support.projects import archbuild, write
 
@@ -53,16 +53,16 @@ def test_a_switch_in_the_environment(tmp_path, monkeypatch, value, is_true):
 
 
 def test_a_local_gpu_serves_a_source_install_and_never_a_release(tmp_path, monkeypatch):
-    """The driver is a stand-in."""
+    """The driver is a mock."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.setenv("LD_LIBRARY_PATH", standins.driver(tmp_path / "driver", [89]))
+    monkeypatch.setenv("LD_LIBRARY_PATH", mocks.driver(tmp_path / "driver", [89]))
     settings = {"targets": "8.0;9.0", "overrides": [{"if": {"local-gpu": True}, "targets": "native"}]}
     assert images_of(plan_files(tmp_path, "k.cu", **settings)) == {"k.cu": "sm_89"}
     monkeypatch.setenv("CIBUILDWHEEL", "1")
     assert images_of(plan_files(tmp_path, "k.cu", **settings)) == {"k.cu": "sm_80 sm_90"}
 
 
-def test_the_processor_is_the_one_that_is_built_for(tmp_path):
+def test_the_cpu_is_the_one_that_is_built_for(tmp_path):
     overrides = [{"if": {"platform-machine": "aarch64"}, "targets": "8.7"}]
     write(tmp_path / "p", {"pyproject.toml": pyproject({"targets": "8.0", "overrides": overrides}), "k.cu": ""})
     cross = {

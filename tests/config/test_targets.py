@@ -79,7 +79,7 @@ def test_a_bare_number_has_ptx_only_as_cmake_spells_it():
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_refusal_shows_the_entry_and_its_place(text, words):
+def test_refusal_shows_the_entry_and_its_location(text, words):
     with pytest.raises(ArchbuildError, match=r"^the list: ") as refusal:
         spelt(text)
     assert [word for word in words if word not in str(refusal.value)] == []
@@ -96,9 +96,9 @@ def test_no_other_gpu_is_suggested(text):
 def test_a_name_with_a_wrong_letter_leads_to_no_other_gpu(name, data):
     letters = [match.start() + 1 for match in re.finditer("[A-Za-z]{3}", name)]
     assume(letters)
-    place = data.draw(st.sampled_from(letters))
+    location = data.draw(st.sampled_from(letters))
     try:
-        spelt(f"{name[:place]}q{name[place + 1 :]}")
+        spelt(f"{name[:location]}q{name[location + 1 :]}")
     except ArchbuildError as error:
         if suggested := re.search("Did you mean '(.*?)'", str(error)):
             # What is suggested may be the start of the name alone.

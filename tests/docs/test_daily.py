@@ -24,7 +24,7 @@ def test_only_the_changed_file_is_compiled_again(tmp_path, environment, distribu
     venv = environment("pip", "ninja", backend, f"archbuild @ {distributions['wheel']}")
     project = copy_example(example, tmp_path / "example")
     environ = venv.env | {"CUDA_HOME": toolchains.cuda_home("13.0"), "ARCHBUILD_TARGETS": "H100"}
-    environ["PATH"] = f"{venv.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    environ["PATH"] = f"{venv.directory / 'bin'}{os.pathsep}{os.environ['PATH']}"
     del environ[re.search(r"`unset (\w+)`", PAGE)[1]]
     command = (*venv.installer("pip"), *shlex.split(COMMANDS[backend]), "--no-deps")
 
@@ -37,5 +37,5 @@ def test_only_the_changed_file_is_compiled_again(tmp_path, environment, distribu
     after = dates_of_objects(project)
     assert len(after) > 1
     assert [name for name in after if after[name] != before[name]] == [f"{edited}.o"]
-    (library,) = [*project.glob(f"**/{example}/_C*.so"), *venv.folder.glob(f"lib/*/site-packages/{example}/_C*.so")]
+    (library,) = [*project.glob(f"**/{example}/_C*.so"), *venv.directory.glob(f"lib/*/site-packages/{example}/_C*.so")]
     assert binaries.images_by_kernel(library, "added") == {"added": {"sm_90"}}

@@ -13,9 +13,9 @@ PAGE = (REPOSITORY / "docs/first-project.md").read_text("utf-8")
 FILES = dict(re.findall(r"(?s)as `([\w.]+)`:\n\n```\w+\n(.*?)```", PAGE))
 
 
-def test_from_an_empty_folder_to_a_verified_wheel(tmp_path, environment):
+def test_from_an_empty_directory_to_a_verified_wheel(tmp_path, environment):
     project = write(tmp_path / "first", FILES)
-    venv = environment("pip").folder
+    venv = environment("pip").directory
     commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", PAGE))
     environ = {"ARCHBUILD": REPOSITORY, "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     run(*without_system_toolkit(), "sh", "-ec", commands, cwd=project, env=environ)

@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from support import binaries, standins, toolchains
+from support import binaries, mocks, toolchains
 from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject, library_in
 from support.projects import REPOSITORY, archbuild, kernel, run, write
@@ -116,13 +116,13 @@ def test_an_extension_that_may_be_left_out(tmp_path, release, targets, built):
 
 @pytest.mark.parametrize("title", WHOLE_PROJECTS)
 def test_a_whole_projects_table(tmp_path, title):
-    """The RTX 4090 is a stand-in driver."""
+    """The RTX 4090 is a mock driver."""
     rows = ROWS.findall(SECTIONS[title])
     write(tmp_path, {"pyproject.toml": block(SECTIONS[title], "toml")} | {row[2]: "" for row in rows})
     for release, circumstances, name, images, macros in rows:
         environ = dict(re.findall(r"`(\w+)=(.*?)`", circumstances))
         if "RTX 4090" in circumstances:
-            environ |= {"LD_LIBRARY_PATH": standins.driver(tmp_path / "driver", [89]), "CUDA_VISIBLE_DEVICES": "0"}
+            environ |= {"LD_LIBRARY_PATH": mocks.driver(tmp_path / "driver", [89]), "CUDA_VISIBLE_DEVICES": "0"}
         plan = json.loads(archbuild("plan", "--json", f"--toolkit=cuda-{release}", cwd=tmp_path, env=environ).stdout)
         planned = " ".join(plan["sources"][name]["images"]) if name in plan["sources"] else "not planned"
         own_macros = " ".join(macro for macro in plan["defines"] if not macro.startswith("ARCHBUILD_"))

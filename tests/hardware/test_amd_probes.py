@@ -16,7 +16,7 @@ from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
 
 PROBES = tomllib.loads(Path(__file__).with_name("amd_probes.toml").read_text())
-PROCESSORS = sorted(set(AMD_MODES) - {SPIRV})
+AMD_GPU_TARGETS = sorted(set(AMD_MODES) - {SPIRV})
 TYPES = {"f": "float", "h": "_Float16", "g": "__fp16", "b": "__bf16", "i": "int", "s": "short"}
 PREAMBLE = "".join(
     f"typedef {name} {letter}{size} __attribute__((ext_vector_type({size})));\n"
@@ -43,8 +43,8 @@ def generate(target, statements):
     return clang(*options, "-S", "-o-", "-", source=source)
 
 
-def refused(processor, statements):
-    result = generate(processor, statements)
+def refused(gpu_target, statements):
+    result = generate(gpu_target, statements)
     if not result.returncode:
         return None
     by_line = re.findall(r"<stdin>:(\d+):\d+: error", result.stderr)
@@ -54,29 +54,31 @@ def refused(processor, statements):
 
 
 @cache
-def accepted(processor):
-    return accepted_among(STATEMENTS, partial(refused, processor))
+def accepted(gpu_target):
+    return accepted_among(STATEMENTS, partial(refused, gpu_target))
 
 
-def compiles(name, processor):
+def compiles(name, gpu_target):
     return any(
-        probe in accepted(processor)
+        probe in accepted(gpu_target)
         if isinstance(probe, str)
-        else compiles(probe["as"], processor) and not compiles(probe.get("unless"), processor)
+        else compiles(probe["as"], gpu_target) and not compiles(probe.get("unless"), gpu_target)
         for probe in PROBES.get(name, ())
     )
 
 
 def test_data_agrees_with_clang():
     for name, feature in BUILTIN_FEATURES.items():
-        claimed = [processor for processor in PROCESSORS if feature.provided_by(AmdImage(processor), None)]
-        assert claimed == [processor for processor in PROCESSORS if compiles(name, processor)], name
-    assert {text for processor in PROCESSORS for text in accepted(processor)} == set(STATEMENTS), "a probe is broken"
+        claimed = [gpu_target for gpu_target in AMD_GPU_TARGETS if feature.provided_by(AmdImage(gpu_target), None)]
+        assert claimed == [gpu_target for gpu_target in AMD_GPU_TARGETS if compiles(name, gpu_target)], name
+    assert {text for gpu_target in AMD_GPU_TARGETS for text in accepted(gpu_target)} == set(STATEMENTS), (
+        "a probe is broken"
+    )
 
 
-def test_data_has_clangs_processors_from_gfx900_on():
+def test_data_has_clangs_gpu_targets_from_gfx900_on():
     listing = clang("--target=amdgcn-amd-amdhsa", "--print-supported-cpus").stderr
-    assert sorted(re.findall(r"(?m)^\s+(gfx[19]\S+)$", listing)) == PROCESSORS
+    assert sorted(re.findall(r"(?m)^\s+(gfx[19]\S+)$", listing)) == AMD_GPU_TARGETS
 
 
 @pytest.mark.parametrize("mode", ["sramecc", "xnack"])
@@ -84,17 +86,17 @@ def test_data_has_clangs_modes(mode):
     options = ("-###", "-x", "hip", "-nogpuinc", "-c", "/dev/null")
     taken = [
         name
-        for name in PROCESSORS
+        for name in AMD_GPU_TARGETS
         if "error" not in clang(*options, f"--offload-arch={name}:{mode}+").stderr.split('"')[0]
     ]
-    assert taken == [name for name in PROCESSORS if mode in AMD_MODES[name]]
+    assert taken == [name for name in AMD_GPU_TARGETS if mode in AMD_MODES[name]]
 
 
-@pytest.mark.parametrize("processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
-def test_each_feature_is_known_by_the_code_of_its_probes(processor):
-    listing = read_listing(generate(processor, accepted(processor)).stdout, "hip")
+@pytest.mark.parametrize("gpu_target", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
+def test_each_feature_is_known_by_the_code_of_its_probes(gpu_target):
+    listing = read_listing(generate(gpu_target, accepted(gpu_target)).stdout, "hip")
     kernels = {kernel.name: kernel for kernel in listing.kernels.values()}
-    for number, statement in enumerate(accepted(processor)):
+    for number, statement in enumerate(accepted(gpu_target)):
         for name in (name for name in BUILTIN_FEATURES if statement in PROBES.get(name, ())):
             used = BUILTIN_FEATURES[name].used_in(kernels[f"k{number}"].instructions, "hip")
             assert used is (None if name == "wave32" else True), (name, kernels[f"k{number}"].instructions)

@@ -35,8 +35,8 @@ KERNEL = """
 
 
 class Ptxas:
-    def __init__(self, name, folder):
-        self.program, self.folder = toolchains.ptxas(name), folder
+    def __init__(self, name, directory):
+        self.program, self.directory = toolchains.ptxas(name), directory
         self.release = Release.parse(re.search(r"release (\d+\.\d+)", run(self.program, "--version").output)[1])
         self.architectures = set(re.findall(r"'sm_(\d+[af]?)'", run(self.program, "--help").output))
         refusal = self._assemble("99.9", "80", "").stderr
@@ -49,9 +49,9 @@ class Ptxas:
     def _assemble(self, isa, architecture, *probes):
         """Each probe gets a kernel, on a line of its own."""
         kernels = [KERNEL.format(probe=probe, name=f"probe{n}").replace("\n", " ") for n, probe in enumerate(probes)]
-        source = self.folder / "probe.ptx"
+        source = self.directory / "probe.ptx"
         source.write_text("\n".join([f".version {isa}", f".target sm_{architecture}", ".address_size 64", *kernels]))
-        command = [self.program, f"-arch=sm_{architecture}", source, "-o", self.folder / "probe.cubin"]
+        command = [self.program, f"-arch=sm_{architecture}", source, "-o", self.directory / "probe.cubin"]
         return subprocess.run(command, capture_output=True, text=True)
 
     def _refused(self, architecture, probes):

@@ -1,4 +1,4 @@
-"""A second isolated build, whose environment and toolkit are in new folders, takes its kernels from the cache."""
+"""A second isolated build, whose environment and toolkit are in new directories, takes its kernels from the cache."""
 
 import shutil
 
@@ -9,13 +9,22 @@ from support.installs import without_system_toolkit
 from support.projects import copy_example, run
 
 
-@pytest.fixture(params=["ccache", "sccache"])
+@pytest.fixture
 def cache(request):
     with started_cache(request.param) as started:
         yield started
 
 
-@pytest.mark.parametrize("name", ["setuptools_project", "ext_project"])
+@pytest.mark.parametrize(
+    ("cache", "name"),
+    [
+        ("ccache", "setuptools_project"),
+        ("sccache", "ext_project"),
+        pytest.param("ccache", "ext_project", marks=pytest.mark.slow),
+        pytest.param("sccache", "setuptools_project", marks=pytest.mark.slow),
+    ],
+    indirect=["cache"],
+)
 def test_the_second_build_hits(tmp_path, environment, cache, name):
     example = copy_example(name, tmp_path / "example")
     if name == "setuptools_project":

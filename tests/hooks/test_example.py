@@ -34,7 +34,7 @@ def test_pip_builds_it_with_a_fetched_toolkit_on_a_machine_that_has_none(example
     venv.evaluate("import archbuild", ok=False)
     manifest = installed_manifest(extension)
     assert manifest["targets"]["from"] == "pyproject.toml"
-    assert [unit["kernels"] for unit in manifest["binaries"][f"ext_project/{extension.name}"]] == [
+    assert [fatbin["kernels"] for fatbin in manifest["binaries"][f"ext_project/{extension.name}"]] == [
         ["axpy"],
         ["hopper_fp16_gemm"],
         ["fp8_rowwise_gemm"],
@@ -76,19 +76,19 @@ def test_the_demo_on_a_machine_without_cuda(tmp_path):
     assert "csrc/rowwise.cu   sm_89 sm_90a" in shown
 
 
-def git_url(folder):
+def git_url(directory):
     """A repository of the working tree, so that uncommitted changes are tested too."""
     for name in ("src", "cmake"):
-        shutil.copytree(REPOSITORY / name, folder / name)
+        shutil.copytree(REPOSITORY / name, directory / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(REPOSITORY / name, folder)
+        shutil.copy(REPOSITORY / name, directory)
     for command in (
         ["init"],
         ["add", "."],
         ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m."],
     ):
-        run(toolchains.program("git"), *command, cwd=folder)
-    return f"git+{folder.as_uri()}"
+        run(toolchains.program("git"), *command, cwd=directory)
+    return f"git+{directory.as_uri()}"
 
 
 @pytest.mark.gpu

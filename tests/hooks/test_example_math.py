@@ -1,4 +1,4 @@
-"""The example's GEMM loop on the CPU, with a stand-in for the tensor core. It checks indexing, edges and scales."""
+"""The example's GEMM loop on the CPU, with a mock for the tensor core. It checks indexing, edges and scales."""
 
 import ctypes
 import runpy
@@ -15,7 +15,7 @@ FP8 = runpy.run_path(str(EXAMPLE / "src/ext_project/fp8.py"))
 @pytest.fixture(scope="module")
 def emulator(tmp_path_factory):
     library = tmp_path_factory.mktemp("emulator") / "emulator.so"
-    source = Path(__file__).with_name("tensor_core_standin.cpp")
+    source = Path(__file__).with_name("tensor_core_mock.cpp")
     run("c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread", f"-I{EXAMPLE}/csrc", source, "-o", library)
     return ctypes.CDLL(str(library))
 

@@ -42,7 +42,7 @@ def test_an_editable_install_with_the_wrapper_and_a_fetched_toolkit(example, env
     assert library.startswith(str(example))
     assert binaries.images(library) == {"sm_90"}
     assert venv.evaluate(ASK_ABOUT_FP8).stdout == "False False True\n"
-    assert installed_manifest(None, next(venv.folder.glob("lib/*/site-packages")))["targets"]["list"] == ["9.0"]
+    assert installed_manifest(None, next(venv.directory.glob("lib/*/site-packages")))["targets"]["list"] == ["9.0"]
 
 
 def test_the_stock_backend_does_not_ignore_a_list_in_silence(example, environment):

@@ -14,21 +14,23 @@ def old_toolkit():
 
 
 def example(tmp_path, backend):
-    folder = copy_example("ext_project", tmp_path / "example")
+    directory = copy_example("ext_project", tmp_path / "example")
     if backend == "stock":
-        text = (folder / "pyproject.toml").read_text()
-        (folder / "pyproject.toml").write_text(text.replace("archbuild.hooks.scikit_build", "scikit_build_core.build"))
-    return folder
+        text = (directory / "pyproject.toml").read_text()
+        (directory / "pyproject.toml").write_text(
+            text.replace("archbuild.hooks.scikit_build", "scikit_build_core.build")
+        )
+    return directory
 
 
 @pytest.mark.parametrize(
     ("installer", "backend", "options"),
     [
         (OLD_PIP, "wrapper", []),
-        ("pip", "wrapper", []),
+        pytest.param("pip", "wrapper", [], marks=pytest.mark.slow),
         ("pip", "stock", []),
         ("pip", "wrapper", ["-v"]),
-        ("uv", "wrapper", []),
+        pytest.param("uv", "wrapper", [], marks=pytest.mark.slow),
         ("uv", "stock", []),
     ],
 )
@@ -46,11 +48,11 @@ def test_the_warning_reaches_the_terminal(tmp_path, environment, old_toolkit, in
 
 
 def test_the_newest_pip_shows_it_without_a_terminal_but_not_from_an_sdist(tmp_path, environment, old_toolkit):
-    venv, folder = environment("numpy", "pip"), example(tmp_path, "wrapper")
-    assert venv.install(".", installer="pip", cwd=folder, env=old_toolkit).output.count(HEADLINE) == 1
+    venv, directory = environment("numpy", "pip"), example(tmp_path, "wrapper")
+    assert venv.install(".", installer="pip", cwd=directory, env=old_toolkit).output.count(HEADLINE) == 1
 
-    run(venv.uv, "build", "--sdist", cwd=folder, env=venv.env)
-    arguments = ("--force-reinstall", "--no-deps", "--no-cache-dir", next(folder.glob("dist/*.tar.gz")))
+    run(venv.uv, "build", "--sdist", cwd=directory, env=venv.env)
+    arguments = ("--force-reinstall", "--no-deps", "--no-cache-dir", next(directory.glob("dist/*.tar.gz")))
     status, screen = venv.install_on_terminal(*arguments, installer="pip", cwd=tmp_path, env=old_toolkit)
     assert (status, screen.count(HEADLINE)) == (0, 1), screen
 
@@ -65,9 +67,9 @@ def test_the_terminal_can_be_left_alone(tmp_path, environment, old_toolkit):
 
 @pytest.mark.parametrize(("installer", "backend"), [(OLD_PIP, "stock"), ("uv", "wrapper")])
 def test_strict_mode_stops_before_any_source_is_compiled(tmp_path, environment, old_toolkit, installer, backend):
-    venv, folder = environment("numpy", *([] if installer == "uv" else [installer])), example(tmp_path, backend)
+    venv, directory = environment("numpy", *([] if installer == "uv" else [installer])), example(tmp_path, backend)
     environ = old_toolkit | {"ARCHBUILD_STRICT": "1", "SKBUILD_BUILD_DIR": tmp_path / "out"}
-    status, screen = venv.install_on_terminal(".", installer=installer, cwd=folder, env=environ)
+    status, screen = venv.install_on_terminal(".", installer=installer, cwd=directory, env=environ)
     assert status != 0
     assert screen.count(HEADLINE) == 1, screen
     assert "Strict mode makes warnings fatal" in screen

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from support import binaries, standins, toolchains
+from support import binaries, mocks, toolchains
 from support.cmake import CMakeProject
 from support.extensions import MODULE, SetuptoolsProject, compiled, library_in
 from support.hip import HEADER, RELOCATABLE_SOURCES
@@ -89,10 +89,10 @@ def test_spirv_with_hips_headers_asks_for_the_translator_before_it_compiles(tmp_
     assert compiled(output) == []
 
 
-@pytest.fixture(params=["hipcc 5.2", "stand-in for hipcc 7"])
+@pytest.fixture(params=["hipcc 5.2", "mock for hipcc 7"])
 def each_compiler(request, tmp_path):
     """Either way, the link is left to the bare clang behind it: 15 or 22."""
-    return {} if request.param == "hipcc 5.2" else standins.hipcc_7(tmp_path / "rocm")
+    return {} if request.param == "hipcc 5.2" else mocks.hipcc_7(tmp_path / "rocm")
 
 
 def test_relocatable_code_under_setuptools(tmp_path, each_compiler):
@@ -117,9 +117,9 @@ def test_relocatable_code_under_cmake(tmp_path, each_compiler):
     assert binaries.amd_images_by_kernel(project.library("k"), "caller") == {"caller": {"gfx90a", "gfx1030"}}
 
 
-def test_the_setuptools_example_and_check_with_a_stand_in_for_hipcc_7(tmp_path):
+def test_the_setuptools_example_and_check_with_a_mock_for_hipcc_7(tmp_path):
     example, targets = copy_example("setuptools_project", tmp_path / "example"), "gfx90a;gfx942;gfx950;gfx1201"
-    environ = standins.hipcc_7(tmp_path / "rocm") | {"ARCHBUILD_TARGETS": targets}
+    environ = mocks.hipcc_7(tmp_path / "rocm") | {"ARCHBUILD_TARGETS": targets}
     assert json.loads(archbuild("check", "--json", cwd=example, env=environ).stdout)["findings"] == []
     run(sys.executable, "-c", "from setuptools import build_meta as b; b.build_wheel('dist')", cwd=example, env=environ)
     (wheel,) = example.glob("dist/*.whl")
@@ -179,7 +179,7 @@ def test_the_example(tmp_path, environment):
         "fp8_rowwise_gemm": {"gfx942", "gfx950", "gfx1201"},
         "hopper_fp16_gemm": set(),
     }
-    assert [len(units) for units in installed_manifest(extension)["binaries"].values()] == [2]
+    assert [len(fatbins) for fatbins in installed_manifest(extension)["binaries"].values()] == [2]
     code = binaries.amd_code(extension)
     assert any(name == "gfx942" and "v_mfma_f32_16x16x32_fp8_fp8" in text for name, text in code)
     assert any(name == "gfx1201" and "v_wmma_f32_16x16x16_fp8_fp8" in text for name, text in code)

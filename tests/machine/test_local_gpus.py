@@ -1,9 +1,9 @@
-"""This machine's GPUs, through a stand-in driver library."""
+"""This machine's GPUs, through a mock driver library."""
 
 import os
 
 import pytest
-from support import standins, toolchains
+from support import mocks, toolchains
 from support.plans import codes, message, plan_one
 
 from archbuild.machine import gpus as local
@@ -11,7 +11,7 @@ from archbuild.machine import gpus as local
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    return lambda *gpus, **options: monkeypatch.setenv("LD_LIBRARY_PATH", standins.driver(tmp_path, gpus, **options))
+    return lambda *gpus, **options: monkeypatch.setenv("LD_LIBRARY_PATH", mocks.driver(tmp_path, gpus, **options))
 
 
 @pytest.mark.parametrize("init", ["return 100", "abort()", "sleep(600)"])

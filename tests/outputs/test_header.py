@@ -42,7 +42,7 @@ def test_a_pick_that_lacks_the_feature_is_not_served(tmp_path):
     assert evaluate(tmp_path, plan, [*calls, "ARCHBUILD_HAVE_FP8"], ("c++", "-x", "c++")) == [True, False, True, True]
 
 
-def test_hip_header_matches_processors_and_modes(tmp_path):
+def test_hip_header_matches_gpu_targets_and_modes(tmp_path):
     write(tmp_path, {"pyproject.toml": pyproject({"targets": "gfx90a:xnack-;gfx12-generic;gfx1030"}, {}), "k.cu": ""})
     settings, toolkit = read_settings(tmp_path), Toolkit("hip", Release(6, 4), frozenset(AMD_MODES))
     plan = make_plan(project_in(tmp_path), settings.targets, toolkit, Machine(), strict=False)

@@ -18,9 +18,9 @@ from archbuild.planning.planner import make_plan
 MODULE = {"python-module": "pkg._kernels"}
 
 
-def load(folder, module):
-    module.write(folder / "generated.py")
-    names = runpy.run_path(str(folder / "generated.py"))
+def load(directory, module):
+    module.write(directory / "generated.py")
+    names = runpy.run_path(str(directory / "generated.py"))
     return names["runs_on"], names["has"], names["why_not"]
 
 
@@ -78,7 +78,7 @@ def test_why_not_gives_the_reason_and_bad_questions_are_refused(tmp_path):
             question()
 
 
-def test_amd_processors_and_modes(tmp_path):
+def test_amd_gpu_targets_and_modes(tmp_path):
     settings = {"targets": "gfx90a:xnack-;gfx942;gfx11-generic", **MODULE}
     project = project_in(write(tmp_path, {"pyproject.toml": pyproject(settings, {"wants": "fp8_mma"}), "k.cu": ""}))
     toolkit = Toolkit("hip", Release(6, 4), frozenset(AMD_MODES))

@@ -35,7 +35,7 @@ def test_a_cuda_version_fails_a_strict_build(tmp_path, version):
     assert f"{version} is a CUDA version" in plan.diagnostics[0].message
 
 
-def test_a_retired_processor_is_a_warning_that_names_its_successor(tmp_path):
+def test_a_retired_gpu_target_is_a_warning_that_names_its_successor(tmp_path):
     plan = plan_one(tmp_path, "gfx90a;gfx940", str(toolchains.program("clang++-22")))
     assert (plan.sources["k.cu"].images, codes(plan, "warning")) == (("gfx90a",), {"target-dropped"})
     assert "gfx942" in message(plan, "target-dropped")

@@ -17,7 +17,7 @@ def test_the_tree_is_walked_once_for_all_patterns(tmp_path, monkeypatch):
     write(tmp_path, {"pyproject.toml": pyproject({"targets": "8.0", "kernels": groups}), **files})
     listed = []
     real = os.scandir
-    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or real(folder))
+    monkeypatch.setattr(os, "scandir", lambda directory: listed.append(directory) or real(directory))
     assert len(archbuild.plan(tmp_path, toolkit="cuda-13.0").defines) == 20
     assert len(listed) == len(set(listed)) == 21
 
@@ -40,7 +40,7 @@ def test_one_huge_line_takes_a_few_times_its_size(tmp_path, start, piece, end):
 
 
 def test_flags_gives_a_header_for_more_macros_than_a_command_can_hold(tmp_path, empty_cache):
-    files = {f"a_long_name_for_a_folder/kernel_{n}.cu": kernel("k", "needs: cp_async") for n in range(2000)}
+    files = {f"a_long_name_for_a_subdir/kernel_{n}.cu": kernel("k", "needs: cp_async") for n in range(2000)}
     write(tmp_path, {"pyproject.toml": pyproject({"targets": "8.0"}), **files})
     flags = command("flags", next(iter(files)), "--toolkit", "cuda-13.0", "--lines", cwd=tmp_path).stdout.splitlines()
     assert len(flags) == 2

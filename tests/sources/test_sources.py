@@ -61,7 +61,7 @@ def test_an_unmatched_pattern_warns_and_its_group_defines_nothing(tmp_path):
     assert (codes(result, "warning"), result.defines) == ({"unmatched-sources"}, ())
 
 
-def test_build_folders_and_environments_are_not_scanned(tmp_path):
+def test_build_directories_and_environments_are_not_scanned(tmp_path):
     others = ["build/a.cu", ".git/a.cu", "env/pyvenv.cfg", "env/a.cu", "out/CMakeCache.txt", "out/x/a.cu"]
     others += ["lib/site-packages/p/a.cu", "lib/dist-packages/p/a.cu"]
     result = plan(tmp_path, dict.fromkeys([*others, "csrc/build/k.cu"], ""), g={"sources": "**/*.cu"})
@@ -94,7 +94,7 @@ def test_sources_outside_the_project(tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "level"), [("csrc/**.cu", "note"), ("csrc/**_deep.cu", "warning"), ("csrc/**/*.cu", None)]
 )
-def test_two_stars_that_stay_in_one_folder(tmp_path, pattern, level):
+def test_two_stars_that_stay_in_one_directory(tmp_path, pattern, level):
     result = plan(tmp_path, {"csrc/a.cu": "", "csrc/b/b_deep.cu": ""}, k={"sources": pattern, "needs": "tma"})
     assert [found.level for found in result.diagnostics] == ([level] if level else [])
     assert not level or f"'{pattern.replace('**', '**/*')}'" in message(result, "unmatched-sources")

@@ -20,7 +20,7 @@ FP8 = kernel("f", "needs: fp8_convert")
 def plan_of_build(root, files, compiled, kernels=None, targets="8.6", generated=()):
     write(root, {"pyproject.toml": pyproject({"targets": targets, "kernels": kernels or {}}), **files})
     given = [BuildFile(root / name, generated=name in generated) for name in compiled]
-    build = Build(root, files=tuple(given), build_dir=root / "build", include_folders=("include",))
+    build = Build(root, files=tuple(given), build_dir=root / "build", include_dirs=("include",))
     return pipeline.plan(build, Request(compiler=Candidate(TOOLKIT_OPTION, "cuda-13.0"))).plan
 
 
@@ -78,7 +78,7 @@ def test_a_pattern_for_copies_that_only_a_hip_build_has(tmp_path):
     assert (codes(plan, "note"), plan.ok) == ({"unmatched-sources"}, True)
 
 
-def test_plan_finds_a_header_with_no_include_folder_and_no_other_table_hides_it(tmp_path):
+def test_plan_finds_a_header_with_no_include_directory_and_no_other_table_hides_it(tmp_path):
     files = {"csrc/a.cu": '#include "ops/f.cuh"', "include/ops/f.cuh": FP8, "csrc/pyproject.toml": "[tool.ruff]"}
     write(tmp_path, {"pyproject.toml": pyproject({"targets": "8.6"}), **files})
     plan = json.loads(archbuild("plan", "--json", "--toolkit", "cuda-13.0", cwd=tmp_path / "csrc").stdout)

@@ -45,16 +45,16 @@ def images_by_kernel(path, *kernels):
 def amd_code(path, *, disassemble=True):
     """For each code object, its target and its disassembly."""
     objdump = toolchains.program("llvm-objdump-22")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         # It writes the code objects beside its input.
-        copy = shutil.copy(path, Path(folder, "binary"))
+        copy = shutil.copy(path, Path(directory, "binary"))
         subprocess.run([objdump, "--offloading", copy], capture_output=True, check=True)
         return [
             (
                 part.name.partition("--")[2],
                 disassemble and subprocess.run([objdump, "-d", part], capture_output=True, text=True).stdout,
             )
-            for part in sorted(Path(folder).glob("binary.*amdhsa*"))
+            for part in sorted(Path(directory).glob("binary.*amdhsa*"))
         ]
 
 

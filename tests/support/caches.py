@@ -11,8 +11,8 @@ from support.projects import run
 
 
 class Ccache:
-    def __init__(self, folder):
-        self.program, self.env = toolchains.program("ccache"), {"CCACHE_DIR": folder / "ccache"}
+    def __init__(self, directory):
+        self.program, self.env = toolchains.program("ccache"), {"CCACHE_DIR": directory / "ccache"}
 
     def hits_and_misses(self):
         counts = dict(re.findall(r"(\w+)\t(\d+)", run(self.program, "--print-stats", env=self.env).stdout))
@@ -24,9 +24,9 @@ class Ccache:
 
 
 class Sccache:
-    def __init__(self, folder):
+    def __init__(self, directory):
         self.program = toolchains.sccache()
-        self.env = {"SCCACHE_DIR": folder / "sccache", "SCCACHE_SERVER_UDS": folder / "socket"}
+        self.env = {"SCCACHE_DIR": directory / "sccache", "SCCACHE_SERVER_UDS": directory / "socket"}
         run(self.program, "--start-server", env=self.env)
 
     def hits_and_misses(self):
@@ -44,9 +44,9 @@ class Sccache:
 @contextmanager
 def started_cache(name):
     # Short, as a home is: GCC spells a system header by its real path where that is shorter than the link's.
-    with tempfile.TemporaryDirectory() as folder:
-        started = {"ccache": Ccache, "sccache": Sccache}[name](Path(folder))
-        started.env["XDG_CACHE_HOME"] = folder
+    with tempfile.TemporaryDirectory() as directory:
+        started = {"ccache": Ccache, "sccache": Sccache}[name](Path(directory))
+        started.env["XDG_CACHE_HOME"] = directory
         try:
             yield started
         finally:

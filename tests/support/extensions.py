@@ -48,7 +48,7 @@ def compiled(output):
     return re.findall(r"(?m)^\[\d+/\d+\] (?:CUDA|HIP|CXX|C) (.+?)(?: for .*)?$", output)
 
 
-def library_in(wheel, folder):
+def library_in(wheel, directory):
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith(".so"))
-        return archive.extract(name, folder)
+        return archive.extract(name, directory)

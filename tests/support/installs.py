@@ -21,13 +21,13 @@ OLD_PIP = "pip==22.3.1"
 class Environment:
     """`archbuild` is a URL. Builds are bound to it, since the name could mean a stranger's package on an index."""
 
-    def __init__(self, folder, archbuild, *packages):
-        self.folder, self.python, self.uv = folder, folder / "bin/python", toolchains.program("uv")
-        run(self.uv, "venv", "--quiet", "--python", sys.executable, folder)
-        write(folder, {"constraints.txt": f"archbuild @ {archbuild}\n"})
+    def __init__(self, directory, archbuild, *packages):
+        self.directory, self.python, self.uv = directory, directory / "bin/python", toolchains.program("uv")
+        run(self.uv, "venv", "--quiet", "--python", sys.executable, directory)
+        write(directory, {"constraints.txt": f"archbuild @ {archbuild}\n"})
         constraints = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
-        self.env = dict.fromkeys(constraints, folder / "constraints.txt") | {
-            "VIRTUAL_ENV": folder,
+        self.env = dict.fromkeys(constraints, directory / "constraints.txt") | {
+            "VIRTUAL_ENV": directory,
             "PIP_NO_COMPILE": "0",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }
@@ -44,15 +44,15 @@ class Environment:
         return run_on_terminal(*self.installer(installer), "install", *arguments, cwd=cwd, env=self.env | env)
 
     def evaluate(self, code, **options):
-        return run(self.python, "-c", code, cwd=self.folder, **options)
+        return run(self.python, "-c", code, cwd=self.directory, **options)
 
     def extension(self, package):
-        (found,) = self.folder.glob(f"lib/*/site-packages/{package}/*.so")
+        (found,) = self.directory.glob(f"lib/*/site-packages/{package}/*.so")
         return found
 
 
 def installed_manifest(extension, site=None):
-    """It is where the installer's record says, follows its schema, and names no folder of this machine."""
+    """It is where the installer's record says, follows its schema, and names no directory of this machine."""
     (path,) = (site or extension.parents[1]).glob("*.dist-info/archbuild.json")
     assert path.with_name("RECORD").read_text().count("/archbuild.json,") == 1
     manifest = json.loads(path.read_text())
@@ -66,11 +66,13 @@ def without_system_toolkit():
 
     It covers them up in a mount namespace of the command's own, which nothing else sees.
     """
-    folders = {path.resolve() for path in [*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("rocm*")]}
+    directories = {path.resolve() for path in [*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("rocm*")]}
     path = os.environ["PATH"].split(os.pathsep)
-    programs = {found for folder in path for name in ("nvcc", "hipcc") if (found := shutil.which(name, path=folder))}
+    programs = {
+        found for directory in path for name in ("nvcc", "hipcc") if (found := shutil.which(name, path=directory))
+    }
     steps = [f"mount --bind /dev/null {shlex.quote(program)}" for program in programs]
-    steps += [f"mount -t tmpfs none {shlex.quote(str(folder))}" for folder in folders]
+    steps += [f"mount -t tmpfs none {shlex.quote(str(directory))}" for directory in directories]
     if not steps:
         return ()
     prefix = ("unshare", "--mount", *(["--map-root-user"] if os.geteuid() else []))

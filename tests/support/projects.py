@@ -52,8 +52,10 @@ def guarded_kernel(name, condition):
     return kernel(name).replace("*out = 1;", f"\n#if {condition}\n*out = 1;\n#endif\n")
 
 
-def copy_example(name, folder):
-    return Path(shutil.copytree(REPOSITORY / "examples" / name, folder, ignore=shutil.ignore_patterns("build", "*.so")))
+def copy_example(name, directory):
+    return Path(
+        shutil.copytree(REPOSITORY / "examples" / name, directory, ignore=shutil.ignore_patterns("build", "*.so"))
+    )
 
 
 def run(*command, cwd=None, env=None, ok=True):

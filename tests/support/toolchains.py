@@ -34,36 +34,36 @@ def program(name):
 
 
 def fetch(name, command):
-    """The folder that `command` fills, the first time that it is asked for."""
+    """The directory that `command` fills, the first time that it is asked for."""
     _skip_if_quick()
-    folder, done = CACHE / name, CACHE / f"{name}.done"
+    directory, done = CACHE / name, CACHE / f"{name}.done"
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(CACHE / f"{name}.lock"):
         if not done.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            result = subprocess.run(command(folder), capture_output=True, text=True)
+            shutil.rmtree(directory, ignore_errors=True)
+            result = subprocess.run(command(directory), capture_output=True, text=True)
             if result.returncode:
                 missing(f"{name}, which could not be fetched:\n{result.stderr[-1000:]}")
             done.touch()
-    return folder
+    return directory
 
 
 def from_pypi(name, *requirements):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
-    return fetch(name, lambda folder: [*install, "--target", folder, *requirements])
+    return fetch(name, lambda directory: [*install, "--target", directory, *requirements])
 
 
 def from_conda_forge(name, *packages):
-    def command(folder):
+    def command(directory):
         client = shutil.which("mamba") or shutil.which("conda")
         client = shutil.which("micromamba") or client or missing("micromamba, mamba or conda")
-        return [client, "create", "-q", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", *packages]
+        return [client, "create", "-q", "-y", "-p", directory, "--override-channels", "-c", "conda-forge", *packages]
 
     return fetch(name, command)
 
 
 def nvcc_wheels(release):
-    """The folder that the wheels are installed in, as site-packages would hold them."""
+    """The directory that the wheels are installed in, as site-packages would hold them."""
     version = "13.*" if release == "newest" else f"{release}.*"
     return from_pypi(f"cuda-{release}", f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={version}")
 
@@ -84,7 +84,7 @@ def linkable_nvcc(release):
     return linkable_program(nvcc(release))
 
 
-def cuda_for_cross_builds(folder):
+def cuda_for_cross_builds(directory):
     """CUDA 13.0 as NVIDIA's installer lays it out, with the runtime for aarch64 beside this machine's."""
     install = [program("uv"), "pip", "install", "--quiet", "--python", sys.executable, "cuda-toolkit[cudart]==13.0.*"]
     install += ["--python-platform", "aarch64-manylinux_2_28"]
@@ -95,9 +95,9 @@ def cuda_for_cross_builds(folder):
     for target, runtime in {"x86_64-linux": home, "aarch64-linux": for_arm}.items():
         links |= {f"targets/{target}/include": home / "include", f"targets/{target}/lib": runtime / "lib"}
     for name, real in links.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).symlink_to(real)
-    return folder
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).symlink_to(real)
+    return directory
 
 
 def ptxas(release):
@@ -121,10 +121,10 @@ def nvdisasm(*, old=False):
 
 
 def torch():
-    """A folder for PYTHONPATH, with a CUDA build of torch."""
+    """A directory for PYTHONPATH, with a CUDA build of torch."""
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", f"torch=={TORCH}", "numpy"]
     install.append("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]")
-    return fetch("torch", lambda folder: [*install, "--target", folder / "site-packages"]) / "site-packages"
+    return fetch("torch", lambda directory: [*install, "--target", directory / "site-packages"]) / "site-packages"
 
 
 def new_clang_for_hip():
@@ -135,28 +135,30 @@ def new_clang_for_hip():
 
 
 def newest_clang():
-    """It generates code for every AMD processor in the data."""
+    """It generates code for every AMD GPU target in the data."""
     return from_conda_forge("clang-23", "clang=23", "clangxx=23") / "bin/clang++"
 
 
-def cuda_for_clang(folder):
+def cuda_for_clang(directory):
     """Clang knows only the layout of NVIDIA's installer, and its own headers include cuRAND's."""
     home = cuda_home("12.8")
     (target,) = home.glob("targets/*")
-    folder.mkdir()
+    directory.mkdir()
     for name, real in {"nvvm": home / "nvvm", "include": target / "include", "lib64": target / "lib"}.items():
-        (folder / name).symlink_to(real)
-    (folder / "bin").mkdir()
+        (directory / name).symlink_to(real)
+    (directory / "bin").mkdir()
     for name in ("nvcc", "ptxas", "fatbinary", "nvlink"):
-        shutil.copy(home / "bin" / name, folder / "bin")
-    return {"CUDACXX": program("clang++-22"), "CUDA_HOME": folder, "CPATH": curand_headers()}
+        shutil.copy(home / "bin" / name, directory / "bin")
+    return {"CUDACXX": program("clang++-22"), "CUDA_HOME": directory, "CPATH": curand_headers()}
 
 
 def _wheel(name, version, platform=None):
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"{name}=={version}"]
     if platform:
         download += ["--platform", platform]
-    return next(fetch(f"{name}-{platform or 'wheel'}", lambda folder: [*download, "--dest", folder]).glob("*.whl"))
+    return next(
+        fetch(f"{name}-{platform or 'wheel'}", lambda directory: [*download, "--dest", directory]).glob("*.whl")
+    )
 
 
 def bitsandbytes_wheel():
@@ -176,7 +178,7 @@ def causal_conv1d_sdist():
     """pip runs an sdist's setup.py even to download it, and this one imports torch."""
     download = ["env", f"PYTHONPATH={torch()}", "CAUSAL_CONV1D_SKIP_CUDA_BUILD=TRUE", sys.executable, "-m", "pip"]
     download += ["download", "--quiet", "--no-deps", "--no-build-isolation", "causal-conv1d==1.7.0"]
-    return next(fetch("causal-conv1d", lambda folder: [*download, "--dest", folder]).glob("*.tar.gz"))
+    return next(fetch("causal-conv1d", lambda directory: [*download, "--dest", directory]).glob("*.tar.gz"))
 
 
 def torch_wheel():
@@ -184,10 +186,10 @@ def torch_wheel():
 
 
 def cutlass():
-    """CUTLASS's source folder, and the options that its examples compile with."""
+    """CUTLASS's source directory, and the options that its examples compile with."""
     source = from_pypi("cutlass-4.2", "--no-deps", "nvidia-cutlass==4.2.0.0") / "cutlass_library/source"
-    folders = [source / name for name in ("include", "tools/util/include", "examples/common")]
-    return source, [f"-I{folder}" for folder in (*folders, curand_headers())]
+    directories = [source / name for name in ("include", "tools/util/include", "examples/common")]
+    return source, [f"-I{directory}" for directory in (*directories, curand_headers())]
 
 
 def curand_headers():
@@ -199,7 +201,7 @@ def mojo():
     script = 'uv venv -q "$0" && export VIRTUAL_ENV="$0" && uv pip install -q "mojo-compiler==1.2.*" max-mojo-libs'
     script += " && uv pip install -q --no-deps max-core==26.7.0"
     program("uv")
-    return fetch("mojo", lambda folder: ["sh", "-c", script, folder]) / "bin/mojo"
+    return fetch("mojo", lambda directory: ["sh", "-c", script, directory]) / "bin/mojo"
 
 
 def actionlint():
@@ -220,5 +222,5 @@ def unsound_sccache():
 
 
 def cmake(release):
-    folder = from_pypi(f"cmake-{release}", "cmake" if release == "newest" else f"cmake=={release}.*")
-    return folder / "cmake/data/bin/cmake"
+    directory = from_pypi(f"cmake-{release}", "cmake" if release == "newest" else f"cmake=={release}.*")
+    return directory / "cmake/data/bin/cmake"

@@ -34,10 +34,10 @@ def member(wheel, ending):
         return archive.read(name)
 
 
-def altered(wheel, folder, ending, content):
+def altered(wheel, directory, ending, content):
     """A copy in which one file has other content, or with None is left out."""
-    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(folder / wheel.name, "w") as new:
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(directory / wheel.name, "w") as new:
         for name in old.namelist():
             if content is not None or not name.endswith(ending):
                 new.writestr(name, content if name.endswith(ending) else old.read(name))
-    return folder / wheel.name
+    return directory / wheel.name

@@ -34,9 +34,9 @@ class Windows:
         shutil.rmtree(self.site / "archbuild", ignore_errors=True)
         self._install("--reinstall", "--no-deps", wheel)
 
-    def _first_start(self, folder):
+    def _first_start(self, directory):
         """Python refuses the version of Windows that wine reports at first."""
-        return ["env", f"WINEPREFIX={folder}", "WINEDEBUG=-all", self.wine, "winecfg", "-v", "win10"]
+        return ["env", f"WINEPREFIX={directory}", "WINEDEBUG=-all", self.wine, "winecfg", "-v", "win10"]
 
     def _install(self, *arguments):
         platform = ("--python-platform", "x86_64-pc-windows-msvc", "--python-version", "3.11")

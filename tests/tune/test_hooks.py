@@ -1,4 +1,4 @@
-"""Every hook gives `tune` its real options, and then shares front ends for as long as the record holds."""
+"""Every hook gives `tune` its real options, and then shares runs of cicc for as long as the record holds."""
 
 import json
 import sys
@@ -21,8 +21,8 @@ TUNED = {"sm_80": 80, "sm_86": 80, "sm_89": 89}
 ORDINARY = {"sm_80": 80, "sm_86": 86, "sm_89": 89}
 
 
-def commands(folder):
-    entries = json.loads((folder / "compile_commands.json").read_text())
+def commands(directory):
+    entries = json.loads((directory / "compile_commands.json").read_text())
     return front_ends(json.dumps([entry for entry in entries if entry["file"].endswith("k.cu")]))
 
 

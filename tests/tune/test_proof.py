@@ -121,12 +121,12 @@ def test_a_compiler_that_cannot_share_says_so(tmp_path):
     write(tmp_path, {"k.hip": kernel("k")})
     arguments = ("--platform", "hip", "--targets", "gfx90a;gfx942")
     result = archbuild("tune", "--write", *arguments, cwd=tmp_path, env=toolchains.new_clang_for_hip())
-    assert "cannot share front ends" in result.stdout
+    assert "cannot share runs of cicc" in result.stdout
     assert not (tmp_path / "archbuild-tuning.json").exists()
 
 
 def test_sass_is_compared_too(tmp_path):
-    """A stand-in for an assembler that heeds the PTX's own target: it optimises less from k.ptx, the one for all."""
+    """A mock for an assembler that heeds the PTX's own target: it optimises less from k.ptx, the one for all."""
     home = toolchains.cuda_home("13.0")
     copy = tmp_path / "cuda"
     for path in [*(home / "bin").iterdir(), home / "nvvm", home / "include", home / "lib"]:

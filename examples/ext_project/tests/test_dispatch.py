@@ -24,7 +24,7 @@ def test_which_kernels_serve_a_gpu(architecture, kernels):
 
 
 def test_a_gpu_that_a_kernel_does_not_serve(monkeypatch):
-    monkeypatch.setattr(ext_project._C, "current_gpu", lambda: ("stand-in RTX 3090", "8.6"))
+    monkeypatch.setattr(ext_project._C, "current_gpu", lambda: ("mock RTX 3090", "8.6"))
     matrix = ext_project.quantize_rows([[1.0]])
     with pytest.raises(ext_project.UnsupportedGpuError, match=r"fp8_rowwise_gemm does not serve the .*3090 \(8.6\)"):
         ext_project.fp8_rowwise_gemm(*matrix, *matrix)

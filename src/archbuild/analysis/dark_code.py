@@ -48,23 +48,23 @@ class DarkCodeCheck:
             )
             # A declaration can ask for the image only if some feature tells it apart.
             if any(map(self._would_gain_a_feature, dark_on)) and self._proposal():
-                cure = self._proposal().cure_for(self._probe)
+                fix = self._proposal().fix_for(self._probe)
             else:
-                cure = self._cure_by_image(dark_on[0], line)
-            yield Diagnostic("dark-code", "error", summary, (self._probe.source.name,), cure=cure)
+                fix = self._fix_by_image(dark_on[0], line)
+            yield Diagnostic("dark-code", "error", summary, (self._probe.source.name,), fix=fix)
 
     def _would_gain_a_feature(self, gpu: Gpu) -> bool:
         picked = pick(self._images, gpu)
         has_now = self._survey.features(picked) if picked else frozenset()
         return bool(self._survey.features(self._survey.own_images(gpu)[-1]) - has_now)
 
-    def _cure_by_image(self, gpu: Gpu, line: Line) -> str:
+    def _fix_by_image(self, gpu: Gpu, line: Line) -> str:
         image = next(own for own in self._survey.own_images(gpu) if line in self._probe.own_lines(own))
         allowed = Declaration(images=tuple(map(str, in_order({*self._images, image}))))
-        cure = f"To mend it, add {image} to the targets, for every file."
+        fix = f"To fix it, add {image} to the targets, for every file."
         if architecture_feature(str(image)) and not any(recipe.images for recipe in self._probe.source.recipes):
-            cure = f"To mend it, add `// wants: {image}` to the file."
-        return f"{cure} Or {allowed.advice(self._probe.toolkit.language)}, which must then grow with the targets."
+            fix = f"To fix it, add `// wants: {image}` to the file."
+        return f"{fix} Or {allowed.advice(self._probe.toolkit.language)}, which must then grow with the targets."
 
     def _dark_lines(self, gpu: Gpu) -> list[Line]:
         """The lines that the GPU's own image would compile, and that neither its pick nor an older image does."""
@@ -92,5 +92,5 @@ class DarkCodeCheck:
         return dark
 
     def _older_images(self, gpu: Gpu) -> list[Image]:
-        """A line that an older NVIDIA GPU has was not written for this one. AMD's processors have no such order."""
+        """A line that an older NVIDIA GPU has was not written for this one. AMD's GPU targets have no such order."""
         return [image for image in self._images if isinstance(image, CudaImage) and image.gpu <= gpu]

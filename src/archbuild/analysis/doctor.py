@@ -25,12 +25,12 @@ from archbuild.model.toolkit import Toolkit
 from archbuild.pipeline import Resolved
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Outcome, resolve_base
-from archbuild.planning.environment_checks import check_toolkit, driver_cure
+from archbuild.planning.environment_checks import check_toolkit, driver_fix
 from archbuild.planning.substitutions import THIS_MACHINE, explain_changes
 from archbuild.wording import lines
 
 _KEEP_THE_CACHE = (
-    "Until then, keep the driver's JIT results: point CUDA_CACHE_PATH at a folder that outlasts the container or job, "
+    "Until then, keep the driver's JIT results: point CUDA_CACHE_PATH at a path that outlasts the container or job, "
     "and set CUDA_CACHE_MAXSIZE=4294967296."
 )
 
@@ -47,7 +47,7 @@ _QUOTED_LINES = 4
 
 @dataclass(frozen=True)
 class Installed:
-    """A place that should have a compiler, and either that compiler or what is wrong with it."""
+    """A location that should have a compiler, and either that compiler or what is wrong with it."""
 
     platform: Platform
     candidate: Candidate
@@ -84,7 +84,7 @@ def problems(installed: list[Installed], machine: Machine, setup: Setup) -> Iter
     yield from check_toolkit(toolkit)
     yield from compiler.doubts()
     if obstacle := compiler.obstacle:
-        yield Diagnostic("unusable-compiler", "error", obstacle.summary, cure=obstacle.cure)
+        yield Diagnostic("unusable-compiler", "error", obstacle.summary, fix=obstacle.fix)
 
     # The planner knows what a toolkit does about a GPU, so it is given this machine's as a list.
     base = resolve_base(tuple(map(Target.for_gpu, machine.gpus)), toolkit)
@@ -95,7 +95,7 @@ def problems(installed: list[Installed], machine: Machine, setup: Setup) -> Iter
     for diagnostic in explain_changes(base, THIS_MACHINE, {}, adviser):
         # The cost is told in a project's files, and there are none here.
         meanwhile = _KEEP_THE_CACHE if diagnostic.code == "jit-fallback" else ""
-        yield replace(diagnostic, cost="", cure=lines(diagnostic.cure, meanwhile))
+        yield replace(diagnostic, cost="", fix=lines(diagnostic.fix, meanwhile))
     if machine.driver_release:
         needs_jit = any(change.outcome is Outcome.JIT for change in base.changes)
         yield from _driver_problems(toolkit, machine, needs_jit=needs_jit)
@@ -103,11 +103,11 @@ def problems(installed: list[Installed], machine: Machine, setup: Setup) -> Iter
 
 def _driver_problems(toolkit: Toolkit, machine: Machine, *, needs_jit: bool) -> Iterator[Diagnostic]:
     start = f"The driver supports CUDA {machine.driver_release}, and cannot"
-    if cure := driver_cure(toolkit, machine, jit=False):
-        yield Diagnostic("driver-too-old", "warning", f"{start} run any code from {toolkit}.", cure=cure)
-    elif cure := driver_cure(toolkit, machine, jit=True):
+    if fix := driver_fix(toolkit, machine, jit=False):
+        yield Diagnostic("driver-too-old", "warning", f"{start} run any code from {toolkit}.", fix=fix)
+    elif fix := driver_fix(toolkit, machine, jit=True):
         comfort = "" if needs_jit else " SASS still runs."
-        yield Diagnostic("driver-too-old", "warning", f"{start} JIT-compile PTX from {toolkit}.{comfort}", cure=cure)
+        yield Diagnostic("driver-too-old", "warning", f"{start} JIT-compile PTX from {toolkit}.{comfort}", fix=fix)
 
 
 def problems_of_first_compile(resolved: Resolved) -> Iterator[Diagnostic]:
@@ -128,8 +128,8 @@ def _failure_of_small_file(resolved: Resolved) -> str:
     if first := next((source for source in plan.sources.values() if source.built), None):
         options += options_that_choose_tools(first.group_flags)
 
-    with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-        source = Path(folder, "small.cu")
+    with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
+        source = Path(directory, "small.cu")
         source.write_text(_SOURCE, encoding="ascii")
         job = CompileJob(str(source), str(source.with_suffix(".o")), options)
         command = compiler.probe_command(job, image, Stage.OBJECT)
@@ -147,8 +147,8 @@ def _failure_of_small_file(resolved: Resolved) -> str:
     host = compiler.host_compiler(options)
     with_host = f" and the host compiler {host}" if host else ""
     summary = f"A small test file does not compile for {image} with {toolkit}{with_host}. It said:"
-    cures = list(failures.machine_causes(finished.output)) or ["Repair the toolkit, or the options that it is given."]
-    return lines(summary, *quoted, *cures)
+    fixes = list(failures.machine_causes(finished.output)) or ["Repair the toolkit, or the options that it is given."]
+    return lines(summary, *quoted, *fixes)
 
 
 def _fault_of_torch(resolved: Resolved) -> str:
@@ -157,10 +157,12 @@ def _fault_of_torch(resolved: Resolved) -> str:
     if not torch:
         return ""
     if torch.platform != toolkit.platform:
-        return f"The torch in {torch.folder} is not built for {toolkit}.\nInstall a torch that is built for that GPU."
+        return (
+            f"The torch in {torch.directory} is not built for {toolkit}.\nInstall a torch that is built for that GPU."
+        )
     if not candidates.taken_by_torch(toolkit.platform, resolved.request.environ):
         variable = torch_choice.home_variable(toolkit.platform)
-        return f"torch finds no toolkit, since it looks in fewer places.\nSet {variable}={toolkit.root}."
+        return f"torch finds no toolkit, since it looks in fewer locations.\nSet {variable}={toolkit.root}."
     if torch.cuda and torch.cuda.major != toolkit.release.major:
         return failures.torch_refuses(toolkit.release, torch.cuda)
     return ""
@@ -171,13 +173,15 @@ def _fault_of_sccache(resolved: Resolved) -> str:
     toolkit = resolved.compiler.toolkit
     if toolkit.platform != "cuda" or toolkit.release < SCCACHE_NEEDED.cuda:
         return ""
-    words = launcher.words_in_variables(environ)
-    if not words and resolved.setup.is_for_torch:
-        words = [environ.get(torch_choice.OWN_NVCC, "").partition(" ")[0] or torch_choice.own_launcher(environ) or ""]
-    for word in words:
-        if os.path.basename(word).removesuffix(".exe") == "sccache":
+    programs = launcher.arguments_in_variables(environ)
+    if not programs and resolved.setup.is_for_torch:
+        programs = [
+            environ.get(torch_choice.OWN_NVCC, "").partition(" ")[0] or torch_choice.own_launcher(environ) or ""
+        ]
+    for program in programs:
+        if os.path.basename(program).removesuffix(".exe") == "sccache":
             with suppress(process.NoAnswer):
-                version = re.search(r"\d+\.\d+", process.ask(Path(word), "--version", environ=environ))
+                version = re.search(r"\d+\.\d+", process.ask(Path(program), "--version", environ=environ))
                 if version and Release.parse(version[0]) < SCCACHE_NEEDED.sccache:
-                    return failures.sccache_is_too_old(f"sccache {version[0]}, at {word},")
+                    return failures.sccache_is_too_old(f"sccache {version[0]}, at {program},")
     return ""

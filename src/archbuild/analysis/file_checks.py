@@ -63,8 +63,8 @@ class FileCheck:
             found += [*DarkCodeCheck(self._survey, self._base, self._proposal).findings(), *self._idle_kernels()]
         return [*found, *self._redundant_images()]
 
-    def _finding(self, code: CheckCode, level: Level, summary: str, cure: str, cost: str = "") -> Diagnostic:
-        return Diagnostic(code, level, summary, (self._name,), cost=cost, cure=cure)
+    def _finding(self, code: CheckCode, level: Level, summary: str, fix: str, cost: str = "") -> Diagnostic:
+        return Diagnostic(code, level, summary, (self._name,), cost=cost, fix=fix)
 
     def _refusal(self) -> Diagnostic | None:
         """`missing-need`: the compiler refuses the file for one of its planned images."""
@@ -75,7 +75,7 @@ class FileCheck:
         said = next(iter(errors.values()))
         first_error = re.search(r"error\s*(?:#\S+)?: .*", said)
         summary = f"{self._name} does not compile for {series(errors)}: {first_error[0] if first_error else said[:200]}"
-        return self._finding("missing-need", "error", summary, self._proposal().cure_for(self._probe))
+        return self._finding("missing-need", "error", summary, self._proposal().fix_for(self._probe))
 
     def _check_feature(self, feature: Feature, recipe: Recipe) -> Iterator[Diagnostic]:
         """`hollow-kernel` if some images lack a declared feature's instructions, and `unused-need` if all do."""
@@ -96,7 +96,7 @@ class FileCheck:
         if lacking:
             summary = f"{self._name} declares {feature.name}, but has no such instruction in {series(lacking)}."
             cost = f"It has them in {series(having, limit=6)}."
-            yield self._finding("hollow-kernel", "error", summary, self._proposal().cure_for(self._probe), cost)
+            yield self._finding("hollow-kernel", "error", summary, self._proposal().fix_for(self._probe), cost)
 
     def _lacks(self, image: Image, feature: Feature) -> bool:
         """Whether the image could have the feature's instructions, and has none."""
@@ -111,8 +111,8 @@ class FileCheck:
         price = f", and goes without {series(lost)} for it" if lost else ""
         summary = f"{self._name} needs {feature.name}, but has no such instruction on any GPU{price}."
         instead = self._proposal().advice(self._language)
-        cure = f"{_IF_COMPILED_OUT} If there is no such code, {instead} in place of that need."
-        return self._finding("unused-need", "note", summary, cure)
+        fix = f"{_IF_COMPILED_OUT} If there is no such code, {instead} in place of that need."
+        return self._finding("unused-need", "note", summary, fix)
 
     def _kernels(self, image: Image) -> list[Kernel]:
         listing = self._probe.listed(image).listing
@@ -141,7 +141,7 @@ class FileCheck:
             summary = f"No kernel of {self._name} works in {series(hollow)}: each is empty there, or traps."
             gpus = [gpu for gpu in sorted(self._base.wanted) if pick(self._images, gpu) in hollow]
             cost = f"On {series(gpus) or 'the GPUs that run that code'}, a launch would do nothing, or fail."
-            yield self._finding("hollow-kernel", "error", summary, self._proposal().cure_for(self._probe), cost)
+            yield self._finding("hollow-kernel", "error", summary, self._proposal().fix_for(self._probe), cost)
             return
 
         # These are not hollow only because no other image does better.
@@ -173,8 +173,8 @@ class FileCheck:
         if images_by_kernel:
             where = series((f"{name} in {series(images)}" for name, images in images_by_kernel.items()), limit=4)
             summary = f"{self._name} has working kernels in every image, but these are hollow: {where}."
-            cure = "That is fine if host code never launches them there. A file of their own could declare their needs."
-            yield self._finding("hollow-kernel", "note", summary, cure)
+            fix = "That is fine if host code never launches them there. A file of their own could declare their needs."
+            yield self._finding("hollow-kernel", "note", summary, fix)
 
     def _redundant_images(self) -> Iterator[Diagnostic]:
         """`redundant-image`: `cover = "minimal"` would drop only images whose source is that of their replacement."""
@@ -194,8 +194,8 @@ class FileCheck:
             saving += f" and {size:,} bytes"
         others = series(dict.fromkeys(replacements.values()))
         summary = f"{self._name} has the same source for {series(replacements)} as for {others}."
-        cure = f'cover = "minimal" would save {saving}, at the price of tuning for those GPUs.'
-        yield self._finding("redundant-image", "note", summary, cure)
+        fix = f'cover = "minimal" would save {saving}, at the price of tuning for those GPUs.'
+        yield self._finding("redundant-image", "note", summary, fix)
 
     def _same_source(self, image: Image, other: Image | None) -> bool:
         if other not in self._images:

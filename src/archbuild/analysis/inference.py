@@ -56,10 +56,10 @@ class Declaration:
             comments.append(f"`{language.comment} wants: {', '.join(self.wants)}`")
         return f"declare {' and '.join(comments) or 'nothing'}"
 
-    def cure_for(self, probe: Probe) -> str:
+    def fix_for(self, probe: Probe) -> str:
         """A sentence that tells the user to give a faulty file this declaration."""
         instead = ", in place of what it declares now" if probe.planned.needs or probe.planned.wants else ""
-        return f"To mend it, {self.advice(probe.toolkit.language)}{instead}."
+        return f"To fix it, {self.advice(probe.toolkit.language)}{instead}."
 
 
 def infer(survey: Survey, base: Base) -> Declaration:

@@ -70,8 +70,8 @@ def _read_kernel(name: str, table: Table, notes: list[str]) -> _Kernel | None:
     lists = {}
     for platform in _BACKENDS[backend]:
         key = _list_key(platform)
-        listed = parse_targets(";".join(table.strings(key, numbers=True)), table.place(key))
-        # Their lists often have processors that AMD has since withdrawn, such as gfx940.
+        listed = parse_targets(";".join(table.strings(key, numbers=True)), table.location(key))
+        # Their lists often have GPU targets that AMD has since withdrawn, such as gfx940.
         unknown = [target for target in listed if isinstance(target.sass, AmdImage) and not target.sass.known]
         if unknown:
             notes.append(f"kernel.{name}: archbuild does not know {series(unknown)}, so that is left out.")

@@ -50,16 +50,16 @@ def _shared_stubs(probes: Sequence[Probe]) -> Iterator[Diagnostic]:
             examples[tuple(sharing)] = symbol
 
     for files, symbol in examples.items():
-        cure = "Put the template in an unnamed namespace, or give the files the same declarations"
+        fix = "Put the template in an unnamed namespace, or give the files the same declarations"
         if flags := files[0].compiler.flags_for_own_stubs():
-            cure += f", or set flags = {flags} for them"
+            fix += f", or set flags = {flags} for them"
         yield Diagnostic(
             "shared-stub",
             "error",
             f"{series(_names(files))} have different images, and each instantiates the kernel {plain_name(symbol)}.",
             _names(files),
             cost="They share one host stub, so a launch from one file may run the other's code.",
-            cure=f"{cure}.",
+            fix=f"{fix}.",
         )
 
 
@@ -95,7 +95,7 @@ def _crossing_types(probes: Sequence[Probe]) -> Iterator[Diagnostic]:
                 f"{caller.source.name} calls {function} in {callee.source.name} with a Thrust or CUB type.",
                 _names([caller, callee]),
                 cost="Their images differ, and so do the names of those types, so the call will not link.",
-                cure="Pass plain pointers between them, or give both the same declarations.",
+                fix="Pass plain pointers between them, or give both the same declarations.",
             )
 
 
@@ -115,26 +115,26 @@ def _readers_of_arch_list(probes: Sequence[Probe]) -> Iterator[Diagnostic]:
         return
     reads_it = cache(_reads_arch_list)
     readers = []
-    places: dict[str, None] = {}
+    locations: dict[str, None] = {}
     for probe in probes:
         if paths := list(filter(reads_it, probe.own_files(probe.planned.device_images[0]))):
             readers.append(probe)
-            places.update(dict.fromkeys(map(from_here, paths)))
+            locations.update(dict.fromkeys(map(from_here, paths)))
     if not readers:
         return
 
     # One file is enough to name for each list.
     examples = {_architectures(probe): probe for probe in reversed(readers)}
-    start = f"The code of {some_files(places)} reads {ARCH_LIST}, the GPUs that the file at hand is compiled for"
-    cure = "Ask archbuild_<group>_runs_on() instead, or give all of these files the same declarations."
+    start = f"The code of {some_files(locations)} reads {ARCH_LIST}, the GPUs that the file at hand is compiled for"
+    fix = "Ask archbuild_<group>_runs_on() instead, or give all of these files the same declarations."
     if len(examples) > 1:
         summary = f"{start}. That list differs between {some_files(sorted(_names(examples.values())))}."
         cost = "The linker keeps one copy of an inline function, so one file's list may decide what another launches."
-        yield Diagnostic("shared-arch-list", "error", summary, _names(readers), cost=cost, cure=cure)
+        yield Diagnostic("shared-arch-list", "error", summary, _names(readers), cost=cost, fix=fix)
     else:
         others = [probe for probe in probes if _architectures(probe) not in examples]
         summary = f"{start}. That says nothing of the kernels in {some_files(_names(others))}, whose list is another."
-        yield Diagnostic("shared-arch-list", "note", summary, _names(readers), cure=cure)
+        yield Diagnostic("shared-arch-list", "note", summary, _names(readers), fix=fix)
 
 
 def _reads_arch_list(path: str) -> bool:

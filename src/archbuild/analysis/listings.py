@@ -153,8 +153,8 @@ def is_for_debugging(ptx: str) -> bool:
 
 def _emitted_lines(text: str) -> frozenset[Line]:
     paths = dict(_FILE_DIRECTIVE.findall(text))
-    places = set(re.findall(r"(?:\.loc|inlined_at)\s+(\d+) (\d+)", text))
-    return frozenset(Line(paths[file], int(number)) for file, number in places if file in paths)
+    locations = set(re.findall(r"(?:\.loc|inlined_at)\s+(\d+) (\d+)", text))
+    return frozenset(Line(paths[file], int(number)) for file, number in locations if file in paths)
 
 
 def _amd_functions(text: str) -> dict[str, str]:

@@ -49,10 +49,10 @@ class Progress(Protocol):
 class CompilePool:
     """What the probes of all files share: a compiler, earlier results, and a bound on the compiles that run at once."""
 
-    def __init__(self, plan: Plan, compiler: Compiler, folder: Path, progress: Progress) -> None:
+    def __init__(self, plan: Plan, compiler: Compiler, directory: Path, progress: Progress) -> None:
         self.plan = plan
         self.compiler = compiler
-        self.folder = folder
+        self.directory = directory
         self.store = Store(compiler)
         self.options_for_macros = self._write_headers()
         """They give a source the plan's macros and header, and are written for a host compiler."""
@@ -62,12 +62,12 @@ class CompilePool:
         # Work is spread at several levels, so the bound is on the compilers, not on the threads that wait for them.
         self._slots = threading.Semaphore(self._jobs)
 
-    def run(self, command: Sequence[str], title: str, *, threads: int = 1, folder: Path | None = None) -> Compiled:
+    def run(self, command: Sequence[str], title: str, *, threads: int = 1, directory: Path | None = None) -> Compiled:
         with self._slots:
             self._progress.show(title)
             try:
                 environ = with_huge_pages(self.compiler.environment(os.environ, threads))
-                finished = process.run(command, environ, folder=folder)
+                finished = process.run(command, environ, directory=directory)
             except process.NoAnswer as problem:
                 raise ArchbuildError(problem.describe(command[0])) from None
         if finished.succeeded and not self.compiler.errors_despite_success(finished.output):
@@ -109,18 +109,18 @@ class CompilePool:
             executor.shutdown(cancel_futures=True)
 
     def _write_headers(self) -> list[str]:
-        """Their folder is named after their text, so that the commands are the same in the next run."""
-        folder = self.store.folder / f"include-{fingerprint([render_header(self.plan)])}"
-        write_headers(self.plan, folder)
-        os.utime(folder)
+        """Their directory is named after their text, so that the commands are the same in the next run."""
+        directory = self.store.directory / f"include-{fingerprint([render_header(self.plan)])}"
+        write_headers(self.plan, directory)
+        os.utime(directory)
         own_macros = cxx.options_for_macros(self.plan.macros_in_every_command)
-        return [cxx.include_option(folder), *cxx.pre_include_options(MACROS_HEADER), *own_macros]
+        return [cxx.include_option(directory), *cxx.pre_include_options(MACROS_HEADER), *own_macros]
 
 
 @contextmanager
 def compile_pool(plan: Plan, compiler: Compiler, progress: Progress) -> Iterator[CompilePool]:
-    with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-        pool = CompilePool(plan, compiler, Path(folder), progress)
+    with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
+        pool = CompilePool(plan, compiler, Path(directory), progress)
         try:
             yield pool
         finally:

@@ -15,7 +15,7 @@ from archbuild.model.toolkit import Toolkit
 ARCH_LIST = "__CUDA_ARCH_LIST__"
 """The macro in which nvcc tells a source, its host code too, all the architectures that it is compiled for."""
 _LINE_MARKER = re.compile(r'\n#(?:line)? (\d+) "([^\n]*)"[ \d]*(?=\n)')
-_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/bin/")
+_SYSTEM_DIRS = ("/usr/include/", "/usr/lib/", "/usr/bin/")
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ class _Stretch(NamedTuple):
     text: str
 
 
-def foreign_folders(toolkit: Toolkit) -> tuple[str, ...]:
+def foreign_dirs(toolkit: Toolkit) -> tuple[str, ...]:
     """The compiler's and the system's headers differ for most images, and are no path of the project's."""
     if toolkit.root and toolkit.root != Path("/usr"):
-        return (*_SYSTEM_FOLDERS, f"{toolkit.root}{os.sep}")
-    return _SYSTEM_FOLDERS
+        return (*_SYSTEM_DIRS, f"{toolkit.root}{os.sep}")
+    return _SYSTEM_DIRS
 
 
-def read_preprocessed(text: str, foreign: tuple[str, ...], folder: Path = Path()) -> Preprocessed:
-    """Reduces a preprocessed text to its digests and its files. `folder` is where the compiler ran."""
+def read_preprocessed(text: str, foreign: tuple[str, ...], directory: Path = Path()) -> Preprocessed:
+    """Reduces a preprocessed text to its digests and its files. `directory` is where the compiler ran."""
     digest = sha256()
     own_digest = sha256()
     paths = set()
@@ -66,8 +66,8 @@ def read_preprocessed(text: str, foreign: tuple[str, ...], folder: Path = Path()
         digest.update(encoded)
         if is_own(stretch.path, foreign):
             own_digest.update(encoded)
-    # The first marker may name the working folder.
-    files = {os.path.abspath(folder / path) for path in paths if not path.startswith("<") and not path.endswith("/")}
+    # The first marker may name the working directory.
+    files = {os.path.abspath(directory / path) for path in paths if not path.startswith("<") and not path.endswith("/")}
     exact_digest = sha256(_encoded(text)).hexdigest()
     return Preprocessed(digest.hexdigest(), own_digest.hexdigest(), exact_digest, sorted(files), uses_thrust)
 
@@ -83,7 +83,7 @@ def own_lines(text: str, foreign: tuple[str, ...], arch_value: str) -> Mapping[L
             for number, line in enumerate(unversioned(stretch.text).split("\n"), stretch.first_line):
                 if tokens := line.strip():
                     lines[Line(stretch.path, number)] += tokens
-    return {place: hash(tokens.replace(arch_value, "")) for place, tokens in lines.items()}
+    return {location: hash(tokens.replace(arch_value, "")) for location, tokens in lines.items()}
 
 
 def _stretches(text: str) -> Iterator[_Stretch]:

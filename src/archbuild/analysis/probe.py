@@ -14,7 +14,7 @@ from archbuild.analysis.listings import Line, Listing, is_for_debugging, read_li
 from archbuild.analysis.pool import Compiled, CompilePool
 from archbuild.analysis.preprocessed import (
     Preprocessed,
-    foreign_folders,
+    foreign_dirs,
     is_own,
     own_lines,
     read_output,
@@ -22,7 +22,7 @@ from archbuild.analysis.preprocessed import (
 )
 from archbuild.binaries.symbols import Symbols, read_symbols
 from archbuild.compilers import cxx
-from archbuild.compilers.failures import feature_behind, is_mishap
+from archbuild.compilers.failures import feature_behind, is_machine_failure
 from archbuild.compilers.interface import CompileJob, Stage
 from archbuild.files import from_here
 from archbuild.hardware.images import AmdImage, CudaImage, Image
@@ -46,7 +46,7 @@ class Built:
     made_for: str = ""
     """The image whose listing this is, which may be another with the same preprocessed source."""
     key: str = ""
-    """The name of the listing's text, in the store and in the probe's folder."""
+    """The name of the listing's text, in the store and in the probe's directory."""
 
 
 class Probe:
@@ -59,9 +59,9 @@ class Probe:
         self.compiler = pool.compiler
         self.toolkit = pool.plan.toolkit
         self.planned = pool.plan.sources[source.name]
-        self._folder = Path(tempfile.mkdtemp(dir=pool.folder))
+        self._directory = Path(tempfile.mkdtemp(dir=pool.directory))
         self._store = pool.store
-        self._foreign = foreign_folders(self.toolkit)
+        self._foreign = foreign_dirs(self.toolkit)
         self._results: dict[object, Future[Any]] = {}
 
         self._cxx_options = [*self._options_for_macros(), *cxx_options]
@@ -128,7 +128,7 @@ class Probe:
         """Frees the disk and the memory that preprocessed texts take. They are made again if they are needed."""
         for key in [key for key in self._results if isinstance(key, tuple) and key[0] == "lines"]:
             del self._results[key]
-        for path in self._folder.glob("preprocessed-*"):
+        for path in self._directory.glob("preprocessed-*"):
             shutil.rmtree(path)
 
     def assembled(self, image: Image) -> Built:
@@ -138,7 +138,7 @@ class Probe:
 
     def symbols(self, image: Image) -> Symbols:
         """The symbols of the whole object, or none if the source does not compile."""
-        output = self._folder / "whole.o"
+        output = self._directory / "whole.o"
         if self._compile(image.machine_code, Stage.OBJECT, output).errors:
             return Symbols()
         return read_symbols(output.read_bytes())
@@ -166,7 +166,7 @@ class Probe:
         return self.pool.run(self._command(image, stage, str(output)), f"{self.source.name} for {image}")
 
     def _key(self, image: Image, *parts: str) -> str:
-        """For a result that follows from preprocessed text, whichever macros and folders have led to that text."""
+        """For a result that follows from preprocessed text, whichever macros and directories have led to that text."""
         command = self._command(image, Stage.LISTING)
         return self._store.key(command, *self.compiler.options_after_preprocessing(command), *parts)
 
@@ -177,22 +177,22 @@ class Probe:
     def _preprocess(self, image: Image) -> Preprocessed:
         command = self._command(image, Stage.PREPROCESSED)
         key = self._store.key_of_command(command, Path.cwd())
-        folders = list(map(os.path.abspath, self.compiler.parse(command).include_folders))
-        if kept := self._store.get_if_files_unchanged(key, folders):
+        directories = list(map(os.path.abspath, self.compiler.parse(command).include_dirs))
+        if kept := self._store.get_if_files_unchanged(key, directories):
             return Preprocessed(**kept)
 
         output = self._text_path(image)
         if errors := self._compile(image, Stage.PREPROCESSED, output).errors:
             return Preprocessed(errors=errors)
         text = read_preprocessed(read_output(output), self._foreign)
-        self._store.put_watching_files(key, asdict(text), text.files, folders)
+        self._store.put_watching_files(key, asdict(text), text.files, directories)
         return text
 
     def _text_path(self, image: Image) -> Path:
         """Its name is the same for each image, since nvcc puts that into symbols."""
-        folder = self._folder / f"preprocessed-{image}"
-        folder.mkdir(exist_ok=True)
-        return folder / f"text{self.compiler.preprocessed_suffix}"
+        directory = self._directory / f"preprocessed-{image}"
+        directory.mkdir(exist_ok=True)
+        return directory / f"text{self.compiler.preprocessed_suffix}"
 
     def _read_own_lines(self, image: Image) -> Mapping[Line, int]:
         path = self._text_path(image)
@@ -211,7 +211,7 @@ class Probe:
         if self.compiler.preprocessed_suffix and text.exists():
             job = CompileJob(str(text), str(output), self.options, self._cxx_options)
             compiled = self.pool.run(self.compiler.probe_command(job, image, stage), f"{self.source.name} for {image}")
-            if not is_mishap(compiled.errors):
+            if not is_machine_failure(compiled.errors):
                 return compiled
         return self._compile(image, stage, output)
 
@@ -222,7 +222,7 @@ class Probe:
         if refusal := self._store.get(refusal_key):
             return Built(None, refusal["errors"])
 
-        output = self._folder / f"{key}.s"
+        output = self._directory / f"{key}.s"
         if result := self._store.get(key):
             output.write_text(result["text"], encoding="latin-1", errors="replace")
         else:
@@ -232,7 +232,7 @@ class Probe:
                 self.compiler.defers_to_assembler and compiled.errors.startswith("ptxas ") and output.exists()
             )
             if compiled.errors and not refused_later:
-                if not is_mishap(compiled.errors):
+                if not is_machine_failure(compiled.errors):
                     self._store.put(refusal_key, {"errors": compiled.errors}, text.files)
                 return Built(None, compiled.errors)
             result = {"text": read_output(output), "made_for": str(image), "seconds": compiled.seconds}
@@ -263,11 +263,11 @@ class Probe:
         key = self._key(image, "machine code", str(image), listed.key, listed.made_for)
         result = self._store.get(key)
         if not result:
-            output = self._folder / f"{image}.cubin"
+            output = self._directory / f"{image}.cubin"
             compiled = self._run_assembler(listed, image, output)
             size = 0 if compiled.errors else output.stat().st_size
             result = {"errors": compiled.errors, "seconds": compiled.seconds, "size": size}
-            if not is_mishap(compiled.errors):
+            if not is_machine_failure(compiled.errors):
                 self._store.put(key, result, self.preprocessed(image).files)
         return replace(listed, errors=result["errors"], seconds=listed.seconds + result["seconds"], size=result["size"])
 
@@ -275,7 +275,7 @@ class Probe:
         if not self.compiler.defers_to_assembler:
             return self._compile(image, Stage.MACHINE_CODE, output)
         ptx = output.with_suffix(".ptx")
-        text = (self._folder / f"{listed.key}.s").read_text(encoding="latin-1")
+        text = (self._directory / f"{listed.key}.s").read_text(encoding="latin-1")
         ptx.write_text(retargeted(text, str(image)), encoding="latin-1")
         command = self.compiler.assemble_command(CompileJob(str(ptx), str(output), self.options), image)
         return self.pool.run(command, f"{self.source.name} for {image}")
@@ -299,20 +299,20 @@ class WholeProbe(Probe):
         return cxx.options_for_macros(self.pool.plan.defines)
 
     def _list_each_kernel(self, image: Image) -> Built:
-        folder = self._folder / str(image)
-        folder.mkdir()
-        compiled = self._compile(image, Stage.LISTING, folder / _HOST_ASSEMBLY)
+        directory = self._directory / str(image)
+        directory.mkdir()
+        compiled = self._compile(image, Stage.LISTING, directory / _HOST_ASSEMBLY)
         if compiled.errors:
             return Built(None, compiled.errors)
         text = "\n".join(map(read_output, self._kernel_listings(image)))
         return Built(read_listing(text, self.toolkit.platform), seconds=compiled.seconds)
 
     def _kernel_listings(self, image: Image) -> list[Path]:
-        return sorted(path for path in (self._folder / str(image)).iterdir() if path.name != _HOST_ASSEMBLY)
+        return sorted(path for path in (self._directory / str(image)).iterdir() if path.name != _HOST_ASSEMBLY)
 
     def _assemble_ptx(self, listed: Built, image: CudaImage) -> Built:
         for path in self._kernel_listings(image):
-            job = CompileJob(str(path), str(self._folder / f"{image}.cubin"), ())
+            job = CompileJob(str(path), str(self._directory / f"{image}.cubin"), ())
             compiled = self.pool.run(self.compiler.assemble_command(job, image), f"{self.source.name} for {image}")
             if compiled.errors:
                 return replace(listed, errors=compiled.errors)

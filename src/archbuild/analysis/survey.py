@@ -133,9 +133,9 @@ class Survey:
         listings = {image: built.listing for image, built in zip(self._images, results, strict=True) if built.listing}
         if not any(map(self._is_accepted, sorted(listings, key=lambda image: listings[image].size))):
             errors = self.probe.assembled(self._images[-1]).errors
-            cures = list(machine_causes(errors)) or [_GIVE_OPTIONS]
+            fixes = list(machine_causes(errors)) or [_GIVE_OPTIONS]
             said = errors.splitlines()[:_QUOTED_LINES]
-            raise ArchbuildError(lines(f"{self.probe.source.name} compiles for no GPU:", *said, *cures))
+            raise ArchbuildError(lines(f"{self.probe.source.name} compiles for no GPU:", *said, *fixes))
         return listings
 
     def _is_accepted(self, image: Image) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from archbuild.audit import kernels
 from archbuild.audit.queries import GpuQuery
-from archbuild.binaries.contents import Binary, Host, Unit
+from archbuild.binaries.contents import Binary, Fatbin, Host
 from archbuild.hardware.facts import Release, vendor_of
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import AmdImage, Coverage, CudaImage, Image, in_order, plain_image
@@ -23,7 +23,7 @@ from archbuild.outputs.reports import Block, Grid, Heading
 from archbuild.wording import counted, series
 
 MOST_NAMED = 10
-"""How many units of one kind an answer names."""
+"""How many fatbins of one kind an answer names."""
 
 _OUTCOMES: dict[Coverage, str] = {
     "exact": "code of its own",
@@ -44,18 +44,18 @@ def all_gpus(binary: Binary) -> list[GpuQuery]:
 
 
 def counts(binary: Binary, query: GpuQuery) -> dict[Coverage, int]:
-    """How many units have each kind of code for the GPU."""
+    """How many fatbins have each kind of code for the GPU."""
     found = dict.fromkeys(get_args(Coverage), 0)
-    for units in binary.alike_units:
-        found[query.coverage(units[0])] += len(units)
+    for fatbins in binary.alike_fatbins:
+        found[query.coverage(fatbins[0])] += len(fatbins)
     return found
 
 
-def odd_ones_out(units: Sequence[Unit], query: GpuQuery) -> dict[Coverage, list[Unit]]:
-    """The units whose coverage is not the commonest, which are the ones worth naming."""
+def odd_ones_out(fatbins: Sequence[Fatbin], query: GpuQuery) -> dict[Coverage, list[Fatbin]]:
+    """The fatbins whose coverage is not the commonest, which are the ones worth naming."""
     groups = defaultdict(list)
-    for unit in units:
-        groups[query.coverage(unit)].append(unit)
+    for fatbin in fatbins:
+        groups[query.coverage(fatbin)].append(fatbin)
     # Of equally common ones, the best is the norm.
     usual = max(get_args(Coverage), key=lambda value: len(groups[value]))
     return {value: group for value, group in groups.items() if group and value != usual}
@@ -65,9 +65,9 @@ def describe(binaries: Sequence[Binary], queries: Sequence[GpuQuery], *, with_ke
     """An answer for each GPU that was asked about, or else tables for all."""
     blocks: list[Block] = []
     for binary in binaries:
-        if not binary.units:
+        if not binary.fatbins:
             continue
-        blocks.append(Heading(f"{binary.path}: {counted(len(binary.counted_units), 'unit')}"))
+        blocks.append(Heading(f"{binary.path}: {counted(len(binary.counted_fatbins), 'fatbin')}"))
         for query in queries:
             blocks += _answer(binary, query)
         if not queries:
@@ -80,14 +80,14 @@ def describe(binaries: Sequence[Binary], queries: Sequence[GpuQuery], *, with_ke
         if with_kernels:
             blocks += kernels.describe_kernels(binary, queries)
     blocks += kernels.notes_on(binaries, queries)
-    blocks += [f"{binary.path}: passed over {binary.skipped.reason}." for binary in binaries if binary.skipped]
+    blocks += [f"{binary.path}: skipped {binary.skipped.reason}." for binary in binaries if binary.skipped]
     return blocks
 
 
 def coverage_grid(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool = False) -> Grid:
     """A row of counts for each GPU. Those on which nothing runs share the last."""
     titles = ["GPU", "Exact", "Compatible", "JIT", "None"]
-    total = len(binary.counted_units)
+    total = len(binary.counted_fatbins)
     rows = []
     left_out = []
     for query in dict.fromkeys(queries):
@@ -95,7 +95,7 @@ def coverage_grid(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: 
         if found["none"] == total:
             left_out.append(query.key)
         else:
-            numbers = [*found.values(), len(kernels.hollow_units(binary, query))]
+            numbers = [*found.values(), len(kernels.hollow_fatbins(binary, query))]
             rows.append([query.gpu.described, *(str(number or "") for number in numbers)])
     if left_out:
         label = series(left_out) if len(left_out) < 4 else "any other"
@@ -107,52 +107,52 @@ def coverage_grid(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: 
 
 def _sizes(binary: Binary) -> Grid:
     entries = binary.entries
-    units: Counter[str] = Counter()
+    fatbins: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     for entry in entries:
-        units[entry.name] += 1
+        fatbins[entry.name] += 1
         sizes[entry.name] += entry.size
     images = in_order({entry.image for entry in entries if entry.image})
     total = sizes.total() or 1
     rows = []
     # Entries that are no image, such as input to link-time optimisation, come last.
-    for name in dict.fromkeys([*map(str, images), *units]):
-        rows.append([name, str(units[name]), f"{sizes[name]:,}", f"{sizes[name] / total:.0%}"])
-    return Grid(["Image", "Units", "Bytes", "Share"], rows)
+    for name in dict.fromkeys([*map(str, images), *fatbins]):
+        rows.append([name, str(fatbins[name]), f"{sizes[name]:,}", f"{sizes[name] / total:.0%}"])
+    return Grid(["Image", "Fatbins", "Bytes", "Share"], rows)
 
 
 def _answer(binary: Binary, query: GpuQuery) -> Iterator[str]:
-    if all(unit.empty for unit in binary.units):
+    if all(fatbin.empty for fatbin in binary.fatbins):
         yield f"Nothing to run: its fat binaries are empty, and ask nothing of {query}. It may load other code."
         return
     found = {value: count for value, count in counts(binary, query).items() if count}
-    hollow = kernels.hollow_units(binary, query)
-    clauses = [f"{_OUTCOMES[value]} in {counted(count, 'unit')}" for value, count in found.items()]
-    but = f", but its kernels are hollow in {counted(len(hollow), 'unit')}" if hollow else ""
+    hollow = kernels.hollow_fatbins(binary, query)
+    clauses = [f"{_OUTCOMES[value]} in {counted(count, 'fatbin')}" for value, count in found.items()]
+    but = f", but its kernels are hollow in {counted(len(hollow), 'fatbin')}" if hollow else ""
     yield f"{_in_a_word(binary, query, found, len(hollow))}: {query} has {series(clauses)}{but}."
     yield from _named("hollow", hollow)
-    for value, units in odd_ones_out(binary.counted_units, query).items():
-        yield from _named(value, units)
+    for value, fatbins in odd_ones_out(binary.counted_fatbins, query).items():
+        yield from _named(value, fatbins)
     yield from of_answer(binary, query)
     if "none" in found:
-        yield cure_for(binary, query)
+        yield fix_for(binary, query)
     if hollow:
-        yield f"A hollow kernel launches and does no work. Build those units for {query.key}, if their code allows."
+        yield f"A hollow kernel launches and does no work. Build those fatbins for {query.key}, if their code allows."
 
 
-def _named(kind: str, units: list[Unit]) -> Iterator[str]:
-    for unit in units[:MOST_NAMED]:
-        yield f"  {kind}: {unit.label} ({' '.join(map(str, in_order(unit.images)))})"
-    if len(units) > MOST_NAMED:
-        yield f"  {kind}: {len(units) - MOST_NAMED} more"
+def _named(kind: str, fatbins: list[Fatbin]) -> Iterator[str]:
+    for fatbin in fatbins[:MOST_NAMED]:
+        yield f"  {kind}: {fatbin.label} ({' '.join(map(str, in_order(fatbin.images)))})"
+    if len(fatbins) > MOST_NAMED:
+        yield f"  {kind}: {len(fatbins) - MOST_NAMED} more"
 
 
 def _in_a_word(binary: Binary, query: GpuQuery, found: dict[Coverage, int], hollow: int) -> str:
     failing = found.get("none", 0) + hollow
     if is_for_another_cpu(binary, query):
         return "No"
-    if failing == len(binary.counted_units):
-        # The code that was passed over may be this GPU's.
+    if failing == len(binary.counted_fatbins):
+        # The code that was skipped may be this GPU's.
         return "Not known" if binary.skipped and binary.skipped.platform == query.gpu.platform else "No"
     if failing:
         return "In part"
@@ -209,7 +209,7 @@ def of_binary(binary: Binary) -> Iterator[str]:
         yield "It is a bare image, which its program chooses and loads by itself."
     if COMPRESS_MODE_DRIVER in oldest_drivers(binary):
         yield f"Its code is compressed with zstd, which needs driver {COMPRESS_MODE_DRIVER} or later."
-    if version := max((unit.bundle_version or 0 for unit in binary.units), default=0):
+    if version := max((fatbin.bundle_version or 0 for fatbin in binary.fatbins), default=0):
         if version in COMPRESSED_BUNDLE_ROCM:
             yield f"Its code is compressed in a way that needs ROCm {COMPRESSED_BUNDLE_ROCM[version]} or later."
         else:
@@ -218,13 +218,13 @@ def of_binary(binary: Binary) -> Iterator[str]:
 
 def of_answer(binary: Binary, query: GpuQuery) -> Iterator[str]:
     """The conditions on what the GPU would run, a sentence each."""
-    units = [alike[0] for alike in binary.alike_units]
-    picks = [image for image in map(query.pick, units) if image]
+    fatbins = [alike[0] for alike in binary.alike_fatbins]
+    picks = [image for image in map(query.pick, fatbins) if image]
     if generic := in_order({image for image in picks if isinstance(image, AmdImage) and image.generic}):
         yield f"{query} runs {series(generic)} only under ROCm {GENERIC_TARGETS_ROCM} or later."
-    if modes := sorted({mode for unit in units for mode in _modes_required(unit, query)}):
+    if modes := sorted({mode for fatbin in fatbins for mode in _modes_required(fatbin, query)}):
         yield f"{query} must be in the mode {series(modes)}. `rocminfo` shows its modes, and HSA_XNACK sets xnack."
-    if tolerated := _sass_that_a_jetson_may_take(units, query):
+    if tolerated := _sass_that_a_jetson_may_take(fatbins, query):
         yield (
             f"By torch's sources, {query} also runs {series(tolerated)} from CUDA {JETSON_TAKES_OTHER_SASS_SINCE} on. "
             "archbuild does not count on that."
@@ -233,34 +233,34 @@ def of_answer(binary: Binary, query: GpuQuery) -> Iterator[str]:
         yield f"{query} is part of an {_CPU_OF_TEGRA} chip, and this binary is built for {binary.host}."
 
 
-def _sass_that_a_jetson_may_take(units: list[Unit], query: GpuQuery) -> tuple[Image, ...]:
-    """Among the units that have no SASS of the Jetson's own."""
-    lacking = [unit for unit in units if query.coverage(unit) in ("jit", "none")]
+def _sass_that_a_jetson_may_take(fatbins: list[Fatbin], query: GpuQuery) -> tuple[Image, ...]:
+    """Among the fatbins that have no SASS of the Jetson's own."""
+    lacking = [fatbin for fatbin in fatbins if query.coverage(fatbin) in ("jit", "none")]
     taken = map(CudaImage, other_sass_taken_by(query.gpu))
-    return in_order(image for image in taken if any(image in unit.images for unit in lacking))
+    return in_order(image for image in taken if any(image in fatbin.images for fatbin in lacking))
 
 
 def is_for_another_cpu(binary: Binary, query: GpuQuery) -> bool:
-    """A Jetson's GPU comes only with its own processor."""
+    """A Jetson's GPU comes only with its own CPU architecture."""
     return query.gpu.tegra and binary.host is not None and binary.host.cpu != _CPU_OF_TEGRA
 
 
-def _modes_required(unit: Unit, query: GpuQuery) -> set[str]:
+def _modes_required(fatbin: Fatbin, query: GpuQuery) -> set[str]:
     """The AMD modes that every image for the GPU is tied to, unless the query names them already."""
-    images = [image for image in unit.images if isinstance(image, AmdImage) and image.runs_on(query.gpu)]
-    if not images or not query.pick(unit):
+    images = [image for image in fatbin.images if isinstance(image, AmdImage) and image.runs_on(query.gpu)]
+    if not images or not query.pick(fatbin):
         return set()
     return set.intersection(*(set(image.modes) for image in images)).difference(query.modes)
 
 
-def cure_for(binary: Binary, query: GpuQuery) -> str:
-    """Says what to do for a GPU that some or all of the binary's units have nothing for."""
+def fix_for(binary: Binary, query: GpuQuery) -> str:
+    """Says what to do for a GPU that some or all of the binary's fatbins have nothing for."""
     gpu = query.gpu
     if gpu.platform not in binary.platforms:
         vendors = series(f"{vendor_of(platform)}'s" for platform in binary.platforms)
         return f"Its code is for {vendors} GPUs. Look for a build for {vendor_of(gpu.platform)}'s."
-    lacking = [alike[0] for alike in binary.alike_units if not query.pick(alike[0])]
-    images = in_order({image for unit in lacking for image in unit.images})
+    lacking = [alike[0] for alike in binary.alike_fatbins if not query.pick(alike[0])]
+    images = in_order({image for fatbin in lacking for image in fatbin.images})
     if other_mode := [image for image in images if image.runs_on(gpu)]:
         return f"It has {series(other_mode)}: run the GPU in that mode, or build it for {query.key}."
     rebuild = f"Build it with {gpu} among the targets"

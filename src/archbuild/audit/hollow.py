@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from archbuild.binaries.kernels import UnitCode
+from archbuild.binaries.kernels import FatbinCode
 from archbuild.binaries.names import is_cubs_empty_kernel, kernel_label, plain_name
 from archbuild.hardware.images import Image, in_order
 from archbuild.model.diagnostic import Diagnostic, Level
@@ -15,7 +15,7 @@ Picks = Mapping[Image, list[str]]
 _MOST_KERNELS = 5
 
 
-def hollow_images(code: UnitCode, *, needs_tensor_cores: bool) -> set[Image]:
+def hollow_images(code: FatbinCode, *, needs_tensor_cores: bool) -> set[Image]:
     """The images in which a file as a whole does not do its work."""
     hollow = set()
     for image in code.judged:
@@ -24,7 +24,7 @@ def hollow_images(code: UnitCode, *, needs_tensor_cores: bool) -> set[Image]:
     return hollow
 
 
-def report_hollow_file(name: str, code: UnitCode, picks: Picks, level: Level) -> Diagnostic:
+def report_hollow_file(name: str, code: FatbinCode, picks: Picks, level: Level) -> Diagnostic:
     """The diagnostic for a file that does no work in some images. `picks` has only those images."""
     if all(code.is_hollow(image) for image in picks):
         symbols = frozenset[str]().union(*map(code.hollow_kernels, picks))
@@ -36,11 +36,11 @@ def report_hollow_file(name: str, code: UnitCode, picks: Picks, level: Level) ->
     real = [image for image in in_order(code.judged) if image not in picks and not code.is_hollow(image)]
     if real:
         cost += f" It has working code in {series(real, limit=6)}."
-    cure = "Declare what the file needs, or give those GPUs code of their own. `archbuild check` finds the declaration."
-    return Diagnostic("hollow-kernel", level, f"{name} is hollow in {_where(picks)}.", (name,), cost=cost, cure=cure)
+    fix = "Declare what the file needs, or give those GPUs code of their own. `archbuild check` finds the declaration."
+    return Diagnostic("hollow-kernel", level, f"{name} is hollow in {_where(picks)}.", (name,), cost=cost, fix=fix)
 
 
-def note_hollow_kernels(name: str, code: UnitCode, picks: Picks) -> Iterator[Diagnostic]:
+def note_hollow_kernels(name: str, code: FatbinCode, picks: Picks) -> Iterator[Diagnostic]:
     """Notes the hollow kernels of a file that also has working ones. That is common, and no fault."""
     picks_by_kernels: dict[str, dict[Image, list[str]]] = defaultdict(dict)
     for image, gpus in picks.items():
@@ -53,18 +53,18 @@ def note_hollow_kernels(name: str, code: UnitCode, picks: Picks) -> Iterator[Dia
             picks_by_kernels[subject][image] = gpus
     clauses = [f"{subject} hollow in {_where(where)}" for subject, where in picks_by_kernels.items()]
     if clauses:
-        cure = "That is no fault if the host code launches other kernels there."
-        yield Diagnostic("hollow-kernel", "note", f"In {name}, {'; '.join(clauses)}.", (name,), cure=cure)
+        fix = "That is no fault if the host code launches other kernels there."
+        yield Diagnostic("hollow-kernel", "note", f"In {name}, {'; '.join(clauses)}.", (name,), fix=fix)
 
     # With no image in which they work, nothing shows that they were meant to.
     own = [symbol for symbol in code.symbols if not is_cubs_empty_kernel(symbol)]
     if own and picks and code.idle_kernels.issuperset(own):
         summary = f"In {name}, every kernel is empty in all of its machine code: {_labels(own)}."
-        cure = "If they have code for other GPUs than these, declare what the file needs."
-        yield Diagnostic("hollow-kernel", "note", summary, (name,), cure=cure)
+        fix = "If they have code for other GPUs than these, declare what the file needs."
+        yield Diagnostic("hollow-kernel", "note", summary, (name,), fix=fix)
 
 
-def note_not_judged(unjudged: Iterable[tuple[UnitCode, Image]]) -> Iterator[Diagnostic]:
+def note_not_judged(unjudged: Iterable[tuple[FatbinCode, Image]]) -> Iterator[Diagnostic]:
     """One note for all the images whose kernels could not be judged."""
     images_by_reason = defaultdict(set)
     for code, image in unjudged:
@@ -76,7 +76,7 @@ def note_not_judged(unjudged: Iterable[tuple[UnitCode, Image]]) -> Iterator[Diag
         yield Diagnostic("kernels-not-judged", "note", summary)
 
 
-def _hollow_in_every_instantiation(code: UnitCode, hollow: frozenset[str]) -> list[str]:
+def _hollow_in_every_instantiation(code: FatbinCode, hollow: frozenset[str]) -> list[str]:
     working = {plain_name(symbol) for symbol in code.symbols - hollow - code.idle_kernels}
     return [symbol for symbol in hollow if plain_name(symbol) not in working]
 

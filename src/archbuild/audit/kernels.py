@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from archbuild.audit import hollow
 from archbuild.audit.queries import GpuQuery
-from archbuild.binaries.contents import Binary, Unit
-from archbuild.binaries.kernels import Behaviour, UnitCode
+from archbuild.binaries.contents import Binary, Fatbin
+from archbuild.binaries.kernels import Behaviour, FatbinCode
 from archbuild.binaries.names import kernel_label
 from archbuild.hardware.images import Image, in_order
 from archbuild.outputs.reports import Block, Grid, Heading
@@ -14,34 +14,34 @@ from archbuild.outputs.reports import Block, Grid, Heading
 _TITLES = ["Kernel", "Image", "Count", "Bytes", "Tensor cores", "Hollow"]
 
 
-def hollow_units(binary: Binary, query: GpuQuery) -> list[Unit]:
-    """The units in which the GPU picks an image whose kernels are all hollow."""
+def hollow_fatbins(binary: Binary, query: GpuQuery) -> list[Fatbin]:
+    """The fatbins in which the GPU picks an image whose kernels are all hollow."""
     hollow_ones = []
-    for alike in binary.alike_units:
+    for alike in binary.alike_fatbins:
         if image := query.pick(alike[0]):
-            hollow_ones += [unit for unit in alike if unit.code.is_hollow(image)]
+            hollow_ones += [fatbin for fatbin in alike if fatbin.code.is_hollow(image)]
     return hollow_ones
 
 
 def describe_kernels(binary: Binary, queries: Sequence[GpuQuery]) -> Iterator[Block]:
-    """A table for each unit, of the images that the GPUs pick, or of all. A template's instantiations share a row."""
-    for unit in binary.counted_units:
-        images = _images_shown(unit, queries)
-        rows = [row for image in images for row in _rows(unit.code, image)]
+    """A table for each fatbin, of the images that the GPUs pick, or of all. A template's instantiations share a row."""
+    for fatbin in binary.counted_fatbins:
+        images = _images_shown(fatbin, queries)
+        rows = [row for image in images for row in _rows(fatbin.code, image)]
         if rows:
-            yield Heading(f"Kernels of {unit.label}")
+            yield Heading(f"Kernels of {fatbin.label}")
             yield Grid(_TITLES, sorted(rows, key=lambda row: row[0]))
 
 
 def notes_on(binaries: Sequence[Binary], queries: Sequence[GpuQuery]) -> list[str]:
     unjudged = []
     for binary in binaries:
-        for unit in binary.counted_units:
-            unjudged += [(unit.code, image) for image in _images_shown(unit, queries)]
+        for fatbin in binary.counted_fatbins:
+            unjudged += [(fatbin.code, image) for image in _images_shown(fatbin, queries)]
     return [note.message for note in hollow.note_not_judged(unjudged)]
 
 
-def image_as_json(code: UnitCode, image: Image | None) -> dict[str, object]:
+def image_as_json(code: FatbinCode, image: Image | None) -> dict[str, object]:
     """The counts are null for an image whose kernels cannot be judged."""
     if not image or image not in code.judged:
         return {"kernels": None, "hollow": None}
@@ -49,7 +49,7 @@ def image_as_json(code: UnitCode, image: Image | None) -> dict[str, object]:
     return {"kernels": len(kernels), "hollow": len(code.hollow_kernels(image).intersection(kernels))}
 
 
-def kernels_as_json(code: UnitCode) -> list[dict[str, object]]:
+def kernels_as_json(code: FatbinCode) -> list[dict[str, object]]:
     described: list[dict[str, object]] = []
     for symbol in sorted(code.symbols):
         images = {}
@@ -64,13 +64,13 @@ def kernels_as_json(code: UnitCode) -> list[dict[str, object]]:
     return described
 
 
-def _images_shown(unit: Unit, queries: Sequence[GpuQuery]) -> tuple[Image, ...]:
+def _images_shown(fatbin: Fatbin, queries: Sequence[GpuQuery]) -> tuple[Image, ...]:
     if not queries:
-        return in_order(unit.images)
-    return in_order({image for query in queries if (image := query.pick(unit))})
+        return in_order(fatbin.images)
+    return in_order({image for query in queries if (image := query.pick(fatbin))})
 
 
-def _rows(code: UnitCode, image: Image) -> Iterator[list[str]]:
+def _rows(code: FatbinCode, image: Image) -> Iterator[list[str]]:
     if image not in code.judged:
         return
     kernels = code.judged[image]

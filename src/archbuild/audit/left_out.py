@@ -18,7 +18,7 @@ from archbuild.binaries.names import last_name, plain_name
 from archbuild.binaries.symbols import read_symbols
 from archbuild.compilers import cxx
 from archbuild.digests import fingerprint
-from archbuild.files import package_folder_of, relative, text_or_nothing
+from archbuild.files import package_dir_of, relative, text_or_nothing
 from archbuild.hardware.features import provides
 from archbuild.machine import process, schedule
 from archbuild.model.diagnostic import Diagnostic
@@ -86,7 +86,7 @@ class LeftOutSymbols:
         self._root = root
         self._names_in = cache(lambda path: frozenset(re.findall(r"\w+", text_or_nothing(path))))
 
-    def check(self, binary: Path, library_folders: Sequence[str], own_files: Collection[str]) -> Iterator[Diagnostic]:
+    def check(self, binary: Path, library_dirs: Sequence[str], own_files: Collection[str]) -> Iterator[Diagnostic]:
         """`own_files` names the binary's own sources, of which one may have held Python's entry point."""
         # This is slow to import, and most builds leave nothing out.
         from archbuild.binaries.shared_library import SharedLibrary
@@ -94,7 +94,7 @@ class LeftOutSymbols:
         library = SharedLibrary.open(binary)
         if not library:
             return
-        unsupplied = [symbol for symbol in library.undefined() if not library.is_supplied(symbol, library_folders)]
+        unsupplied = [symbol for symbol in library.undefined() if not library.is_supplied(symbol, library_dirs)]
         suspects = self._suspects_for(unsupplied)
         entry_point = f"PyInit_{binary.name.partition('.')[0]}"
         if not library.defines(entry_point):
@@ -132,7 +132,7 @@ class LeftOutSymbols:
         found: set[str] = set()
         read = {os.path.join(record.directory, path) for record in self._records for path in record.files}
         for path in map(Path, map(os.path.realpath, sorted(read) if names else ())):
-            if not path.is_relative_to(self._root) or package_folder_of(path.relative_to(self._root)):
+            if not path.is_relative_to(self._root) or package_dir_of(path.relative_to(self._root)):
                 text = text_or_nothing(str(path))
                 found.update(name for name in names - found if name in text and name in self._names_in(str(path)))
             if found == names:
@@ -180,7 +180,7 @@ class LeftOutSymbols:
         if not self._workspace.has_compiled(command, os.environ):
             output.parent.mkdir(exist_ok=True)
             script = self._workspace.prefix((), command.family)
-            finished = process.run([*script, *command.arguments], os.environ, folder=directory)
+            finished = process.run([*script, *command.arguments], os.environ, directory=directory)
             if not finished.succeeded:
                 errors = [line.strip() for line in finished.output.splitlines() if "error" in line]
                 return frozenset(), errors[0] if errors else f"the compiler ended with status {finished.status}"
@@ -220,7 +220,7 @@ def _report_unsettled(
             f"{binary.name} needs {_shown(symbols)}, which none of its libraries supplies.",
             tuple(failures),
             cost=f"{name} is left out and may define it. It could not be compiled to find out: {reason}",
-            cure="Put each use under the #ifdef of that file's macro. If another library supplies it, link that one.",
+            fix="Put each use under the #ifdef of that file's macro. If another library supplies it, link that one.",
         )
 
 
@@ -238,5 +238,5 @@ def _dropped(use: str, files: Sequence[LeftOut], fix: str) -> Diagnostic:
         f"{use}, from {some_files(names)}, which {agree(count, 'is', 'are')} not built for these targets.",
         names,
         cost="It would fail to load, or stop the program at that call.",
-        cure=f"{fix} that {agree(count, 'the file serves', 'the files serve')}.",
+        fix=f"{fix} that {agree(count, 'the file serves', 'the files serve')}.",
     )

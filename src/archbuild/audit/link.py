@@ -17,14 +17,14 @@ from archbuild.audit.left_out import LeftOut, LeftOutSymbols, files_left_out
 from archbuild.audit.matching import wanted_picks
 from archbuild.audit.queries import GpuQuery
 from archbuild.audit.tracing import Found, GpuObject, Trace, trace
-from archbuild.binaries.contents import Unit
+from archbuild.binaries.contents import Fatbin
 from archbuild.binaries.files import Reader
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.hardware.gpus import gpu_named
 from archbuild.hardware.images import in_order, pick
 from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.diagnostic import Diagnostic, graded
-from archbuild.model.manifest import Manifest, UnitRecord
+from archbuild.model.manifest import FatbinRecord, Manifest
 from archbuild.model.records import ObjectRecord
 from archbuild.outputs.manifest import start_manifest
 from archbuild.pipeline import Resolved
@@ -44,7 +44,7 @@ class Promises:
     left_out: Sequence[LeftOut]
     listed: Sequence[str]
     """The listed GPUs that this toolkit has machine code for. Empty if the list is a guess."""
-    tool_folders: Sequence[str]
+    tool_dirs: Sequence[str]
     """Those of the compiler, which may have a disassembler."""
     wrapper: str
     """The compile wrapper's directory. Empty for a build without it."""
@@ -54,10 +54,10 @@ class Promises:
         plan = resolved.plan
         promised = [gpu for gpu in sorted(plan.listed) if is_meant_for(gpu, plan.settings.recipe, plan.toolkit)]
         listed = [str(gpu) for gpu in promised if pick(plan.toolkit.plain_images, gpu) and plan.list_kind != "guess"]
-        tool_folders = list(map(str, resolved.compiler.tool_folders))
+        tool_dirs = list(map(str, resolved.compiler.tool_dirs))
         wrapper = str(workspace.directory.absolute()) if workspace else ""
         left_out = files_left_out(resolved)
-        return cls(start_manifest(plan), str(resolved.build.root), plan.strict, left_out, listed, tool_folders, wrapper)
+        return cls(start_manifest(plan), str(resolved.build.root), plan.strict, left_out, listed, tool_dirs, wrapper)
 
     def graded(self, diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
         return graded(diagnostics, self.manifest.allow, self.manifest.allow_by_source)
@@ -81,34 +81,34 @@ class Link:
     """By CMake target, the GPU objects that were compiled without archbuild."""
     left_out: Collection[str] = ()
     """The names of its own sources that got no image."""
-    library_folders: Sequence[str] = ()
+    library_dirs: Sequence[str] = ()
 
 
 class Loss(NamedTuple):
     """Code that a binary should have brought to the wheel, and does not."""
 
-    units: Sequence[UnitRecord]
+    fatbins: Sequence[FatbinRecord]
     reason: str
     """A clause that can follow "since"."""
     fix: str
 
     @classmethod
     def of_sources(cls, sources: Iterable[str], reason: str, fix: str) -> "Loss":
-        return cls(list(map(UnitRecord.unseen, sources)), reason, fix)
+        return cls(list(map(FatbinRecord.unseen, sources)), reason, fix)
 
     def report(self) -> Iterator[Diagnostic]:
-        if sources := tuple(dict.fromkeys(name for unit in self.units for name in unit.sources)):
+        if sources := tuple(dict.fromkeys(name for fatbin in self.fatbins for name in fatbin.sources)):
             summary = f"The code of {some_files(sources)} is not shipped, since {self.reason}."
             whose = agree(len(sources), "its", "their")
             cost = f"The plan, and any macro and `runs_on` of {whose} group, say that it is."
-            yield Diagnostic("not-shipped", "warning", summary, sources, cost=cost, cure=self.fix)
+            yield Diagnostic("not-shipped", "warning", summary, sources, cost=cost, fix=self.fix)
 
 
 @dataclass(frozen=True)
 class LinkResult:
     """What one binary was found to hold."""
 
-    units: Sequence[UnitRecord] = ()
+    fatbins: Sequence[FatbinRecord] = ()
     losses: Sequence[Loss] = ()
     hollow: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By source, the images in which it is hollow."""
@@ -131,12 +131,12 @@ class LinkResult:
         def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
-        def units(items: Sequence[Any]) -> list[UnitRecord]:
-            return [UnitRecord(**with_tuples(item)) for item in items]
+        def fatbins(items: Sequence[Any]) -> list[FatbinRecord]:
+            return [FatbinRecord(**with_tuples(item)) for item in items]
 
-        losses = [Loss(units(items), reason, fix) for items, reason, fix in fields["losses"]]
+        losses = [Loss(fatbins(items), reason, fix) for items, reason, fix in fields["losses"]]
         findings = [Diagnostic(**with_tuples(item)) for item in fields["findings"]]
-        return cls(**{**fields, "units": units(fields["units"]), "losses": losses, "findings": findings})
+        return cls(**{**fields, "fatbins": fatbins(fields["fatbins"]), "losses": losses, "findings": findings})
 
 
 def audit_link(promises: Promises, link: Link) -> LinkResult:
@@ -146,7 +146,7 @@ def audit_link(promises: Promises, link: Link) -> LinkResult:
     objects = [GpuObject(path, source) for path, source in link.gpu_objects.items()]
     traced = Trace()
     if objects:
-        traced = trace(link.binary, objects, manifest, AmdDisassembler(os.environ, promises.tool_folders))
+        traced = trace(link.binary, objects, manifest, AmdDisassembler(os.environ, promises.tool_dirs))
     if traced.faults:
         advice = _stray_options(manifest, {link.gpu_objects[path]: record for path, record in records.items()})
         raise CheckFailed(lines(f"{link.binary.name} is not built as planned.", *traced.faults, advice))
@@ -157,17 +157,17 @@ def audit_link(promises: Promises, link: Link) -> LinkResult:
     hollow_images, findings = _judge_kernels(manifest, traced.found)
     findings += _explain_unchecked(unchecked)
     for loss in losses:
-        findings += loss._replace(units=[each for each in loss.units if each.sources[0] in link.must_hold]).report()
+        findings += loss._replace(fatbins=[each for each in loss.fatbins if each.sources[0] in link.must_hold]).report()
     for name, paths in link.unmanaged.items():
         findings += _check_unmanaged(name, paths, link.binary, promises.listed)
     findings += _check_calls(promises, link, list(records.values()))
     by_source = {link.gpu_objects[path]: record for path, record in records.items()}
     findings += _notes_of_compiles(by_source)
 
-    units = _unit_records(manifest, traced)
-    log.debug("%s is as planned, with %d units.", link.binary, len(units))
+    fatbins = _fatbin_records(manifest, traced)
+    log.debug("%s is as planned, with %d fatbins.", link.binary, len(fatbins))
     shared = {name: record.shared for name, record in by_source.items() if record.shared}
-    return LinkResult(units, losses, hollow_images, unchecked, shared, promises.graded(findings))
+    return LinkResult(fatbins, losses, hollow_images, unchecked, shared, promises.graded(findings))
 
 
 @contextmanager
@@ -190,26 +190,28 @@ def _stray_options(manifest: Manifest, records: Mapping[str, ObjectRecord]) -> s
     return "Look for an option or a step that does not come from archbuild, as in a compiler wrapper."
 
 
-def _unit_records(manifest: Manifest, traced: Trace) -> list[UnitRecord]:
-    by_unit = defaultdict(list)
+def _fatbin_records(manifest: Manifest, traced: Trace) -> list[FatbinRecord]:
+    by_fatbin = defaultdict(list)
     for found in traced.found:
-        by_unit[id(found.unit)].append(found)
+        by_fatbin[id(found.fatbin)].append(found)
     records = []
-    for within in by_unit.values():
+    for within in by_fatbin.values():
         sources = [found.source for found in within]
-        records.append(_unit_record(manifest, sources, within[0].unit, device_linked=within[0].device_linked))
-    return records + [_unit_record(manifest, (), unit) for unit in traced.other_units]
+        records.append(_fatbin_record(manifest, sources, within[0].fatbin, device_linked=within[0].device_linked))
+    return records + [_fatbin_record(manifest, (), fatbin) for fatbin in traced.other_fatbins]
 
 
-def _unit_record(manifest: Manifest, sources: Iterable[str], unit: Unit, *, device_linked: bool = False) -> UnitRecord:
+def _fatbin_record(
+    manifest: Manifest, sources: Iterable[str], fatbin: Fatbin, *, device_linked: bool = False
+) -> FatbinRecord:
     names = tuple(sorted(set(sources)))
-    other_images = unit.image_names - manifest.planned_images(names, device_linked=device_linked)
-    return UnitRecord(names, device_linked, tuple(sorted(other_images)), unit.kernels, unit.digest)
+    other_images = fatbin.image_names - manifest.planned_images(names, device_linked=device_linked)
+    return FatbinRecord(names, device_linked, tuple(sorted(other_images)), fatbin.kernels, fatbin.digest)
 
 
 def _losses(manifest: Manifest, link: Link, traced: Trace) -> list[Loss]:
     by_linker = Loss(
-        [_unit_record(manifest, [each.source], each.named_units[0]) for each in traced.dropped],
+        [_fatbin_record(manifest, [each.source], each.named_fatbins[0]) for each in traced.dropped],
         f"the linker left it out of {link.binary.name}",
         "A linker takes from a static library only what is referred to, so use an OBJECT library. Otherwise look for "
         "a linker option or script that discards sections.",
@@ -219,7 +221,7 @@ def _losses(manifest: Manifest, link: Link, traced: Trace) -> list[Loss]:
         "a generator expression that CMake could not yet evaluate for the plan has left it out",
         "Add the source within an if(), so that the plan knows.",
     )
-    return [loss for loss in (by_linker, by_condition) if loss.units]
+    return [loss for loss in (by_linker, by_condition) if loss.fatbins]
 
 
 def _judge_kernels(manifest: Manifest, found: Sequence[Found]) -> tuple[dict[str, list[str]], list[Diagnostic]]:
@@ -227,16 +229,16 @@ def _judge_kernels(manifest: Manifest, found: Sequence[Found]) -> tuple[dict[str
     by_source: dict[str, list[str]] = {}
     findings = []
     picked = []
-    for name, unit, code, _ in found:
+    for name, fatbin, code, _ in found:
         source = manifest.sources[name]
         images = hollow.hollow_images(code, needs_tensor_cores=source.needs_tensor_cores)
         by_source[name] = sorted({*by_source.get(name, ()), *map(str, images)})
-        picks = wanted_picks(source, unit)
+        picks = wanted_picks(source, fatbin)
         if on_hollow := {image: gpus for image, gpus in picks.items() if image in images}:
             findings.append(hollow.report_hollow_file(name, code, on_hollow, "warning"))
         findings += hollow.note_hollow_kernels(name, code, {i: picks[i] for i in picks if i not in images})
         # With no machine code at all, no GPU need be listed.
-        picked += [(code, image) for image in (picks if code.judged else unit.images)]
+        picked += [(code, image) for image in (picks if code.judged else fatbin.images)]
     return by_source, [*findings, *hollow.note_not_judged(picked)]
 
 
@@ -249,7 +251,7 @@ def _check_calls(promises: Promises, link: Link, gpu_records: list[ObjectRecord]
     if workspace and len({record.family == "host" for record in records}) < 2:
         records += workspace.one_record_of_each_family()
     symbols = LeftOutSymbols(promises.left_out, records, workspace, Path(promises.root))
-    yield from symbols.check(link.binary, link.library_folders, link.left_out)
+    yield from symbols.check(link.binary, link.library_dirs, link.left_out)
 
 
 def _by_reason(reasons: Mapping[str, str]) -> Iterable[tuple[str, tuple[str, ...]]]:
@@ -269,7 +271,7 @@ def _explain_unchecked(reasons: Mapping[str, str]) -> Iterator[Diagnostic]:
             f"The code of {some_files(names)} could not be checked, since {reason}.",
             names,
             cost="It may lack a planned image, or be missing altogether.",
-            cure="Look at the binary with `archbuild inspect`, and if it is right, add this code to `allow`.",
+            fix="Look at the binary with `archbuild inspect`, and if it is right, add this code to `allow`.",
         )
 
 
@@ -288,42 +290,42 @@ def note_untuned(reason: str, names: tuple[str, ...]) -> Diagnostic:
         f"The tuning of {some_files(names)} is not used, since {reason}.",
         names,
         cost=f"{agree(len(names), 'It is', 'They are')} built in the ordinary way, which takes longer.",
-        cure="Use ccache, or no cache." if "sccache" in reason else "Run `archbuild tune --write`.",
+        fix="Use ccache, or no cache." if "sccache" in reason else "Run `archbuild tune --write`.",
     )
 
 
 def note_uncached(reason: str) -> Diagnostic:
     summary = f"GPU sources are compiled without the compile cache, since {reason}."
     fix = "On Linux, name ccache, or sccache 0.9.1 or later, as the launcher."
-    return Diagnostic("cache-bypassed", "note", summary, cure=fix)
+    return Diagnostic("cache-bypassed", "note", summary, fix=fix)
 
 
 def _check_unmanaged(name: str, paths: Sequence[Path], binary: Path, listed: Sequence[str]) -> Iterator[Diagnostic]:
     """Warns if a CMake target that is built without archbuild lacks machine code for a listed GPU."""
     objects = [GpuObject(path, name) for path in paths if path.is_file()]
-    with_code = [each for each in objects if (each.units or each.hides_its_code) and each.has_kernels]
-    units = [unit for each in with_code for unit in each.units]
+    with_code = [each for each in objects if (each.fatbins or each.hides_its_code) and each.has_kernels]
+    fatbins = [fatbin for each in with_code for fatbin in each.fatbins]
     fix = f"Call archbuild_apply({name})."
     if hiding := [each for each in with_code if each.hides_its_code]:
-        binaries = Reader(wants_code=lambda unit: True).read_all({binary.name: binary})
-        linked = [unit for each in binaries for unit in each.units]
-        found = [unit for unit in linked if any(each.kernels_among(unit.code.symbols) for each in hiding)]
+        binaries = Reader(wants_code=lambda fatbin: True).read_all({binary.name: binary})
+        linked = [fatbin for each in binaries for fatbin in each.fatbins]
+        found = [fatbin for fatbin in linked if any(each.kernels_among(fatbin.code.symbols) for each in hiding)]
         if not found:
             summary = f"The target '{name}' is built without archbuild, and its code could not be read."
-            yield Diagnostic("unchecked", "warning", summary, cure=fix)
-        units += found
+            yield Diagnostic("unchecked", "warning", summary, fix=fix)
+        fatbins += found
 
     lacking = []
     for gpu in filter(None, map(gpu_named, listed)):
-        coverages = {GpuQuery(gpu).coverage(unit) for unit in units if unit.platform == gpu.platform}
+        coverages = {GpuQuery(gpu).coverage(fatbin) for fatbin in fatbins if fatbin.platform == gpu.platform}
         if coverages & {"none", "jit"}:
             lacking.append(gpu)
     if lacking:
-        images = series(in_order({image for unit in units for image in unit.images}))
+        images = series(in_order({image for fatbin in fatbins for image in fatbin.images}))
         yield Diagnostic(
             "unmanaged-target",
             "warning",
             f"The target '{name}' is built without archbuild, and has no machine code for {series(lacking)}.",
             cost=f"It has {images}, so its kernels would fail there, or be JIT-compiled.",
-            cure=fix,
+            fix=fix,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from archbuild.binaries.contents import Unit
+from archbuild.binaries.contents import Fatbin
 from archbuild.config.targets import parse_list
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
@@ -25,15 +25,15 @@ class GpuQuery:
     product: str = ""
     """The name that the user had for it, if that was a product's."""
 
-    def coverage(self, unit: Unit) -> Coverage:
-        return coverage(self._loading(unit), self.gpu)
+    def coverage(self, fatbin: Fatbin) -> Coverage:
+        return coverage(self._loading(fatbin), self.gpu)
 
-    def pick(self, unit: Unit) -> Image | None:
-        """The image of the unit that it would run."""
-        return pick(self._loading(unit), self.gpu)
+    def pick(self, fatbin: Fatbin) -> Image | None:
+        """The image of the fatbin that it would run."""
+        return pick(self._loading(fatbin), self.gpu)
 
-    def _loading(self, unit: Unit) -> list[Image]:
-        images = [*unit.images, *unit.relinks]
+    def _loading(self, fatbin: Fatbin) -> list[Image]:
+        images = [*fatbin.images, *fatbin.relinks]
         if not self.modes:
             return images
         # An image that is tied to the other setting of a mode will not load.
@@ -49,33 +49,35 @@ class GpuQuery:
         return f"{self.product} ({self.key})" if self.product else self.key
 
 
-def parse_queries(text: str, place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
-    """Takes the spellings of a target list. `place` names the option, for errors."""
+def parse_queries(text: str, location: str, environ: Mapping[str, str]) -> list[GpuQuery]:
+    """Takes the spellings of a target list. `location` names the option, for errors."""
     queries: list[GpuQuery] = []
-    for entry in parse_list(text, place):
+    for entry in parse_list(text, location):
         if isinstance(entry, Target):
-            queries += _listed_by(entry, place)
+            queries += _listed_by(entry, location)
         elif entry == "native":
-            queries += _of_this_machine(place, environ)
+            queries += _of_this_machine(location, environ)
         else:
-            raise ArchbuildError(f"{place}: '{entry}' depends on a compiler, and there is none here.\nName each GPU.")
+            raise ArchbuildError(
+                f"{location}: '{entry}' depends on a compiler, and there is none here.\nName each GPU."
+            )
     if not queries:
-        raise ArchbuildError(f"{place} is empty.\nName a GPU, such as 8.9 or H100.")
+        raise ArchbuildError(f"{location} is empty.\nName a GPU, such as 8.9 or H100.")
     return list(dict.fromkeys(queries))
 
 
-def _listed_by(target: Target, place: str) -> list[GpuQuery]:
+def _listed_by(target: Target, location: str) -> list[GpuQuery]:
     if not target.listed or not all(map(_may_exist, target.listed)):
-        raise unknown_gpu(target.text, target.listed, place)
+        raise unknown_gpu(target.text, target.listed, location)
     modes = target.sass.modes if isinstance(target.sass, AmdImage) else ()
     product = "" if target.reaches else target.text
     return [GpuQuery(gpu, modes, product) for gpu in target.listed]
 
 
-def unknown_gpu(text: str, gpus: Iterable[Gpu], place: str) -> ArchbuildError:
+def unknown_gpu(text: str, gpus: Iterable[Gpu], location: str) -> ArchbuildError:
     """The error for an entry that names these GPUs, which archbuild cannot answer for."""
     what = "a CUDA version, not a GPU" if any(map(is_cuda_version, gpus)) else "no GPU that archbuild knows"
-    return ArchbuildError(f"{place}: '{text}' is {what}.\n`archbuild gpus` lists the GPUs.")
+    return ArchbuildError(f"{location}: '{text}' is {what}.\n`archbuild gpus` lists the GPUs.")
 
 
 def _may_exist(gpu: Gpu) -> bool:
@@ -83,7 +85,7 @@ def _may_exist(gpu: Gpu) -> bool:
     return gpu.known or gpu > known_gpus(gpu.platform)[-1]
 
 
-def _of_this_machine(place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
+def _of_this_machine(location: str, environ: Mapping[str, str]) -> list[GpuQuery]:
     # Most of `inspect`'s time goes into loading modules, and it seldom needs this one.
     from archbuild.machine.gpus import local_gpus
 
@@ -93,5 +95,5 @@ def _of_this_machine(place: str, environ: Mapping[str, str]) -> list[GpuQuery]:
         with_modes = [GpuQuery(gpu, target_id.modes) for target_id in machine.target_ids for gpu in target_id.members]
         queries += with_modes or [GpuQuery(gpu) for gpu in machine.gpus]
     if not queries:
-        raise ArchbuildError(f"{place}: 'native' means this machine's GPUs, and none is visible.\nName one instead.")
+        raise ArchbuildError(f"{location}: 'native' means this machine's GPUs, and none is visible.\nName one instead.")
     return queries

@@ -11,7 +11,7 @@ from archbuild.audit.link import LinkResult, Loss
 from archbuild.binaries.files import Reader
 from archbuild.compilers.flags import text_without_paths
 from archbuild.model.diagnostic import Diagnostic, graded
-from archbuild.model.manifest import Manifest, UnitRecord
+from archbuild.model.manifest import FatbinRecord, Manifest
 from archbuild.wording import some_files
 
 FIX_FOR_CMAKE = (
@@ -49,30 +49,30 @@ def account_for_sources(
     more: Iterable[Diagnostic] = (),
 ) -> tuple[Manifest, tuple[Diagnostic, ...]]:
     """Returns the finished manifest, and all findings of the audit. `paths_in_wheel` goes by each product's path."""
-    binaries: dict[str, list[UnitRecord]] = defaultdict(list)
+    binaries: dict[str, list[FatbinRecord]] = defaultdict(list)
     for product in products:
-        for path in paths_in_wheel.get(product.path, ()) if product.result and product.result.units else ():
-            binaries[path] += product.result.units if product.result else ()
-    accounted_for = {name for units in binaries.values() for unit in units for name in unit.sources}
+        for path in paths_in_wheel.get(product.path, ()) if product.result and product.result.fatbins else ():
+            binaries[path] += product.result.fatbins if product.result else ()
+    accounted_for = {name for fatbins in binaries.values() for fatbin in fatbins for name in fatbin.sources}
 
     findings = [*more, *(found for product in products if product.result for found in product.result.findings)]
     for product in products:
         copies = paths_in_wheel.get(product.path, ())
         for loss in _losses(product, is_in_wheel=bool(copies)):
-            units = [unit for unit in loss.units if not set(unit.sources).isdisjoint(product.sources)]
+            fatbins = [fatbin for fatbin in loss.fatbins if not set(fatbin.sources).isdisjoint(product.sources)]
             if product.is_one_of_several:
-                units = [unit for unit in units if not accounted_for.issuperset(unit.sources)]
-            if units:
+                fatbins = [fatbin for fatbin in fatbins if not accounted_for.issuperset(fatbin.sources)]
+            if fatbins:
                 name = copies[0] if copies else Path(product.path).name if os.path.isabs(product.path) else product.path
-                binaries[name] += [replace(unit, shipped=False) for unit in units]
-                accounted_for.update(name for unit in units for name in unit.sources)
-                findings += loss._replace(units=units).report()
+                binaries[name] += [replace(fatbin, shipped=False) for fatbin in fatbins]
+                accounted_for.update(name for fatbin in fatbins for name in fatbin.sources)
+                findings += loss._replace(fatbins=fatbins).report()
 
     all_findings = graded(findings, manifest.allow, manifest.allow_by_source)
     public = [Diagnostic(each.code, each.level, text_without_paths(each.message)) for each in all_findings]
     finished = replace(
         _with_results(manifest, [product.result for product in products if product.result]),
-        binaries={path: tuple(units) for path, units in binaries.items()},
+        binaries={path: tuple(fatbins) for path, fatbins in binaries.items()},
         diagnostics=graded([*manifest.diagnostics, *(each for each in public if each.code not in _ABOUT_ONE_RUN)]),
     )
     return finished, all_findings
@@ -84,7 +84,7 @@ def _losses(product: Product, *, is_in_wheel: bool) -> Iterator[Loss]:
     if is_in_wheel or not product.why_absent:
         return
     if product.result:
-        yield Loss(product.result.units, product.why_absent, product.fix)
+        yield Loss(product.result.fatbins, product.why_absent, product.fix)
     else:
         yield Loss.of_sources(product.sources, product.why_absent, product.fix)
 
@@ -99,23 +99,23 @@ def _with_results(manifest: Manifest, results: Sequence[LinkResult]) -> Manifest
     return replace(manifest, sources=sources)
 
 
-def staged_code(wheel_folders: Iterable[str | Path]) -> dict[str, set[str]]:
+def staged_code(wheel_dirs: Iterable[str | Path]) -> dict[str, set[str]]:
     """The digests of the GPU code in each file that is about to be packed, by its path in the wheel."""
     staged = {}
-    for folder in filter(os.path.isdir, wheel_folders):
-        for binary in Reader(wants_digests=True).read(Path(folder)):
-            staged[Path(binary.path).as_posix()] = {unit.digest for unit in binary.units}
+    for directory in filter(os.path.isdir, wheel_dirs):
+        for binary in Reader(wants_digests=True).read(Path(directory)):
+            staged[Path(binary.path).as_posix()] = {fatbin.digest for fatbin in binary.fatbins}
     return staged
 
 
 def find_copies(products: Sequence[Product], staged: Mapping[str, set[str]]) -> dict[str, list[str]]:
     """For each product, the paths in the wheel of the files that hold its code, whatever they are named."""
-    made = {product.path: product.result.units for product in products if product.result}
+    made = {product.path: product.result.fatbins for product in products if product.result}
     # Two targets may have the same code, so names count first.
     copies = {path: [name for name in staged if Path(name).name == Path(path).name] for path in made}
     claimed = {name for names in copies.values() for name in names}
-    for path, units in made.items():
-        own = {unit.digest for unit in units if unit.sources}
+    for path, fatbins in made.items():
+        own = {fatbin.digest for fatbin in fatbins if fatbin.sources}
         renamed = [name for name in staged if name not in claimed and own and own <= staged[name]]
         copies[path] += renamed
         # One file may have been linked from many objects, by a command of the project's own.
@@ -125,7 +125,7 @@ def find_copies(products: Sequence[Product], staged: Mapping[str, set[str]]) -> 
 
 def check_unmanaged_project(package: Path, fix: str) -> Iterator[Diagnostic]:
     """For a wheel, or the directory that will become one, whose build has the table and never called archbuild."""
-    if paths := [binary.path for binary in Reader().read(package) if binary.units]:
+    if paths := [binary.path for binary in Reader().read(package) if binary.fatbins]:
         yield report_unmanaged_project(f"the wheel ships the GPU code in {some_files(paths)}", fix)
 
 
@@ -135,5 +135,5 @@ def report_unmanaged_project(evidence: str, fix: str) -> Diagnostic:
         "warning",
         f"The project has [tool.archbuild] and {evidence}, but its build never calls archbuild.",
         cost="The table has no effect, so a listed GPU may get no code, and nothing checks the result.",
-        cure=fix,
+        fix=fix,
     )

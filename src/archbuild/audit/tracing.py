@@ -13,9 +13,9 @@ from archbuild.audit.matching import difference
 from archbuild.binaries import lto, offload_bundle
 from archbuild.binaries.bounded import Window
 from archbuild.binaries.code_object import Disassembler
-from archbuild.binaries.contents import Unit
+from archbuild.binaries.contents import Fatbin
 from archbuild.binaries.files import Reader, is_binary
-from archbuild.binaries.kernels import UnitCode
+from archbuild.binaries.kernels import FatbinCode
 from archbuild.binaries.survey import BITCODE_MAGIC
 from archbuild.model.manifest import Manifest
 from archbuild.wording import some_files
@@ -34,7 +34,7 @@ class GpuObject:
     """Its name in the plan."""
 
     @cached_property
-    def units(self) -> list[Unit]:
+    def fatbins(self) -> list[Fatbin]:
         return self._read(Reader(wants_digests=True))
 
     @cached_property
@@ -42,22 +42,22 @@ class GpuObject:
         """Completes the words "since ...". Empty for an object that can be read."""
         if not self.path.is_file():
             return "its object was not found"
-        if not self.units and not is_binary(self.path):
+        if not self.fatbins and not is_binary(self.path):
             return "its object is in a format that archbuild does not read"
         return ""
 
     @cached_property
     def hides_its_code(self) -> bool:
         """Whether it has GPU code that shows only once it is linked, as with host `-flto`."""
-        if self.units:
+        if self.fatbins:
             return False
         content = self.path.read_bytes()
         return bool(lto.hidden_code(Window(io.BytesIO(content), 0, len(content)))) or b".llvm.offloading" in content
 
     @cached_property
     def relocatable(self) -> bool:
-        if self.units:
-            return any(unit.relocatable for unit in self.units)
+        if self.fatbins:
+            return any(fatbin.relocatable for fatbin in self.fatbins)
         return self._holds_any(_SIGNS_OF_A_DEVICE_LINK)
 
     @cached_property
@@ -67,12 +67,14 @@ class GpuObject:
         return self._holds_any(_SIGNS_OF_KERNELS)
 
     @cached_property
-    def named_units(self) -> list[Unit]:
-        """The object's units, with their kernels read.
+    def named_fatbins(self) -> list[Fatbin]:
+        """The object's fatbins, with their kernels read.
 
         That takes time, so it is done only if the bytes do not match.
         """
-        return self._read(Reader(wants_names=lambda units: units, wants_digests=True, wants_code=lambda unit: True))
+        return self._read(
+            Reader(wants_names=lambda fatbins: fatbins, wants_digests=True, wants_code=lambda fatbin: True)
+        )
 
     def kernels_among(self, symbols: frozenset[str]) -> frozenset[str]:
         """The symbols that the object defines or, where its GPU code cannot be read, that its host code names."""
@@ -86,10 +88,10 @@ class GpuObject:
     @cached_property
     def _own_symbols(self) -> frozenset[str] | None:
         """None where its images are not machine code yet, as HIP's relocatable ones, or cannot be seen."""
-        units = self.named_units
-        if not units or any(unit.platform == "hip" and unit.relocatable for unit in units):
+        fatbins = self.named_fatbins
+        if not fatbins or any(fatbin.platform == "hip" and fatbin.relocatable for fatbin in fatbins):
             return None
-        return frozenset[str]().union(*(unit.code.symbols for unit in units))
+        return frozenset[str]().union(*(fatbin.code.symbols for fatbin in fatbins))
 
     @cached_property
     def _names(self) -> frozenset[str] | None:
@@ -107,17 +109,17 @@ class GpuObject:
         content = self.path.read_bytes()
         return any(sign in content for sign in signs)
 
-    def _read(self, reader: Reader) -> list[Unit]:
-        return [unit for binary in reader.read_all({self.path.name: self.path}) for unit in binary.units]
+    def _read(self, reader: Reader) -> list[Fatbin]:
+        return [fatbin for binary in reader.read_all({self.path.name: self.path}) for fatbin in binary.fatbins]
 
 
 class Found(NamedTuple):
     """The code of one source in a binary."""
 
     source: str
-    unit: Unit
-    code: UnitCode
-    """The source's part of the unit."""
+    fatbin: Fatbin
+    code: FatbinCode
+    """The source's part of the fatbin."""
     device_linked: bool = False
 
 
@@ -130,7 +132,7 @@ class Trace:
     """Those whose kernels are not in the binary, as when nothing refers to a member of a static library."""
     unchecked: dict[str, str] = field(default_factory=dict)
     """Sources, each with the words that complete "since ..."."""
-    other_units: list[Unit] = field(default_factory=list)
+    other_fatbins: list[Fatbin] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     """A sentence for each way in which the code is not as planned."""
 
@@ -140,7 +142,7 @@ def trace(binary: Path, objects: Sequence[GpuObject], manifest: Manifest, disass
 
 
 class _Tracer:
-    """Takes the binary's units away one by one, as it finds whose they are."""
+    """Takes the binary's fatbins away one by one, as it finds whose they are."""
 
     def __init__(self, binary: Path, manifest: Manifest, disassembler: Disassembler) -> None:
         self._binary = binary
@@ -148,8 +150,8 @@ class _Tracer:
         self._disassembler = disassembler
         self._trace = Trace()
         self._why_unreadable = ""
-        # Units are told apart by identity, since two may well be equal.
-        self._untaken: dict[int, Unit] = {}
+        # Fatbins are told apart by identity, since two may well be equal.
+        self._untaken: dict[int, Fatbin] = {}
 
     def follow(self, objects: Sequence[GpuObject]) -> Trace:
         result = self._trace
@@ -157,52 +159,52 @@ class _Tracer:
         for each in objects:
             if each.why_unreadable:
                 result.unchecked[each.source] = each.why_unreadable
-            elif each.units or each.hides_its_code:
+            elif each.fatbins or each.hides_its_code:
                 with_code.append(each)
-                for unit in each.units:
-                    self._hold_to_plan(each.source, unit)
+                for fatbin in each.fatbins:
+                    self._hold_to_plan(each.source, fatbin)
         # After a faulty object, a faulty link would be no news.
         if result.faults:
             return result
 
         self._read_binary(with_code)
         self._take_changed(self._take_unchanged(with_code))
-        result.other_units = list(self._untaken.values())
+        result.other_fatbins = list(self._untaken.values())
         return result
 
     def _read_binary(self, objects: list[GpuObject]) -> None:
         """Other libraries' code can be large, so it is unpacked only if an object must be looked for in it."""
-        digests = {unit.digest for each in objects for unit in each.units}
+        digests = {fatbin.digest for each in objects for fatbin in each.fatbins}
         must_search = any(each.relocatable or each.hides_its_code for each in objects)
         reader = Reader(
-            wants_names=lambda units: units,
+            wants_names=lambda fatbins: fatbins,
             wants_digests=True,
-            wants_code=lambda unit: must_search or unit.digest in digests,
+            wants_code=lambda fatbin: must_search or fatbin.digest in digests,
             disassembler=self._disassembler,
         )
         for binary in reader.read_all({self._binary.name: self._binary}):
-            self._untaken.update({id(unit): unit for unit in binary.units})
+            self._untaken.update({id(fatbin): fatbin for fatbin in binary.fatbins})
             if binary.skipped:
                 self._why_unreadable = f"{binary.path} holds {binary.skipped.reason}"
 
     def _take_unchanged(self, objects: list[GpuObject]) -> list[GpuObject]:
-        """An ordinary link copies a unit byte for byte. Gives the objects that are not found so."""
+        """An ordinary link copies a fatbin byte for byte. Gives the objects that are not found so."""
         by_digest = defaultdict(list)
-        for unit in self._untaken.values():
-            by_digest[unit.digest].append(unit)
+        for fatbin in self._untaken.values():
+            by_digest[fatbin.digest].append(fatbin)
         changed = []
         for each in objects:
-            if not each.units or not all(by_digest[unit.digest] for unit in each.units):
+            if not each.fatbins or not all(by_digest[fatbin.digest] for fatbin in each.fatbins):
                 changed.append(each)
                 continue
-            for digest in dict.fromkeys(unit.digest for unit in each.units):
-                unit = by_digest[digest].pop()
-                self._take(unit, [Found(each.source, unit, unit.code)])
+            for digest in dict.fromkeys(fatbin.digest for fatbin in each.fatbins):
+                fatbin = by_digest[digest].pop()
+                self._take(fatbin, [Found(each.source, fatbin, fatbin.code)])
         return changed
 
     def _take_changed(self, objects: list[GpuObject]) -> None:
         by_images = defaultdict(list)
-        # Objects with kernels go first, since one with none could take any unit.
+        # Objects with kernels go first, since one with none could take any fatbin.
         for each in sorted(objects, key=lambda each: not each.has_kernels):
             if each.relocatable:
                 by_images[self._manifest.planned_images([each.source], device_linked=True)].append(each)
@@ -212,46 +214,48 @@ class _Tracer:
             self._take_device_link(planned, linked_together)
 
     def _take_by_kernels(self, each: GpuObject) -> None:
-        """Where the bytes cannot be compared, a unit is the object's if that names all of its kernels."""
+        """Where the bytes cannot be compared, a fatbin is the object's if that names all of its kernels."""
         planned = self._manifest.planned_images([each.source])
         candidates = []
         if each.hides_its_code:
-            for unit in self._untaken.values():
-                symbols = unit.code.symbols
+            for fatbin in self._untaken.values():
+                symbols = fatbin.code.symbols
                 is_akin = each.kernels_among(symbols) == symbols if symbols else not each.has_kernels
-                if is_akin and not unit.from_link_step:
-                    candidates.append(unit)
+                if is_akin and not fatbin.from_link_step:
+                    candidates.append(fatbin)
         if not candidates:
             self._give_up_on(each)
             return
-        unit = max(candidates, key=lambda unit: (len(unit.code.symbols), unit.image_names == planned))
-        self._hold_to_plan(each.source, unit)
-        self._take(unit, [Found(each.source, unit, unit.code)])
+        fatbin = max(candidates, key=lambda fatbin: (len(fatbin.code.symbols), fatbin.image_names == planned))
+        self._hold_to_plan(each.source, fatbin)
+        self._take(fatbin, [Found(each.source, fatbin, fatbin.code)])
 
     def _take_device_link(self, planned: frozenset[str], objects: list[GpuObject]) -> None:
-        units = list(self._untaken.values())
+        fatbins = list(self._untaken.values())
         names = [each.source for each in objects]
-        fitting = [unit for unit in units if self._fits(planned, _machine_code(unit), names)]
+        fitting = [fatbin for fatbin in fatbins if self._fits(planned, _machine_code(fatbin), names)]
         if not fitting and self._why_unreadable:
             self._trace.unchecked.update({each.source: self._why_unreadable for each in objects})
             return
         if not fitting:
-            nearest = max(map(_machine_code, units), key=lambda found: len(found & planned), default=frozenset[str]())
+            nearest = max(map(_machine_code, fatbins), key=lambda found: len(found & planned), default=frozenset[str]())
             sources = some_files(each.source for each in objects)
             self._trace.faults.append(f"The device link of {sources} {difference(planned, nearest)}.")
             return
 
         found = []
         for each in objects:
-            unit = max(fitting, key=lambda unit: (len(each.kernels_among(unit.code.symbols)), len(unit.code.symbols)))
-            kernels = each.kernels_among(unit.code.symbols)
+            fatbin = max(
+                fitting, key=lambda fatbin: (len(each.kernels_among(fatbin.code.symbols)), len(fatbin.code.symbols))
+            )
+            kernels = each.kernels_among(fatbin.code.symbols)
             if each.has_kernels and not kernels:
                 self._give_up_on(each)
             else:
-                found.append(Found(each.source, unit, unit.code.only(kernels), device_linked=True))
-        for unit in fitting:
-            if within := [each for each in found if each.unit is unit]:
-                self._take(unit, within)
+                found.append(Found(each.source, fatbin, fatbin.code.only(kernels), device_linked=True))
+        for fatbin in fitting:
+            if within := [each for each in found if each.fatbin is fatbin]:
+                self._take(fatbin, within)
 
     def _give_up_on(self, each: GpuObject) -> None:
         if not each.has_kernels:
@@ -259,21 +263,21 @@ class _Tracer:
         if self._why_unreadable:
             self._trace.unchecked[each.source] = self._why_unreadable
         elif each.hides_its_code:
-            reason = f"its object shows no GPU code before it is linked, and no unit of {self._binary.name} fits it"
+            reason = f"its object shows no GPU code before it is linked, and no fatbin of {self._binary.name} fits it"
             self._trace.unchecked[each.source] = reason
         else:
             self._trace.dropped.append(each)
 
-    def _take(self, unit: Unit, found: list[Found]) -> None:
-        del self._untaken[id(unit)]
+    def _take(self, fatbin: Fatbin, found: list[Found]) -> None:
+        del self._untaken[id(fatbin)]
         self._trace.found += found
-        for image, fault in unit.code.damaged.items():
+        for image, fault in fatbin.code.damaged.items():
             self._trace.faults.append(f"{image} of {some_files(each.source for each in found)} is damaged: {fault}.")
 
-    def _hold_to_plan(self, source: str, unit: Unit) -> None:
+    def _hold_to_plan(self, source: str, fatbin: Fatbin) -> None:
         planned = self._manifest.planned_images([source])
-        if not self._fits(planned, unit.image_names, [source]):
-            found = unit.image_names & planned if self._allows_extra_images(source) else unit.image_names
+        if not self._fits(planned, fatbin.image_names, [source]):
+            found = fatbin.image_names & planned if self._allows_extra_images(source) else fatbin.image_names
             self._trace.faults.append(f"{source} {difference(planned, found)}.")
 
     def _fits(self, planned: frozenset[str], found: frozenset[str], sources: Sequence[str]) -> bool:
@@ -284,5 +288,5 @@ class _Tracer:
         return "stray-arch-flag" in self._manifest.allow | self._manifest.sources[source].allow
 
 
-def _machine_code(unit: Unit) -> frozenset[str]:
-    return frozenset(str(image) for image in unit.images if not image.jit)
+def _machine_code(fatbin: Fatbin) -> frozenset[str]:
+    return frozenset(str(image) for image in fatbin.images if not image.jit)

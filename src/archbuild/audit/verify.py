@@ -9,7 +9,7 @@ from pathlib import Path
 from archbuild.audit import hollow
 from archbuild.audit.matching import Matching, Pair, difference, match_binaries, wanted_picks
 from archbuild.audit.queries import GpuQuery
-from archbuild.binaries.contents import Binary, Unit
+from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.binaries.files import Reader, opened_wheel, start_of_member
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.diagnostic import Diagnostic, Level, graded
@@ -40,14 +40,14 @@ class Verdict:
 def judge(wheel: Path, required: Sequence[GpuQuery], reader: Reader) -> Verdict:
     """Holds a wheel to its manifest if it has one, and to the required GPUs in any case."""
     manifest = _manifest_in(wheel)
-    reader = replace(reader, wants_names=lambda units: units, wants_digests=True, wants_code=lambda unit: True)
+    reader = replace(reader, wants_names=lambda fatbins: fatbins, wants_digests=True, wants_code=lambda fatbin: True)
     # To disassemble is slow, and some wheels bring libraries for both vendors.
     platforms = {query.gpu.platform for query in required}
     if platforms == {"cuda"} and not (manifest and manifest.toolkit.get("platform") == "hip"):
         reader = replace(reader, disassembler=Reader().disassembler)
     binaries = reader.read(wheel)
     diagnostics: list[Diagnostic] = []
-    if not any(binary.units for binary in binaries):
+    if not any(binary.fatbins for binary in binaries):
         ending = " that archbuild can read" if binaries else ""
         diagnostics.append(Diagnostic("no-gpu-code", "error", f"It holds no CUDA or HIP code{ending}."))
     if manifest:
@@ -76,12 +76,12 @@ def _manifest_in(wheel: Path) -> Manifest | None:
 
 
 def _check_soundness(binary: Binary, required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
-    for unit in binary.units:
-        for image, fault in unit.code.damaged.items():
-            yield Diagnostic("damaged", "error", f"{binary.path}: {image} of {unit.label} is damaged: {fault}.")
+    for fatbin in binary.fatbins:
+        for image, fault in fatbin.code.damaged.items():
+            yield Diagnostic("damaged", "error", f"{binary.path}: {image} of {fatbin.label} is damaged: {fault}.")
     if not binary.skipped:
         return
-    summary = f"{binary.path}: passed over {binary.skipped.reason}."
+    summary = f"{binary.path}: skipped {binary.skipped.reason}."
     if in_doubt := [query for query in required if query.gpu.platform == binary.skipped.platform]:
         yield Diagnostic("unchecked", "error", f"{summary} Whether it serves {series(in_doubt)} is not known.")
     else:
@@ -92,17 +92,17 @@ def _note_not_judged(binaries: list[Binary], required: Sequence[GpuQuery]) -> It
     """PTX beside machine code is for GPUs yet to come, and is worth a word only if a required GPU would run it."""
     unjudged = []
     for binary in binaries:
-        for unit in binary.counted_units:
-            images = {image for image in unit.images if not image.jit} or unit.images
-            picks = {image for query in required if (image := query.pick(unit))}
-            unjudged += [(unit.code, image) for image in (picks if required else images)]
+        for fatbin in binary.counted_fatbins:
+            images = {image for image in fatbin.images if not image.jit} or fatbin.images
+            picks = {image for query in required if (image := query.pick(fatbin))}
+            unjudged += [(fatbin.code, image) for image in (picks if required else images)]
     return hollow.note_not_judged(unjudged)
 
 
 def _require_without_manifest(query: GpuQuery, binaries: list[Binary]) -> Iterator[Diagnostic]:
     of_vendor = [binary for binary in binaries if query.gpu.platform in binary.platforms]
-    found = [each for binary in of_vendor for each in require(query, binary, binary.units)]
-    if not found and not any(query.pick(unit) for binary in of_vendor for unit in binary.counted_units):
+    found = [each for binary in of_vendor for each in require(query, binary, binary.fatbins)]
+    if not found and not any(query.pick(fatbin) for binary in of_vendor for fatbin in binary.counted_fatbins):
         yield not_served(f"Nothing in it runs on {query}.")
     yield from found
 
@@ -115,20 +115,20 @@ def _hold_to_manifest(manifest: Manifest, binaries: list[Binary], required: Sequ
     for path, matching in match_binaries(manifest, binaries).items():
         faults += _differences(path, matching)
         own += [pair for pair in matching.pairs if pair.expected.sources]
-        known_foreign = [pair.unit for pair in matching.pairs if not pair.expected.sources]
-        if units := [unit for unit in (*matching.unexpected, *known_foreign) if not unit.from_link_step]:
-            of_others.append(_note_on_foreign_code(path, units))
+        known_foreign = [pair.fatbin for pair in matching.pairs if not pair.expected.sources]
+        if fatbins := [fatbin for fatbin in (*matching.unexpected, *known_foreign) if not fatbin.from_link_step]:
+            of_others.append(_note_on_foreign_code(path, fatbins))
             for query in required:
-                of_others += require(query, by_path[path], units)
+                of_others += require(query, by_path[path], fatbins)
 
     # A manifest from before the hooks accounted for every source may have lost track of them all.
     if not manifest.accounts_for_every_source and not own and not faults and binaries:
         summary = "None of its binaries holds code of the sources that its manifest plans."
         faults.append(Diagnostic("not-as-planned", "error", summary))
     yield from faults
-    units = [unit for binary in binaries for unit in binary.counted_units]
+    fatbins = [fatbin for binary in binaries for fatbin in binary.counted_fatbins]
     for query in required:
-        yield from _require_of_plan(query, manifest, own, units)
+        yield from _require_of_plan(query, manifest, own, fatbins)
     for pair in own:
         yield from _judge_kernels(pair, manifest, required)
     yield from _explain_unchecked(manifest, required)
@@ -142,30 +142,32 @@ def _differences(path: str, matching: Matching) -> Iterator[Diagnostic]:
             images = series(sorted(expected.images))
             summary = f"{path}: the code of {some_files(expected.sources)} is missing; it should have {images}."
             yield Diagnostic("not-shipped", "error", summary, tuple(expected.sources))
-    for expected, unit in matching.pairs:
+    for expected, fatbin in matching.pairs:
         if not expected.sources:
             continue
-        if unit.image_names != expected.images:
-            fault = difference(expected.images, unit.image_names)
-        elif expected.kernels and not unit.kernels:
+        if fatbin.image_names != expected.images:
+            fault = difference(expected.images, fatbin.image_names)
+        elif expected.kernels and not fatbin.kernels:
             fault = "has lost its kernels"
-        elif expected.digest and unit.digest != expected.digest:
+        elif expected.digest and fatbin.digest != expected.digest:
             fault = "is damaged or replaced: its code is not that which the build checked"
         else:
             continue
         yield Diagnostic("not-as-planned", "error", f"{path}: {some_files(expected.sources)} {fault}.")
 
 
-def _note_on_foreign_code(path: str, units: list[Unit]) -> Diagnostic:
-    images = series(sorted({name for unit in units for name in unit.image_names}))
-    count = f"{len(units)} {agree(len(units), 'unit comes', 'units come')}"
+def _note_on_foreign_code(path: str, fatbins: list[Fatbin]) -> Diagnostic:
+    images = series(sorted({name for fatbin in fatbins for name in fatbin.image_names}))
+    count = f"{len(fatbins)} {agree(len(fatbins), 'fatbin comes', 'fatbins come')}"
     return Diagnostic("other-code", "note", f"{path}: {count} from other libraries, with {images}.")
 
 
-def _require_of_plan(query: GpuQuery, manifest: Manifest, own: list[Pair], units: list[Unit]) -> Iterator[Diagnostic]:
+def _require_of_plan(
+    query: GpuQuery, manifest: Manifest, own: list[Pair], fatbins: list[Fatbin]
+) -> Iterator[Diagnostic]:
     """Each file that is meant for the GPU must serve it with machine code."""
     gpu = str(query.gpu)
-    coverage_of = {name: query.coverage(pair.unit) for pair in own for name in pair.expected.sources}
+    coverage_of = {name: query.coverage(pair.fatbin) for pair in own for name in pair.expected.sources}
     missing = []
     by_jit = []
     for name, source in _sources_meant_for(gpu, manifest).items():
@@ -177,7 +179,7 @@ def _require_of_plan(query: GpuQuery, manifest: Manifest, own: list[Pair], units
         elif coverage_of.get(name) == "jit":
             by_jit.append(name)
 
-    if not any(map(query.pick, [pair.unit for pair in own] or units)):
+    if not any(map(query.pick, [pair.fatbin for pair in own] or fatbins)):
         yield not_served(f"Nothing in it runs on {query}.")
     elif missing:
         yield not_served(f"{query} is missing from {some_files(missing)}.")
@@ -200,20 +202,20 @@ def _is_held_to(query: GpuQuery, source: SourceRecord) -> bool:
 
 def _judge_kernels(pair: Pair, manifest: Manifest, required: Sequence[GpuQuery]) -> Iterator[Diagnostic]:
     """The build's own findings count too. It may have had a disassembler, and knew each source's part of a link."""
-    unit = pair.unit
+    fatbin = pair.fatbin
     for name in pair.expected.sources:
         source = manifest.sources[name]
         is_alone = len(pair.expected.sources) == 1
-        code = unit.code if is_alone or not manifest.accounts_for_every_source else replace(unit.code, judged={})
+        code = fatbin.code if is_alone or not manifest.accounts_for_every_source else replace(fatbin.code, judged={})
         images = hollow.hollow_images(code, needs_tensor_cores=source.needs_tensor_cores)
-        images.update(image for image in unit.images if str(image) in source.hollow)
+        images.update(image for image in fatbin.images if str(image) in source.hollow)
 
         of_required: dict[Image, list[str]] = defaultdict(list)
         for query in required:
-            image = query.pick(unit)
+            image = query.pick(fatbin)
             if image and _is_held_to(query, source):
                 of_required[image].append(str(query))
-        wanted = {image: gpus for image, gpus in wanted_picks(source, unit).items() if image not in of_required}
+        wanted = {image: gpus for image, gpus in wanted_picks(source, fatbin).items() if image not in of_required}
         by_level: dict[Level, hollow.Picks] = {"error": of_required, "note": wanted}
         for level, picks in by_level.items():
             if on_hollow := {image: gpus for image, gpus in picks.items() if image in images}:
@@ -234,28 +236,30 @@ def not_served(summary: str) -> Diagnostic:
     return Diagnostic("gpu-not-served", "error", summary)
 
 
-def require(query: GpuQuery, binary: Binary, units: Sequence[Unit]) -> Iterator[Diagnostic]:
-    """Judges these units of the binary by their images and kernels alone."""
+def require(query: GpuQuery, binary: Binary, fatbins: Sequence[Fatbin]) -> Iterator[Diagnostic]:
+    """Judges these fatbins of the binary by their images and kernels alone."""
     # A program that brings a file for each GPU picks among them by itself.
     if binary.bare:
         return
-    units = [unit for unit in units if unit.platform == query.gpu.platform and not unit.from_link_step]
-    # A unit with no kernel is never asked for one, so it does no harm by not loading.
-    units = list(filter(_may_have_kernels, units))
-    runs_in_part = any(query.coverage(unit) != "none" for unit in binary.counted_units)
+    fatbins = [fatbin for fatbin in fatbins if fatbin.platform == query.gpu.platform and not fatbin.from_link_step]
+    # A fatbin with no kernel is never asked for one, so it does no harm by not loading.
+    fatbins = list(filter(_may_have_kernels, fatbins))
+    runs_in_part = any(query.coverage(fatbin) != "none" for fatbin in binary.counted_fatbins)
     by_jit = []
     missing = []
     for_others = []
-    for unit in units:
-        image = query.pick(unit)
-        if not image and runs_in_part and _seems_meant_for_others(unit, query):
-            for_others.append(unit.label)
+    for fatbin in fatbins:
+        image = query.pick(fatbin)
+        if not image and runs_in_part and _seems_meant_for_others(fatbin, query):
+            for_others.append(fatbin.label)
         elif not image:
-            missing.append(unit.label)
+            missing.append(fatbin.label)
         elif image.jit:
-            by_jit.append(unit.label)
-        elif unit.code.is_hollow(image):
-            yield hollow.report_hollow_file(f"{binary.path}: {unit.label}", unit.code, {image: [str(query)]}, "error")
+            by_jit.append(fatbin.label)
+        elif fatbin.code.is_hollow(image):
+            yield hollow.report_hollow_file(
+                f"{binary.path}: {fatbin.label}", fatbin.code, {image: [str(query)]}, "error"
+            )
 
     if by_jit:
         yield not_served(f"{binary.path}: {query} would JIT-compile {some_files(by_jit)}.")
@@ -266,12 +270,12 @@ def require(query: GpuQuery, binary: Binary, units: Sequence[Unit]) -> Iterator[
         yield Diagnostic("gpu-not-served", "note", summary)
 
 
-def _may_have_kernels(unit: Unit) -> bool:
-    was_read = not unit.relocatable and all(entry.payload for entry in unit.entries)
-    return bool(unit.code.symbols) or not was_read
+def _may_have_kernels(fatbin: Fatbin) -> bool:
+    was_read = not fatbin.relocatable and all(entry.payload for entry in fatbin.entries)
+    return bool(fatbin.code.symbols) or not was_read
 
 
-def _seems_meant_for_others(unit: Unit, query: GpuQuery) -> bool:
-    """With no plan to tell, a unit is taken as deliberate unless it has ordinary code for an older NVIDIA GPU."""
-    ordinary = [image for image in unit.images if isinstance(image, CudaImage) and not image.suffixed]
+def _seems_meant_for_others(fatbin: Fatbin, query: GpuQuery) -> bool:
+    """With no plan to tell, a fatbin is taken as deliberate unless it has ordinary code for an older NVIDIA GPU."""
+    ordinary = [image for image in fatbin.images if isinstance(image, CudaImage) and not image.suffixed]
     return not any(image.gpu < query.gpu for image in ordinary)

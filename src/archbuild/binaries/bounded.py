@@ -104,17 +104,17 @@ def start_of(packed: Packed, most: int) -> bytes:
 @lru_cache(maxsize=1)
 def whole(packed: Packed) -> bytes:
     """Unpacks all of it, and holds it to its header. The last result is kept, since several images may share it."""
-    place = f"the data at byte {packed.window.start}"
+    location = f"the data at byte {packed.window.start}"
     if packed.unpacked_size > MAX_BYTES:
-        raise Damaged(f"{place} claims to unpack to {packed.unpacked_size:,} bytes")
+        raise Damaged(f"{location} claims to unpack to {packed.unpacked_size:,} bytes")
     content = start_of(packed, packed.unpacked_size + 1)
     if len(content) != packed.unpacked_size:
-        raise Damaged(f"{place} does not unpack to the {packed.unpacked_size:,} bytes that its header states")
+        raise Damaged(f"{location} does not unpack to the {packed.unpacked_size:,} bytes that its header states")
     if packed.md5_start:
         from hashlib import md5
 
         if not md5(content, usedforsecurity=False).digest().startswith(packed.md5_start):
-            raise Damaged(f"{place} does not have the checksum that its header states")
+            raise Damaged(f"{location} does not have the checksum that its header states")
     return content
 
 

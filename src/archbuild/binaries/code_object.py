@@ -1,4 +1,4 @@
-"""Reads a code object, the ELF file that holds one AMD image: which processor it is for, and what its kernels do."""
+"""Reads a code object, the ELF file that holds one AMD image: which GPU target it is for, and what its kernels do."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from archbuild.hardware.facts import AMD
 from archbuild.hardware.images import AmdImage
 
 Disassembler = Callable[[bytes, AmdImage], str | None]
-"""Gives llvm-objdump's listing of a code object, or None if there is no disassembler for its processor."""
+"""Gives llvm-objdump's listing of a code object, or None if there is no disassembler for its GPU target."""
 
 _STORE = re.compile(rf"\t{AMD['amdgcn']['stores']}\b")
 _TRAP = re.compile(rf"\t{AMD['amdgcn']['traps']}\b")

@@ -1,4 +1,4 @@
-"""What a binary holds: units, each with an entry for each of its images."""
+"""What a binary holds: fatbins, each with an entry for each of its images."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from archbuild.binaries import bounded
 from archbuild.binaries.bounded import Damaged, Packed, Window
-from archbuild.binaries.kernels import UnitCode
+from archbuild.binaries.kernels import FatbinCode
 from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.images import Image
 
@@ -68,7 +68,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Unit:
+class Fatbin:
     """One fat binary or offload bundle, which normally holds all the images of one source file."""
 
     platform: Platform
@@ -88,11 +88,11 @@ class Unit:
     """Known only if names were asked for, like `source` in most cases."""
     digest: str = ""
     """A hash of its bytes, which linking and stripping leave alone. Known only if asked for, like `code`."""
-    code: UnitCode = field(default_factory=UnitCode, compare=False)
+    code: FatbinCode = field(default_factory=FatbinCode, compare=False)
     empty: bool = False
     """Whether it is known to have no function and no variable. That is looked into only where it changes an answer."""
     from_link_step: bool = False
-    """Whether it is the empty unit that nvcc adds when it links. Nothing is ever launched from it."""
+    """Whether it is the empty fatbin that nvcc adds when it links. Nothing is ever launched from it."""
 
     @cached_property
     def images(self) -> frozenset[Image]:
@@ -108,8 +108,8 @@ class Unit:
         if self.source:
             return self.source
         if self.kernels:
-            return f"the unit with {self.kernels[0]}"
-        return "a unit with no kernel"
+            return f"the fatbin with {self.kernels[0]}"
+        return "a fatbin with no kernel"
 
 
 class Host(NamedTuple):
@@ -134,7 +134,7 @@ class Skipped(NamedTuple):
 class Contents:
     """What a reader found in one file."""
 
-    units: list[Unit] = field(default_factory=list)
+    fatbins: list[Fatbin] = field(default_factory=list)
     skipped: Skipped | None = None
     host: Host | None = None
 
@@ -144,33 +144,33 @@ class Binary:
     """A file with GPU code, as reports show it."""
 
     path: str
-    units: tuple[Unit, ...]
+    fatbins: tuple[Fatbin, ...]
     skipped: Skipped | None = None
     host: Host | None = None
     sass_release: Release | None = None
     """The newest CUDA release that its SASS is known to come from."""
 
     @cached_property
-    def counted_units(self) -> list[Unit]:
-        """The units that decide whether the binary runs on a GPU."""
-        return [unit for unit in self.units if not unit.from_link_step]
+    def counted_fatbins(self) -> list[Fatbin]:
+        """The fatbins that decide whether the binary runs on a GPU."""
+        return [fatbin for fatbin in self.fatbins if not fatbin.from_link_step]
 
     @cached_property
-    def alike_units(self) -> list[list[Unit]]:
-        """The counted units, grouped by their images. A large library has hundreds of units, but few such groups."""
+    def alike_fatbins(self) -> list[list[Fatbin]]:
+        """The counted fatbins, grouped by their images. A large library has hundreds, but few such groups."""
         alike = defaultdict(list)
-        for unit in self.counted_units:
-            alike[unit.images, unit.relinks].append(unit)
+        for fatbin in self.counted_fatbins:
+            alike[fatbin.images, fatbin.relinks].append(fatbin)
         return list(alike.values())
 
     @property
     def entries(self) -> list[Entry]:
-        return [entry for unit in self.counted_units for entry in unit.entries]
+        return [entry for fatbin in self.counted_fatbins for entry in fatbin.entries]
 
     @property
     def platforms(self) -> list[Platform]:
-        return sorted({unit.platform for unit in self.units})
+        return sorted({fatbin.platform for fatbin in self.fatbins})
 
     @property
     def bare(self) -> bool:
-        return any(unit.bare for unit in self.units)
+        return any(fatbin.bare for fatbin in self.fatbins)

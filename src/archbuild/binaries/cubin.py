@@ -48,7 +48,7 @@ def image_of(cubin: DeviceElf) -> CudaImage:
 
 
 def kernel_symbols(symbols: list[FunctionSymbol]) -> list[str]:
-    """Every image of a unit has the same long names, so each is kept in memory once."""
+    """Every image of a fatbin has the same long names, so each is kept in memory once."""
     return [sys.intern(symbol.name) for symbol in symbols if symbol.defined and symbol.marks & _KERNEL_MARK]
 
 

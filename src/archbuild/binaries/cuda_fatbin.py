@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from archbuild.binaries import bounded
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
-from archbuild.binaries.contents import Contents, Entry, Payload, Skipped, Unit
+from archbuild.binaries.contents import Contents, Entry, Fatbin, Payload, Skipped
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import release_of_ptx
 
@@ -68,7 +68,7 @@ class _EntryHeader(NamedTuple):
 
 
 def read_fatbins(section: Window, found: Contents, *, relocatable: bool) -> None:
-    """Adds a unit for each container that holds an image."""
+    """Adds a fatbin for each container that holds an image."""
     parts_read = 0
     for container in _containers(section):
         entries: list[Entry] = []
@@ -92,7 +92,7 @@ def read_fatbins(section: Window, found: Contents, *, relocatable: bool) -> None
         if parts_read + len(entries) > MAX_PARTS:
             raise Damaged(f"it has more than {MAX_PARTS:,} images")
         if entries:
-            found.units.append(Unit("cuda", tuple(entries), relocatable, extent=container, source=source))
+            found.fatbins.append(Fatbin("cuda", tuple(entries), relocatable, extent=container, source=source))
 
 
 def _containers(section: Window) -> Iterator[Window]:

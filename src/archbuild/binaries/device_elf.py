@@ -36,7 +36,7 @@ class FunctionSymbol(NamedTuple):
     """A function that the file defines or calls."""
 
     number: int
-    """Its place in the table of symbols."""
+    """Its index in the table of symbols."""
     name: str
     defined: bool
     marks: int

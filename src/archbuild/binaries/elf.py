@@ -11,7 +11,7 @@ from elftools.elf.structs import ELFStructs
 
 from archbuild.binaries import bounded, code_object, cubin, device_elf, sections
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
-from archbuild.binaries.contents import Contents, Entry, Host, Payload, Skipped, Unit
+from archbuild.binaries.contents import Contents, Entry, Fatbin, Host, Payload, Skipped
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.hardware.releases import release_of_ptx
 
@@ -32,15 +32,15 @@ _AMD_CODE_OBJECT = re.compile(re.escape(device_elf.MAGIC[:4]) + rb"\x02\x01.{12}
 
 
 def read_elf(file: Window) -> Contents:
-    """Reads the units in the sections that hold GPU code, or the one image that the file itself is."""
+    """Reads the fatbins in the sections that hold GPU code, or the one image that the file itself is."""
     elf = _ElfHeaders(file)
     machine = elf.header.e_machine
     if machine in ("EM_CUDA", "EM_AMDGPU"):
         return _read_bare_image(file, is_cubin=machine == "EM_CUDA", relocatable=elf.header.e_type == "ET_REL")
     found = sections.read_gpu_sections(elf.sections(_GPU_SECTIONS), linked=elf.header.e_type != "ET_REL")
-    if not found.units and _launches_kernels_as_mojo_does(elf):
+    if not found.fatbins and _launches_kernels_as_mojo_does(elf):
         for _, constants in elf.sections((b".rodata", b".lrodata")):
-            found.units += read_embedded_kernels(constants)
+            found.fatbins += read_embedded_kernels(constants)
     if not elf.header.e_shoff:
         found.skipped = Skipped("a file with no table of sections")
     found.host = Host("Linux", _CPUS.get(machine, str(machine).removeprefix("EM_").lower()))
@@ -62,7 +62,7 @@ def _read_bare_image(file: Window, *, is_cubin: bool, relocatable: bool) -> Cont
     if not image:
         return Contents(skipped=Skipped("a bare code object in a format that is too old to name its target"))
     entry = Entry(str(image), image, file.size, payload=Payload.filling(file))
-    return Contents([Unit(image.platform, (entry,), relocatable, bare=True, extent=file)])
+    return Contents([Fatbin(image.platform, (entry,), relocatable, bare=True, extent=file)])
 
 
 class _ElfHeaders:
@@ -121,20 +121,20 @@ class _ElfHeaders:
         return self._file.part(section.sh_offset, section.sh_size, "a section")
 
 
-def read_embedded_kernels(constants: Window) -> Iterator[Unit]:
+def read_embedded_kernels(constants: Window) -> Iterator[Fatbin]:
     content = constants.read(0, constants.size)
     for ptx in _PTX.finditer(content):
         image = CudaImage(int(ptx[3]), ptx[4].decode(), ptx=True)
         body = constants.part(ptx.start(), len(ptx[0]), "a kernel")
         release = release_of_ptx(int(ptx[1]), int(ptx[2]))
-        yield _unit(image, Entry(str(image), image, body.size, release, Payload.filling(body)), body)
+        yield _fatbin(image, Entry(str(image), image, body.size, release, Payload.filling(body)), body)
     for start in _AMD_CODE_OBJECT.finditer(content):
         # Such a file ends with its table of sections.
         table, entry_size, entries = constants.unpack("<40xQ10xHH", start.start(), "a code object's header")
         body = constants.part(start.start(), table + entry_size * entries, "a code object")
         if amd := code_object.image_of(device_elf.DeviceElf(body.read(0, body.size))):
-            yield _unit(amd, Entry(str(amd), amd, body.size, payload=Payload.filling(body)), body)
+            yield _fatbin(amd, Entry(str(amd), amd, body.size, payload=Payload.filling(body)), body)
 
 
-def _unit(image: Image, entry: Entry, body: Window) -> Unit:
-    return Unit(image.platform, (entry,), extent=body)
+def _fatbin(image: Image, entry: Entry, body: Window) -> Fatbin:
+    return Fatbin(image.platform, (entry,), extent=body)

@@ -1,4 +1,4 @@
-"""Finds the binaries in a file, archive, wheel or folder."""
+"""Finds the binaries in a file, archive, wheel or directory."""
 
 import os
 import shutil
@@ -14,9 +14,9 @@ from typing import IO
 from archbuild.binaries import formats, survey
 from archbuild.binaries.bounded import Damaged, Window
 from archbuild.binaries.code_object import Disassembler
-from archbuild.binaries.contents import Binary, Unit
+from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.binaries.names import sass_release, with_names
-from archbuild.binaries.survey import marking_empty_units
+from archbuild.binaries.survey import marking_empty_fatbins
 from archbuild.errors import ArchbuildError
 from archbuild.files import relative
 
@@ -35,16 +35,16 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Ru
 class Reader:
     """Reads GPU code wherever it is packed. Its results hold only the files that have some."""
 
-    wants_names: Callable[[list[Unit]], Iterable[Unit]] = lambda units: ()
-    """Chooses those of a file's units whose kernels are worth unpacking an image for."""
+    wants_names: Callable[[list[Fatbin]], Iterable[Fatbin]] = lambda fatbins: ()
+    """Chooses those of a file's fatbins whose kernels are worth unpacking an image for."""
     progress: Callable[[str, float], None] = lambda name, fraction: None
     wants_digests: bool = False
-    wants_code: Callable[[Unit], bool] = lambda unit: False
-    """Chooses the units whose every image is unpacked, and whose kernels are judged."""
+    wants_code: Callable[[Fatbin], bool] = lambda fatbin: False
+    """Chooses the fatbins whose every image is unpacked, and whose kernels are judged."""
     disassembler: Disassembler = lambda content, image: None
 
     def read(self, path: Path) -> list[Binary]:
-        """Reads a folder, a wheel or a single binary."""
+        """Reads a directory, a wheel or a single binary."""
         if os.path.isdir(path):
             return self.read_all(_files_under(path))
         with _opened(path) as file:
@@ -54,7 +54,7 @@ class Reader:
         if not formats.may_hold_code(path.name, start):
             raise ArchbuildError(
                 f"{path} is no wheel, ELF file or static archive, and no binary for Windows or for a GPU.\n"
-                "Give one of those, or a folder."
+                "Give one of those, or a directory."
             )
         return self.read_all({str(path): path})
 
@@ -78,28 +78,28 @@ class Reader:
                 found += self._in_file(file, name, str(path))
         return found
 
-    def _in_file(self, file: IO[bytes], name: str, place: str) -> Iterator[Binary]:
+    def _in_file(self, file: IO[bytes], name: str, location: str) -> Iterator[Binary]:
         try:
             contents = formats.read_contents(name, Window(file, 0, file.seek(0, os.SEEK_END)))
         except Damaged as fault:
-            raise ArchbuildError(f"{place} is damaged: {fault}.\nFetch or build it again.") from None
-        if not contents.units and not contents.skipped:
+            raise ArchbuildError(f"{location} is damaged: {fault}.\nFetch or build it again.") from None
+        if not contents.fatbins and not contents.skipped:
             return
-        contents.units = marking_empty_units(contents.units)
-        # Units are told apart by identity, since two may well be equal.
-        chosen = set(map(id, self.wants_names(contents.units)))
-        units = []
-        for unit in contents.units:
-            units.append(self._with_details(with_names(unit) if id(unit) in chosen else unit))
-        counted = [unit for unit in units if not unit.from_link_step]
-        yield Binary(name, tuple(units), contents.skipped, contents.host, sass_release(counted))
+        contents.fatbins = marking_empty_fatbins(contents.fatbins)
+        # Fatbins are told apart by identity, since two may well be equal.
+        chosen = set(map(id, self.wants_names(contents.fatbins)))
+        fatbins = []
+        for fatbin in contents.fatbins:
+            fatbins.append(self._with_details(with_names(fatbin) if id(fatbin) in chosen else fatbin))
+        counted = [fatbin for fatbin in fatbins if not fatbin.from_link_step]
+        yield Binary(name, tuple(fatbins), contents.skipped, contents.host, sass_release(counted))
 
-    def _with_details(self, unit: Unit) -> Unit:
-        if self.wants_digests and unit.extent:
-            unit = replace(unit, digest=unit.extent.digest())
-        if self.wants_code(unit):
-            unit = replace(unit, code=survey.read_code(unit, self.disassembler))
-        return unit
+    def _with_details(self, fatbin: Fatbin) -> Fatbin:
+        if self.wants_digests and fatbin.extent:
+            fatbin = replace(fatbin, digest=fatbin.extent.digest())
+        if self.wants_code(fatbin):
+            fatbin = replace(fatbin, code=survey.read_code(fatbin, self.disassembler))
+        return fatbin
 
     def _in_wheel(self, path: Path) -> Iterator[Binary]:
         with opened_wheel(path) as wheel:
@@ -108,7 +108,7 @@ class Reader:
             if total > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size):
                 raise ArchbuildError(
                     f"{path} would unpack to {total // 2**20:,} MiB of binaries, over {MAX_EXPANSION} times its size.\n"
-                    "If you trust it, unpack it and give the folder."
+                    "If you trust it, unpack it and give the directory."
                 )
             done = 0
             for member in members:
@@ -128,8 +128,8 @@ def is_binary(path: Path) -> bool:
 
 def _files_under(top: Path) -> dict[str, Path]:
     paths: list[str] = []
-    for folder, _, names in os.walk(top):
-        paths += [os.path.join(folder, name) for name in names]
+    for directory, _, names in os.walk(top):
+        paths += [os.path.join(directory, name) for name in names]
     return {relative(path, top): Path(path) for path in sorted(paths)}
 
 

@@ -59,7 +59,7 @@ def _read_object(file: Window) -> Contents:
     elif start.startswith(cuda_fatbin.MAGIC):
         cuda_fatbin.read_fatbins(file, found, relocatable=False)
     elif start.startswith(_BUNDLE_MAGICS):
-        found.units += offload_bundle.read_bundles(file)
+        found.fatbins += offload_bundle.read_bundles(file)
     elif start.startswith(survey.BITCODE_MAGIC):
         found.skipped = lto.hidden_code(file)
     elif windows.may_be_windows_binary(start):
@@ -68,14 +68,14 @@ def _read_object(file: Window) -> Contents:
 
 
 def read_archive(archive: Window, read_object: Callable[[Window], Contents]) -> Contents:
-    """Reads the units of every object, each named by its member."""
+    """Reads the fatbins of every object, each named by its member."""
     found = Contents()
     for name, member in _members(archive):
         # The archive's own tables have no name.
         if name in ("", "/"):
             continue
         in_member = read_object(member)
-        found.units += [replace(unit, source=name) for unit in in_member.units]
+        found.fatbins += [replace(fatbin, source=name) for fatbin in in_member.fatbins]
         found.skipped = found.skipped or in_member.skipped
         found.host = found.host or in_member.host
     return found

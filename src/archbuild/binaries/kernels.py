@@ -62,8 +62,8 @@ def with_callees(symbol: str, functions: Mapping[str, Function]) -> Behaviour:
 
 
 @dataclass(frozen=True)
-class UnitCode:
-    """The kernels of one unit. Each of its images is in one of the three tables."""
+class FatbinCode:
+    """The kernels of one fatbin. Each of its images is in one of the three tables."""
 
     judged: Mapping[Image, Mapping[str, Behaviour]] = field(default_factory=dict)
     """The kernels of each image, by symbol."""
@@ -74,7 +74,7 @@ class UnitCode:
     symbols: frozenset[str] = frozenset()
     """Those of its kernels in any image, judged or not."""
 
-    def only(self, symbols: Iterable[str]) -> "UnitCode":
+    def only(self, symbols: Iterable[str]) -> "FatbinCode":
         """The part that some of its kernels make up, as one source does of a device link."""
         kept = self.symbols.intersection(symbols)
         judged = {}

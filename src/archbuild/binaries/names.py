@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
-from archbuild.binaries.contents import Entry, Unit
+from archbuild.binaries.contents import Entry, Fatbin
 from archbuild.hardware.facts import Release
 
 PTX_KERNEL = r"\.entry\s+([\w$]+)"
@@ -25,33 +25,33 @@ _PRIVATE_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")
 _NAME_LENGTH = re.compile(r"L?([1-9]\d{0,3})")
 
 
-def with_names(unit: Unit) -> Unit:
-    """The unit with the names of some kernels and of its source, as far as one of its images shows them."""
-    entry = _entry_to_read(unit)
+def with_names(fatbin: Fatbin) -> Fatbin:
+    """The fatbin with the names of some kernels and of its source, as far as one of its images shows them."""
+    entry = _entry_to_read(fatbin)
     if not entry:
-        return unit
+        return fatbin
     content = entry.start()
-    kernels = {plain_name(symbol.decode()) for symbol in _kernel_pattern(unit, entry).findall(content)}
-    source = unit.source
+    kernels = {plain_name(symbol.decode()) for symbol in _kernel_pattern(fatbin, entry).findall(content)}
+    source = fatbin.source
     stems = [stem for pattern in _SOURCE_STEMS if not source and (stem := pattern.search(content))]
     if stems:
         source = f"{min(stems, key=re.Match.start)[1].decode()}.cu"
-    return replace(unit, kernels=tuple(sorted(kernels)[:_MOST_KERNELS]), source=source)
+    return replace(fatbin, kernels=tuple(sorted(kernels)[:_MOST_KERNELS]), source=source)
 
 
-def _kernel_pattern(unit: Unit, entry: Entry) -> re.Pattern[bytes]:
-    match unit.platform:
+def _kernel_pattern(fatbin: Fatbin, entry: Entry) -> re.Pattern[bytes]:
+    match fatbin.platform:
         case "cuda":
             return _KERNEL_IN_PTX if entry.image and entry.image.jit else _KERNEL_IN_SASS
         case "hip":
             return _KERNEL_FOR_AMD
 
 
-def _entry_to_read(unit: Unit) -> Entry | None:
-    entries = [entry for entry in unit.entries if entry.image]
+def _entry_to_read(fatbin: Fatbin) -> Entry | None:
+    entries = [entry for entry in fatbin.entries if entry.image]
     if not entries:
         return None
-    match unit.platform:
+    match fatbin.platform:
         case "cuda":
             # The largest image is the least likely to have lost kernels to an #if.
             return max(entries, key=lambda entry: entry.size)
@@ -107,11 +107,11 @@ def _name_parts(symbol: str, position: int, *, nested: bool) -> tuple[list[str],
     return parts, position
 
 
-def sass_release(units: Iterable[Unit]) -> Release | None:
-    """The newest CUDA release that wrote SASS in these units. To save time, one small image of each name is read."""
+def sass_release(fatbins: Iterable[Fatbin]) -> Release | None:
+    """The newest CUDA release that wrote SASS in these fatbins. To save time, one small image of each name is read."""
     smallest: dict[str, Entry] = {}
-    for unit in units:
-        for entry in unit.entries:
+    for fatbin in fatbins:
+        for entry in fatbin.entries:
             is_sass = entry.image and entry.image.platform == "cuda" and not entry.image.jit
             if is_sass and entry.size <= smallest.get(entry.name, entry).size:
                 smallest[entry.name] = entry

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from archbuild.binaries import bounded
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
-from archbuild.binaries.contents import Entry, Payload, Unit
+from archbuild.binaries.contents import Entry, Fatbin, Payload
 from archbuild.hardware.images import AMD_NAME, AmdImage
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -20,7 +20,7 @@ _MAX_ROWS = 500
 _MAX_NAME = 256
 _MAX_TABLE_BYTES = _HEADER_BYTES + _MAX_ROWS * (_ROW_BYTES + _MAX_NAME)
 _TARGET = re.compile(
-    rf"hip.*?-amdhsa-.*?(?P<processor>{AMD_NAME})"
+    rf"hip.*?-amdhsa-.*?(?P<gpu_target>{AMD_NAME})"
     r"(?P<modes>(?::[a-z-]+[+-])*)"
 )
 _METHODS: tuple[bounded.Method, ...] = ("zlib", "zstd")
@@ -59,7 +59,7 @@ def amd_image(identifier: str) -> AmdImage | None:
     if not match:
         return None
     modes = match["modes"].split(":")[1:]
-    return AmdImage(match["processor"], tuple(sorted(modes)))
+    return AmdImage(match["gpu_target"], tuple(sorted(modes)))
 
 
 def compressed_version(content: bytes) -> int | None:
@@ -69,8 +69,8 @@ def compressed_version(content: bytes) -> int | None:
     return int.from_bytes(content[4:6], "little")
 
 
-def read_bundles(section: Window) -> Iterator[Unit]:
-    """Gives a unit for each bundle that holds an image."""
+def read_bundles(section: Window) -> Iterator[Fatbin]:
+    """Gives a fatbin for each bundle that holds an image."""
     offset = section.after_padding(0)
     parts_read = 0
     while offset < section.size:
@@ -84,7 +84,9 @@ def read_bundles(section: Window) -> Iterator[Unit]:
             raise Damaged(f"it has more than {MAX_PARTS:,} images")
         if bundle.entries:
             extent = rest.part(0, bundle.size, "a bundle")
-            yield Unit("hip", tuple(bundle.entries), bundle.has_host_code, bundle_version=bundle.version, extent=extent)
+            yield Fatbin(
+                "hip", tuple(bundle.entries), bundle.has_host_code, bundle_version=bundle.version, extent=extent
+            )
         offset = section.after_padding(offset + bundle.size)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from archbuild.binaries import cuda_fatbin, lto, offload_bundle
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
-from archbuild.binaries.contents import Contents, Entry, Payload, Skipped, Unit
+from archbuild.binaries.contents import Contents, Entry, Fatbin, Payload, Skipped
 from archbuild.hardware.images import CudaImage, Image
 
 KPACK = Skipped("AMD's kpack format, which archbuild does not read", "hip")
@@ -36,7 +36,7 @@ def read_gpu_sections(sections: Iterable[tuple[str, Window]], *, linked: bool) -
         if name in (".nv_fatbin", "__nv_relfatbin"):
             cuda_fatbin.read_fatbins(section, found, relocatable=name == "__nv_relfatbin")
         elif name == ".hip_fatbin":
-            found.units += offload_bundle.read_bundles(section)
+            found.fatbins += offload_bundle.read_bundles(section)
         elif name == ".llvm.offloading":
             read_offloading(section, found)
         elif name.startswith(lto.SYMBOLS):
@@ -44,11 +44,11 @@ def read_gpu_sections(sections: Iterable[tuple[str, Window]], *, linked: bool) -
     _read_target_sections([each for each in sections if each[0].startswith(_PER_TARGET)], found)
 
     # An object may have ordinary sections beside those for link-time optimisation.
-    if waiting_for_lto and not found.units:
+    if waiting_for_lto and not found.fatbins:
         found.skipped = waiting_for_lto
-    if linked and found.units:
-        found.units = _as_loaded(found.units)
-        if not found.units:
+    if linked and found.fatbins:
+        found.fatbins = _as_loaded(found.fatbins)
+        if not found.fatbins:
             found.skipped = Skipped("relocatable code that has had no device link, and so cannot load")
     return found
 
@@ -65,27 +65,31 @@ def _read_target_sections(sections: list[tuple[str, Window]], found: Contents) -
         elif not target.startswith("host"):
             found.skipped = Skipped(f"the section {name}, whose format archbuild does not read")
     if entries:
-        found.units.append(Unit("hip", tuple(entries), relocatable=True, extent=extent))
+        found.fatbins.append(Fatbin("hip", tuple(entries), relocatable=True, extent=extent))
 
 
-def _as_loaded(units: list[Unit]) -> list[Unit]:
-    """Gives the units of a linked file that the driver loads.
+def _as_loaded(fatbins: list[Fatbin]) -> list[Fatbin]:
+    """Gives the fatbins of a linked file that the driver loads.
 
     After a device link, the relocatable parts stay in the file only so that the driver can link their PTX again.
-    That PTX is credited to the linked unit that has the same SASS.
+    That PTX is credited to the linked fatbin that has the same SASS.
     """
     ptx_by_sass: dict[frozenset[Image], tuple[Image, ...]] = {}
-    for unit in units:
-        ptx = tuple(image for image in unit.images if image.jit)
-        if unit.relocatable and ptx:
-            ptx_by_sass[unit.images.difference(ptx)] = ptx
-    loaded = [replace(unit, relinks=ptx_by_sass.get(unit.images, ())) for unit in units if not unit.relocatable]
+    for fatbin in fatbins:
+        ptx = tuple(image for image in fatbin.images if image.jit)
+        if fatbin.relocatable and ptx:
+            ptx_by_sass[fatbin.images.difference(ptx)] = ptx
+    loaded = [
+        replace(fatbin, relinks=ptx_by_sass.get(fatbin.images, ())) for fatbin in fatbins if not fatbin.relocatable
+    ]
     # From PTX alone, a device link makes nothing, and the driver links the parts themselves.
-    return loaded + [unit for unit in units if unit.relocatable and unit.images and all(i.jit for i in unit.images)]
+    return loaded + [
+        fatbin for fatbin in fatbins if fatbin.relocatable and fatbin.images and all(i.jit for i in fatbin.images)
+    ]
 
 
 def read_offloading(section: Window, found: Contents) -> None:
-    """The section is a run of packages, with one image each. Together they make one relocatable unit."""
+    """The section is a run of packages, with one image each. Together they make one relocatable fatbin."""
     entries: list[Entry] = []
     offset = section.after_padding(0)
     while offset < section.size:
@@ -102,7 +106,7 @@ def read_offloading(section: Window, found: Contents) -> None:
         entries.append(entry)
         offset = section.after_padding(offset + size)
     if entries and entries[0].image:
-        found.units.append(Unit(entries[0].image.platform, tuple(entries), relocatable=True, extent=section))
+        found.fatbins.append(Fatbin(entries[0].image.platform, tuple(entries), relocatable=True, extent=section))
 
 
 def _read_package(package: Window, entry_offset: int) -> Entry | None:

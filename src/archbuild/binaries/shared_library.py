@@ -13,12 +13,12 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import GNUHashSection
 from elftools.elf.sections import SymbolTableSection
 
-_SYSTEM_FOLDERS = ("/usr/lib/*-linux-gnu*", "/usr/lib64", "/usr/lib", "/usr/local/lib")
+_SYSTEM_DIRS = ("/usr/lib/*-linux-gnu*", "/usr/lib64", "/usr/lib", "/usr/local/lib")
 _OF_PYTHON = ("Py", "_Py")
 
 
 class SharedLibrary:
-    """A library or a module for Linux. Nothing is loaded: it may be for another processor."""
+    """A library or a module for Linux. Nothing is loaded: it may be for another CPU architecture."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -65,42 +65,44 @@ class SharedLibrary:
                 return False
         return any(symbol and symbol["st_shndx"] != "SHN_UNDEF" for symbol in symbols)
 
-    def is_supplied(self, name: str, folders: Sequence[str]) -> bool:
-        """Whether a library that it loads defines the symbol. They are looked for in `folders` too."""
-        key = tuple(folders)
+    def is_supplied(self, name: str, directories: Sequence[str]) -> bool:
+        """Whether a library that it loads defines the symbol. They are looked for in `directories` too."""
+        key = tuple(directories)
         if key not in self._needed_libraries:
-            self._needed_libraries[key] = list(self._all_needed(folders))
+            self._needed_libraries[key] = list(self._all_needed(directories))
         return any(library.defines(name) for library in self._needed_libraries[key])
 
-    def _all_needed(self, folders: Sequence[str]) -> Iterator["SharedLibrary"]:
-        system = [folder for pattern in _SYSTEM_FOLDERS for folder in glob.glob(pattern)]
+    def _all_needed(self, directories: Sequence[str]) -> Iterator["SharedLibrary"]:
+        system = [directory for pattern in _SYSTEM_DIRS for directory in glob.glob(pattern)]
         seen: set[str] = set()
         pending = [self]
         while pending:
             user = pending.pop()
-            names, own_folders = user._dynamic_section
+            names, own_dirs = user._dynamic_section
             for name in set(names) - seen:
                 seen.add(name)
-                candidates = (SharedLibrary.open(Path(folder, name)) for folder in (*own_folders, *folders, *system))
+                candidates = (
+                    SharedLibrary.open(Path(directory, name)) for directory in (*own_dirs, *directories, *system)
+                )
                 if library := next(filter(None, candidates), None):
                     pending.append(library)
                     yield library
 
     @cached_property
     def _dynamic_section(self) -> tuple[list[str], list[str]]:
-        """The libraries that it needs, and the folders that it names for them."""
+        """The libraries that it needs, and the directories that it names for them."""
         names: list[str] = []
-        folders = [str(self._path.parent)]
+        directories = [str(self._path.parent)]
         with self._opened() as file:
             section = ELFFile(file).get_section_by_name(".dynamic")
             if not isinstance(section, DynamicSection):
-                return names, folders
+                return names, directories
             for tag in section.iter_tags():
                 if needed := getattr(tag, "needed", None):
                     names.append(needed)
                 if path := getattr(tag, "runpath", None) or getattr(tag, "rpath", None):
-                    folders += path.replace("$ORIGIN", folders[0]).split(os.pathsep)
-        return names, folders
+                    directories += path.replace("$ORIGIN", directories[0]).split(os.pathsep)
+        return names, directories
 
     def _opened(self) -> io.BufferedReader:
         return open(self._path, "rb")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from archbuild.binaries import code_object, cubin, device_elf
 from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.code_object import Disassembler
-from archbuild.binaries.contents import Entry, Unit
+from archbuild.binaries.contents import Entry, Fatbin
 from archbuild.binaries.device_elf import DeviceElf
-from archbuild.binaries.kernels import Behaviour, UnitCode
+from archbuild.binaries.kernels import Behaviour, FatbinCode
 from archbuild.binaries.names import PTX_KERNEL
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.hardware.opcodes import mnemonics_of
@@ -33,12 +33,12 @@ class _Reading:
     why_not: str = ""
 
 
-def read_code(unit: Unit, disassembler: Disassembler) -> UnitCode:
+def read_code(fatbin: Fatbin, disassembler: Disassembler) -> FatbinCode:
     judged: dict[Image, dict[str, Behaviour]] = {}
     not_judged: dict[Image, str] = {}
     damaged: dict[Image, str] = {}
     symbols: set[str] = set()
-    for entry in unit.entries:
+    for entry in fatbin.entries:
         if not entry.image:
             continue
         try:
@@ -52,7 +52,7 @@ def read_code(unit: Unit, disassembler: Disassembler) -> UnitCode:
         else:
             # A fat binary that was put together by hand may have several cubins for one architecture.
             judged.setdefault(entry.image, {}).update(reading.kernels)
-    return UnitCode(judged, not_judged, damaged, frozenset(symbols))
+    return FatbinCode(judged, not_judged, damaged, frozenset(symbols))
 
 
 def _read_image(entry: Entry, image: Image, disassembler: Disassembler) -> _Reading:
@@ -98,27 +98,29 @@ def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _R
     return _Reading(symbols, kernels, why_not="no llvm-objdump on this machine can disassemble them")
 
 
-def marking_empty_units(units: list[Unit]) -> list[Unit]:
-    """When nvcc links, it adds an empty unit, by default for its oldest GPU. It is known by its odd images."""
+def marking_empty_fatbins(fatbins: list[Fatbin]) -> list[Fatbin]:
+    """When nvcc links, it adds an empty fatbin, by default for its oldest GPU. It is known by its odd images."""
     empty = set()
     images_of_code = set()
-    for unit in units:
-        if unit.images not in images_of_code:
-            if _is_empty_sass(unit):
-                empty.add(id(unit))
+    for fatbin in fatbins:
+        if fatbin.images not in images_of_code:
+            if _is_empty_sass(fatbin):
+                empty.add(id(fatbin))
             else:
-                images_of_code.add(unit.images)
+                images_of_code.add(fatbin.images)
     marked = []
-    for unit in units:
-        if id(unit) in empty:
-            unit = replace(unit, empty=True, from_link_step=bool(images_of_code) and unit.images not in images_of_code)
-        marked.append(unit)
+    for fatbin in fatbins:
+        if id(fatbin) in empty:
+            fatbin = replace(
+                fatbin, empty=True, from_link_step=bool(images_of_code) and fatbin.images not in images_of_code
+            )
+        marked.append(fatbin)
     return marked
 
 
-def _is_empty_sass(unit: Unit) -> bool:
+def _is_empty_sass(fatbin: Fatbin) -> bool:
     """Whether it holds only cubins, with no function and no variable in any."""
-    for entry in unit.entries:
+    for entry in fatbin.entries:
         is_sass = isinstance(entry.image, CudaImage) and not entry.image.ptx
         if not (is_sass and entry.payload and entry.payload.size <= _EMPTY_CUBIN_BYTES):
             return False

@@ -51,7 +51,7 @@ def read_windows_binary(file: Window) -> Contents:
     if not header:
         return Contents()
     found = read_gpu_sections(_sections(file, header), linked=header.linked)
-    found.host = Host("Windows", _CPUS.get(header.machine, f"the processor {header.machine:#x}"))
+    found.host = Host("Windows", _CPUS.get(header.machine, f"the CPU architecture {header.machine:#x}"))
     return found
 
 

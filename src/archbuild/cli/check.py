@@ -50,11 +50,11 @@ def _outcome(probe: Probe, findings: list[Diagnostic]) -> str:
 
 
 def _as_json(finding: Diagnostic) -> dict[str, object]:
-    """Here the cure has a field of its own."""
+    """Here the fix has a field of its own."""
     return {
         "code": finding.code,
         "level": finding.level,
         "sources": finding.sources,
         "message": lines(finding.summary, finding.cost),
-        "cure": finding.cure,
+        "cure": finding.fix,
     }

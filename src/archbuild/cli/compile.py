@@ -103,7 +103,7 @@ def _with_plan(command: CompileCommand, source: SourcePlan, resolved: Resolved) 
         return command.on_host_source(str(directory / "empty.cpp"))
     macros = cxx.options_for_macros(resolved.plan.macros_in_every_command)
     first = [cxx.include_option(directory / "include"), resolved.compiler.pre_include_option(MACROS_HEADER), *macros]
-    arguments = [command.program, *first, *command.options.words, *source.flags]
+    arguments = [command.program, *first, *command.options.arguments, *source.flags]
     return CompileCommand.parse(command.family, arguments, command.directory)
 
 

@@ -38,9 +38,9 @@ class Probing(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="the sources to compile (default: all)")
     shared.add_planning_options(parser, strict=False)
-    text = "a compile_commands.json, or its folder (default: the project's, or its build folder's)"
+    text = "a compile_commands.json, or its directory (default: the project's, or its build directory's)"
     parser.add_argument("--compile-commands", type=Path, metavar="PATH", help=text)
-    parser.add_argument("-I", action="append", default=[], dest="includes", metavar="DIR", help="an include folder")
+    parser.add_argument("-I", action="append", default=[], dest="includes", metavar="DIR", help="an include directory")
     parser.add_argument("-D", action="append", default=[], dest="macros", metavar="MACRO", help="a macro to define")
 
 

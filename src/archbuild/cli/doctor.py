@@ -1,4 +1,4 @@
-"""`archbuild doctor` shows this machine's compilers, GPUs and settings, and what is amiss."""
+"""`archbuild doctor` shows this machine's compilers, GPUs and settings, and what is wrong."""
 
 import argparse
 import os
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
     setup = Setup.under(BuildSystem.SETUPTOOLS, os.environ)
     try:
         root = shared.root_of(options)
-        # Outside a project, the working folder may be a whole home.
+        # Outside a project, the working directory may be a whole home.
         build, request, configuration = Build(root, scan=has_table(root)), Request(), Configuration(root)
         report.variables = _variables_in_effect(os.environ, configuration.variables)
         setup = pipeline.compiler_setup(build, request, configuration, Tree(root))
@@ -189,7 +189,7 @@ def _blocks(report: _Report) -> Iterator[Block]:
         rows.append([name, row.program, str(installed.candidate.origin), " ".join(row.emits) or "unusable"])
     yield Grid(["Toolkit", "Compiler", "Found by", "Emits"], rows) if rows else "None."
     if plan := report.plan:
-        yield f"A build takes {plan.toolkit.program}, since {plan.toolkit.origin} is the first place that has one."
+        yield f"A build takes {plan.toolkit.program}, since {plan.toolkit.origin} is the first location that has one."
         if report.host:
             yield f"Its host compiler is {report.host}."
         yield f"Its targets are {' '.join(plan.target_names)}, from {plan.targets_from}."

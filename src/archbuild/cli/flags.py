@@ -13,7 +13,7 @@ from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.integrations.cmake.handover import note_call
-from archbuild.machine.cache import cache_folder
+from archbuild.machine.cache import cache_dir
 from archbuild.machine.process import command_line
 from archbuild.model.plan import Plan
 from archbuild.outputs.header import definitions, fit_a_command
@@ -57,6 +57,6 @@ def _macro_options(plan: Plan, compiler: Compiler) -> list[str]:
     """Macros that are too many for a command go into a header, whose name changes with its text."""
     if fit_a_command(plan.defines):
         return cxx.options_for_macros(plan.defines)
-    header = cache_folder("macros", build_folder=Path.cwd() / "build") / f"{fingerprint(plan.defines)}.h"
+    header = cache_dir("macros", build_dir=Path.cwd() / "build") / f"{fingerprint(plan.defines)}.h"
     write_if_changed(header, definitions(plan.defines))
     return [compiler.pre_include_option(str(header))]

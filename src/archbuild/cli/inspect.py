@@ -8,7 +8,7 @@ from pathlib import Path
 
 from archbuild.audit import coverage, kernels
 from archbuild.audit.queries import GpuQuery, parse_queries
-from archbuild.binaries.contents import Binary, Unit
+from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.binaries.files import Reader
 from archbuild.cli import output
 from archbuild.errors import ArchbuildError
@@ -17,7 +17,7 @@ from archbuild.outputs import reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    text = "a wheel, library, object, static archive, folder, or the name of an installed package"
+    text = "a wheel, library, object, static archive, directory, or the name of an installed package"
     parser.add_argument("path", metavar="PATH", help=text)
     parser.add_argument("--gpu", action="append", metavar="GPU", help="answer for this GPU or product, or for 'native'")
     parser.add_argument("--kernels", action="store_true", help="read the kernels, and show where they are hollow")
@@ -33,14 +33,16 @@ def run(options: argparse.Namespace) -> None:
             from archbuild.machine.disassembler import AmdDisassembler
 
             disassembler = AmdDisassembler(os.environ)
-            reader = Reader(lambda units: units, progress.show, wants_code=lambda unit: True, disassembler=disassembler)
+            reader = Reader(
+                lambda fatbins: fatbins, progress.show, wants_code=lambda fatbin: True, disassembler=disassembler
+            )
         else:
-            # To find a unit's name takes unpacking it, and the JSON has no names.
-            reader = Reader(partial(_units_to_name, [] if options.json else queries), progress.show)
+            # To find a fatbin's name takes unpacking it, and the JSON has no names.
+            reader = Reader(partial(_fatbins_to_name, [] if options.json else queries), progress.show)
         binaries = _read(options.path, reader)
 
     if options.json:
-        files = [_as_json(binary, queries, with_kernels=options.kernels) for binary in binaries if binary.units]
+        files = [_as_json(binary, queries, with_kernels=options.kernels) for binary in binaries if binary.fatbins]
         skipped = [{"path": binary.path, "reason": binary.skipped.reason} for binary in binaries if binary.skipped]
         output.show_json({"files": files, "skipped": skipped})
     else:
@@ -53,16 +55,18 @@ def run(options: argparse.Namespace) -> None:
 
 def _refuse_damage(binaries: list[Binary]) -> None:
     for binary in binaries:
-        for unit in binary.units:
-            for image, fault in unit.code.damaged.items():
-                summary = f"{binary.path} is damaged, in {image} of {unit.label}: {fault}."
+        for fatbin in binary.fatbins:
+            for image, fault in fatbin.code.damaged.items():
+                summary = f"{binary.path} is damaged, in {image} of {fatbin.label}: {fault}."
                 raise ArchbuildError(f"{summary}\nFetch or build it again.")
 
 
-def _units_to_name(queries: Sequence[GpuQuery], units: list[Unit]) -> list[Unit]:
-    named: list[Unit] = []
+def _fatbins_to_name(queries: Sequence[GpuQuery], fatbins: list[Fatbin]) -> list[Fatbin]:
+    named: list[Fatbin] = []
     for query in queries:
-        for odd_ones in coverage.odd_ones_out([unit for unit in units if not unit.from_link_step], query).values():
+        for odd_ones in coverage.odd_ones_out(
+            [fatbin for fatbin in fatbins if not fatbin.from_link_step], query
+        ).values():
             named += odd_ones[: coverage.MOST_NAMED]
     return named
 
@@ -72,12 +76,12 @@ def _read(name: str, reader: Reader) -> list[Binary]:
         return reader.read(Path(name))
     if files := _installed_files(name):
         return reader.read_all(files)
-    folder = os.path.dirname(name)
+    directory = os.path.dirname(name)
     neighbours = []
-    if os.path.isdir(folder or os.curdir):
-        neighbours = [os.path.join(folder, entry) for entry in os.listdir(folder or os.curdir)]
+    if os.path.isdir(directory or os.curdir):
+        neighbours = [os.path.join(directory, entry) for entry in os.listdir(directory or os.curdir)]
     hint = name_suggestion(name, neighbours, "A package must be installed in the environment that archbuild runs in.")
-    raise ArchbuildError(f"There is no file, folder or installed package '{name}'.\n{hint}")
+    raise ArchbuildError(f"There is no file, directory or installed package '{name}'.\n{hint}")
 
 
 def _installed_files(name: str) -> dict[str, Path]:
@@ -107,11 +111,11 @@ def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool)
     for query in queries or coverage.all_gpus(binary):
         gpus[query.key] = {str(value): count for value, count in coverage.counts(binary, query).items()}
         if with_kernels:
-            gpus[query.key]["hollow"] = len(kernels.hollow_units(binary, query))
+            gpus[query.key]["hollow"] = len(kernels.hollow_fatbins(binary, query))
     of_answers = [sentence for query in queries for sentence in coverage.of_answer(binary, query)]
     return {
         "path": binary.path,
-        "units": [_unit_as_json(unit, with_kernels=with_kernels) for unit in binary.units],
+        "units": [_fatbin_as_json(fatbin, with_kernels=with_kernels) for fatbin in binary.fatbins],
         "gpus": gpus,
         "driver": coverage.oldest_drivers(binary)._asdict(),
         "host": binary.host._asdict() if binary.host else None,
@@ -119,10 +123,10 @@ def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool)
     }
 
 
-def _unit_as_json(unit: Unit, *, with_kernels: bool) -> dict[str, object]:
-    images: list[dict[str, object]] = [{"image": entry.name, "bytes": entry.size} for entry in unit.entries]
+def _fatbin_as_json(fatbin: Fatbin, *, with_kernels: bool) -> dict[str, object]:
+    images: list[dict[str, object]] = [{"image": entry.name, "bytes": entry.size} for entry in fatbin.entries]
     if not with_kernels:
         return {"images": images}
-    for described, entry in zip(images, unit.entries, strict=True):
-        described.update(kernels.image_as_json(unit.code, entry.image))
-    return {"source": unit.source or None, "images": images, "kernels": kernels.kernels_as_json(unit.code)}
+    for described, entry in zip(images, fatbin.entries, strict=True):
+        described.update(kernels.image_as_json(fatbin.code, entry.image))
+    return {"source": fatbin.source or None, "images": images, "kernels": kernels.kernels_as_json(fatbin.code)}

@@ -23,8 +23,8 @@ COMMANDS = {
     "verify": "check wheels against their plan, and against the GPUs they must serve",
     "check": "compile the sources, and compare what they use with what they declare",
     "init": "work out the declarations, and print a [tool.archbuild] table",
-    "tune": "find the images that can share a run of nvcc's front end, for faster builds",
-    "doctor": "show the toolkits, GPUs and settings of this machine, and what is amiss",
+    "tune": "find the images that can share a run of cicc, for faster builds",
+    "doctor": "show the toolkits, GPUs and settings of this machine, and what is wrong",
 }
 
 # The statuses that a shell gives to a program that a signal has ended.
@@ -34,7 +34,7 @@ _BROKEN_PIPE = 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and gives its exit status."""
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    argv = list(sys.argv[1:] if arguments is None else arguments)
     # A file's name may hold what the terminal's encoding lacks.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -45,11 +45,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # As it exits, Python would search them all for garbage several times.
     atexit.register(gc.freeze)
 
-    command = next((word for word in words if not word.startswith("-")), None)
+    command = next((argument for argument in argv if not argument.startswith("-")), None)
     parser = _make_parser(command)
     if command and command not in COMMANDS:
         parser.error(f"unknown command '{command}'. {suggestion(command, COMMANDS, 'See --help.')}")
-    options = parser.parse_args(words)
+    options = parser.parse_args(argv)
     if options.cmake_dir:
         print(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         return 0
@@ -65,7 +65,7 @@ def _make_parser(command: str | None) -> argparse.ArgumentParser:
         prog="archbuild", description="Build each CUDA or HIP source for the GPUs it needs."
     )
     parser.add_argument("--version", action="version", version=f"archbuild {__version__}")
-    parser.add_argument("--cmake-dir", action="store_true", help="print the folder to give CMake as archbuild_ROOT")
+    parser.add_argument("--cmake-dir", action="store_true", help="print the directory to give CMake as archbuild_ROOT")
     _add_verbose_option(parser)
     parser.set_defaults(verbose=False)
     commands = parser.add_subparsers(metavar="COMMAND")

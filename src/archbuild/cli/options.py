@@ -20,7 +20,7 @@ _MARKS_OF_A_PROJECT = (FILE_NAME, "setup.py", "build.toml")
 
 
 def add_project_option(parser: argparse.ArgumentParser) -> None:
-    text = "the folder of pyproject.toml (default: the nearest, from here up)"
+    text = "the directory of pyproject.toml (default: the nearest, from here up)"
     parser.add_argument("--project", type=Path, metavar="DIR", help=text)
 
 
@@ -34,26 +34,26 @@ def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True
     add_platform_option(parser, "the vendor to plan for")
     parser.set_defaults(strict=None, toolkit=None)
     if toolkit:
-        text = "a compiler, a toolkit's folder, or a release such as cuda-12.8"
+        text = "a compiler, a toolkit's directory, or a release such as cuda-12.8"
         parser.add_argument("--toolkit", metavar="T", help=text)
     if strict:
         parser.add_argument("--strict", action="store_true", default=None, help="fail on any warning")
 
 
 def root_of(options: argparse.Namespace) -> Path:
-    """The project's folder: the one that was given, or the nearest from the working folder up."""
+    """The project's directory: the one that was given, or the nearest from the working directory up."""
     if given := options.project:
         return project_root(given.parent if given.name == FILE_NAME else given)
     here = Path.cwd()
     marked = [each for each in (here, *here.parents) if any((each / name).exists() for name in _MARKS_OF_A_PROJECT)]
-    # In a monorepo, a folder's pyproject.toml may hold only the settings of a linter.
+    # In a monorepo, a directory's pyproject.toml may hold only the settings of a linter.
     return project_root(next(filter(_is_a_project, marked), marked[0] if marked else here))
 
 
-def _is_a_project(folder: Path) -> bool:
-    if any((folder / name).exists() for name in _MARKS_OF_A_PROJECT if name != FILE_NAME):
+def _is_a_project(directory: Path) -> bool:
+    if any((directory / name).exists() for name in _MARKS_OF_A_PROJECT if name != FILE_NAME):
         return True
-    return has_table(folder) or describes_a_package(folder)
+    return has_table(directory) or describes_a_package(directory)
 
 
 def build_of(options: argparse.Namespace, names: list[str], purpose: Purpose = Purpose.PLAN) -> Build:
@@ -72,10 +72,10 @@ def request_of(options: argparse.Namespace) -> Request:
 
 
 def _find_file(name: str, root: Path) -> Path:
-    """From the working folder, else from the project's."""
+    """From the working directory, else from the project's."""
     for path in (Path(name), root / name):
         if os.path.isfile(path):
             return path.absolute()
         if os.path.isdir(path):
-            raise ArchbuildError(f"'{name}' is a folder.\nName files, or pass a project's folder with --project.")
+            raise ArchbuildError(f"'{name}' is a directory.\nName files, or pass a project's directory with --project.")
     raise ArchbuildError(f"There is no file '{name}'.\n{name_suggestion(name, walk(root), 'Check its path.')}")

@@ -130,7 +130,7 @@ def _detail_columns(sources: Sequence[SourcePlan]) -> list[_Column]:
     columns = [_Column(Cell("Images", "bold"), list(map(_images, sources)))]
     if any(source.shared for source in sources):
         shared = [Cell(sharing_in_words(source.shared)) for source in sources]
-        columns.append(_Column(Cell("Shared front ends", "bold"), shared))
+        columns.append(_Column(Cell("Shared runs of cicc", "bold"), shared))
     declared = [Cell(declarations_in_words(source), "cyan") for source in sources]
     if any(cell.text for cell in declared):
         columns.append(_Column(Cell("Declares", "bold"), declared))

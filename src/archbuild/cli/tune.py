@@ -1,4 +1,4 @@
-"""`archbuild tune` finds the images that can share a run of nvcc's front end, and records that for builds."""
+"""`archbuild tune` finds the images that can share a run of cicc, and records that for builds."""
 
 import argparse
 import os
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
     root = resolved.build.root
     if not resolved.compiler.shares_front_ends:
         reason = "only nvcc can assemble one architecture's code for another"
-        print(f"{resolved.compiler.toolkit} cannot share front ends, since {reason}. There is nothing to tune.")
+        print(f"{resolved.compiler.toolkit} cannot share runs of cicc, since {reason}. There is nothing to tune.")
         return
     records = _read(root, options)
     project = tune_tasks.gather(options, resolved)
@@ -114,7 +114,7 @@ def _write(root: Path, records: Records) -> None:
     stored.write_records(root, records)
     print(f"Wrote {root / FILE_NAME}. Commit it, and builds will use it.")
     if is_new and (root / PROJECT_FILE).exists():
-        # A folder that CMake has configured cannot watch a file that was not there, but it does watch this one.
+        # A directory that CMake has configured cannot watch a file that was not there, but it does watch this one.
         with suppress(OSError):
             (root / PROJECT_FILE).touch()
 
@@ -176,16 +176,12 @@ def _check(tasks: list[TrialSource], records: Records, gone: list[str], tuner: T
         raise CheckFailed(str(_does_not_compile(failures)))
     if faults:
         wrong = any(fault.kind == "wrong" for fault in faults.values())
-        cure = f"Delete {FILE_NAME}, and run" if wrong else "Run"
-        raise CheckFailed(
-            f"The tuning of {some_files(sorted(faults))} does not hold.\n{cure} `archbuild tune --write`."
-        )
+        fix = f"Delete {FILE_NAME}, and run" if wrong else "Run"
+        raise CheckFailed(f"The tuning of {some_files(sorted(faults))} does not hold.\n{fix} `archbuild tune --write`.")
 
 
 def _does_not_compile(failures: dict[str, str]) -> ArchbuildError:
     first = min(failures)
     said = failures[first].splitlines()[:_QUOTED_LINES]
-    cure = "Mend that. If the build generates a header or has other options, build first and give --compile-commands."
-    return ArchbuildError(
-        lines(f"{some_files(sorted(failures))} did not compile. For {first}, nvcc said:", *said, cure)
-    )
+    fix = "Fix that. If the build generates a header or has other options, build first and give --compile-commands."
+    return ArchbuildError(lines(f"{some_files(sorted(failures))} did not compile. For {first}, nvcc said:", *said, fix))

@@ -65,7 +65,9 @@ class DescribedProject:
 
 def _command_of(entry: Entry, program: str, given: Sequence[str]) -> CompileCommand:
     """The command as the wrapper would see it. setuptools has nvcc's variables in it already, and CMake does not."""
-    command = CompileCommand.parse("nvcc", [program, *split_launcher(entry.command).words[1:], *given], entry.folder)
+    command = CompileCommand.parse(
+        "nvcc", [program, *split_launcher(entry.command).arguments[1:], *given], entry.directory
+    )
     folded, _ = command.with_nvcc_variables(os.environ)
     return command if set(command.arguments).issuperset(folded.arguments) else folded
 
@@ -88,13 +90,13 @@ def gather(options: argparse.Namespace, resolved: Resolved) -> DescribedProject:
 
 
 def _program_of(entry: Entry) -> str:
-    return split_launcher(entry.command).words[0]
+    return split_launcher(entry.command).arguments[0]
 
 
 def _macros_header_of(entry: Entry) -> Path | None:
     """archbuild's generated header, if one of its hooks has written the command."""
-    directories = CompileCommand.parse("nvcc", entry.command, entry.folder).include_directories({})
-    return next(filter(Path.is_file, (entry.folder / each / MACROS_HEADER for each in directories)), None)
+    directories = CompileCommand.parse("nvcc", entry.command, entry.directory).include_directories({})
+    return next(filter(Path.is_file, (entry.directory / each / MACROS_HEADER for each in directories)), None)
 
 
 def _sources_to_tune(resolved: Resolved) -> list[Source]:
@@ -103,7 +105,7 @@ def _sources_to_tune(resolved: Resolved) -> list[Source]:
 
 
 def _database(options: argparse.Namespace, resolved: Resolved) -> Database:
-    """setuptools is quick to ask. CMake is asked only if no build folder answers, which has the user's own settings."""
+    """setuptools is quick to ask. CMake is asked only if there is no build directory with the user's own settings."""
     root = resolved.build.root
     if options.compile_commands:
         return Database.read(options.compile_commands)
@@ -122,16 +124,16 @@ def _database(options: argparse.Namespace, resolved: Resolved) -> Database:
         # Only nvcc is tuned.
         assert isinstance(compiler, BuildCompiler)
         variables["CUDACXX"] = str(compiler.for_cmake().program if under_cmake else compiler.program)
-    if folder := describing.describe_build(root, variables):
-        return Database.read(folder)
+    if directory := describing.describe_build(root, variables):
+        return Database.read(directory)
     print("note: The build has no hook of archbuild's, so these records are for `compile`.", file=sys.stderr)
     return Database.find(root)
 
 
 def _is_current(database: Database, resolved: Resolved) -> bool:
-    """Whether a build folder has the declarations of today, for every source that is to be tuned."""
-    # No build keeps the folder up to date that an earlier run has had described.
-    if database.folder == resolved.build.root / DESCRIBED:
+    """Whether a build directory has the declarations of today, for every source that is to be tuned."""
+    # No build keeps the directory up to date that an earlier run has had described.
+    if database.directory == resolved.build.root / DESCRIBED:
         return False
     plan = resolved.plan
     macros = render_macros_header(plan)

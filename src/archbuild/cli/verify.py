@@ -67,7 +67,7 @@ def _describe(wheel: Path, verdict: Verdict, required: list[GpuQuery]) -> list[B
     blocks += [f"failure: {_in_one_line(failure)}" for failure in verdict.failures]
     blocks += [f"note: {_in_one_line(note)}" for note in verdict.notes]
     for binary in verdict.binaries:
-        if binary.units:
+        if binary.fatbins:
             grid = coverage.coverage_grid(binary, required or coverage.all_gpus(binary), with_kernels=True)
             blocks += [Heading(binary.path), grid]
     return blocks

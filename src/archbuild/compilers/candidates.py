@@ -1,4 +1,4 @@
-"""Lists the places that may have a compiler, in the order of choice. Nothing here runs one."""
+"""Lists the locations that may have a compiler, in the order of choice. Nothing here runs one."""
 
 import os
 import re
@@ -23,11 +23,11 @@ SYSTEM_ROOT = Path("/")
 
 @dataclass(frozen=True)
 class Candidate:
-    """A place that may have a compiler."""
+    """A location that may have a compiler."""
 
     origin: Origin
     location: str
-    """A compiler, by path or name and perhaps with options, or a toolkit's folder."""
+    """A compiler, by path or name and perhaps with options, or a toolkit's directory."""
     options: tuple[str, ...] = ()
     """Options that belong with the compiler, from a setting that keeps them apart."""
 
@@ -39,7 +39,7 @@ class _Layout:
     programs: tuple[str, ...]
     bundled_programs: tuple[str, ...]
     """By their paths in a toolkit that lacks the others."""
-    system_folder: Path
+    system_dir: Path
     """Other releases lie beside it, with a version after the name."""
     wheels: Origin
 
@@ -57,7 +57,7 @@ def _layout(platform: Platform) -> _Layout:
 def candidates(platform: Platform, environ: Mapping[str, str]) -> Iterator[Candidate]:
     """The platform's candidates, in the order of choice.
 
-    A variable counts even if it points nowhere, since to pass it over would switch compilers in silence.
+    A variable counts even if it points nowhere, since to ignore it would switch compilers in silence.
     """
     variables = choosing_variables(platform)
     for name in (variables.compiler, *variables.homes):
@@ -66,8 +66,8 @@ def candidates(platform: Platform, environ: Mapping[str, str]) -> Iterator[Candi
             yield Candidate(Origin(chosen_by, name), location)
     for path in _in_wheels(platform):
         yield Candidate(_layout(platform).wheels, str(path))
-    for label, folder in _search_folders(platform, environ):
-        if program := _first_program([folder / name for name in _layout(platform).programs]):
+    for label, directory in _search_dirs(platform, environ):
+        if program := _first_program([directory / name for name in _layout(platform).programs]):
             yield Candidate(Origin(ChosenBy.SEARCH, label), str(program))
     if clang := _last_resort(platform, environ):
         yield Candidate(Origin(ChosenBy.SEARCH, "PATH"), clang)
@@ -81,13 +81,13 @@ def candidates_for(platform: Platform, setup: Setup) -> Iterator[Candidate]:
 
 
 def taken_by_torch(platform: Platform, environ: Mapping[str, str]) -> Candidate | None:
-    home = torch_choice.find_home(platform, environ, _layout(platform).system_folder)
+    home = torch_choice.find_home(platform, environ, _layout(platform).system_dir)
     return torch_candidate(platform, home, environ)
 
 
 def torch_candidate(platform: Platform, home: str | None, environ: Mapping[str, str]) -> Candidate | None:
     """The compiler of a torch that has found the toolkit in `home`."""
-    if own := torch_choice.own_nvcc(platform, environ).words:
+    if own := torch_choice.own_nvcc(platform, environ).arguments:
         return Candidate(Origin(ChosenBy.COMPILER_VARIABLE, torch_choice.OWN_NVCC), own[0], own[1:])
     if not home:
         return None
@@ -104,18 +104,18 @@ def _in_wheels(platform: Platform) -> Iterator[Path]:
         case "cuda":
             yield from nvcc_wheels.installed_compilers()
         case "hip":
-            for name in hip_toolkit.SDK_FOLDERS:
+            for name in hip_toolkit.SDK_DIRS:
                 homes = [Path(entry, name) for entry in sys.path]
                 yield from (home for home in homes if _program_in_toolkit(home, platform))
 
 
-def _search_folders(platform: Platform, environ: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
+def _search_dirs(platform: Platform, environ: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
     """Each with the name that reports have for it."""
-    for folder in filter(None, environ.get("PATH", os.defpath).split(os.pathsep)):
-        yield "PATH", Path(folder)
+    for directory in filter(None, environ.get("PATH", os.defpath).split(os.pathsep)):
+        yield "PATH", Path(directory)
     for prefix in filter(None, (environ.get("BUILD_PREFIX"), environ.get("CONDA_PREFIX"))):
         yield "conda", Path(prefix, "bin")
-    default = _layout(platform).system_folder
+    default = _layout(platform).system_dir
     newest_first = sorted(default.parent.glob(f"{default.name}?*"), key=_numbers_in, reverse=True)
     for home in (default, *newest_first):
         yield str(home), home / "bin"
@@ -165,16 +165,16 @@ def locate(candidate: Candidate, platform: Platform | None, environ: Mapping[str
         names = [name for layout in _layouts(platform) for name in layout.programs]
         problem = f"holds no bin/{series(names, word='or')}"
     else:
-        words = command_in(location, environ)
-        if words and (found := shutil.which(words[0], path=environ.get("PATH"))):
-            return Path(found).absolute(), words[1:]
+        arguments = command_in(location, environ)
+        if arguments and (found := shutil.which(arguments[0], path=environ.get("PATH"))):
+            return Path(found).absolute(), arguments[1:]
         problem = "is not executable" if os.path.exists(location) else "does not exist"
 
     if candidate.origin.chosen_by is ChosenBy.TOOLKIT_OPTION:
-        cure = f"{suggest_release(location)} Give a compiler, a toolkit's folder, or a release such as cuda-12.8."
+        fix = f"{suggest_release(location)} Give a compiler, a toolkit's directory, or a release such as cuda-12.8."
     else:
-        cure = "Point it at an installed toolkit, or unset it so that archbuild looks further."
-    raise ArchbuildError(f"{candidate.origin} is '{candidate.location}', which {problem}.\n{cure.lstrip()}")
+        fix = "Point it at an installed toolkit, or unset it so that archbuild looks further."
+    raise ArchbuildError(f"{candidate.origin} is '{candidate.location}', which {problem}.\n{fix.lstrip()}")
 
 
 def suggest_release(text: str) -> str:
@@ -187,9 +187,9 @@ def no_compiler(platforms: tuple[Platform, ...]) -> ArchbuildError:
     for platform in platforms:
         layout = _layout(platform)
         variables = choosing_variables(platform)
-        places = [variables.compiler, *variables.homes, layout.wheels, "PATH", "conda", f"{layout.system_folder}*"]
-        said.append(f"Found no {layout.programs[0]} in {series(places, word='or')}.")
-    said.append(f"Install a toolkit, and set {choosing_variables(platforms[0]).homes[0]} to its folder.")
+        locations = [variables.compiler, *variables.homes, layout.wheels, "PATH", "conda", f"{layout.system_dir}*"]
+        said.append(f"Found no {layout.programs[0]} in {series(locations, word='or')}.")
+    said.append(f"Install a toolkit, and set {choosing_variables(platforms[0]).homes[0]} to its directory.")
     if "cuda" in platforms:
         said.append(
             'Or let pip fetch CUDA 13.0 or later: set fetch-toolkit = "13.0.*" and a backend from archbuild.hooks, '

@@ -16,7 +16,7 @@ from archbuild.hardware.facts import Platform
 from archbuild.hardware.images import Image
 from archbuild.machine.process import NoAnswer, ask
 from archbuild.machine.resources import cpu_name
-from archbuild.model.build import OptionList, all_words
+from archbuild.model.build import OptionList, all_arguments
 
 _DEVICE_ONLY = "--cuda-device-only"
 _STAGES = {
@@ -34,7 +34,7 @@ def is_clang(banner: str) -> bool:
 
 def toolchain_options(lists: Sequence[OptionList]) -> tuple[str, ...]:
     """The user's options that change which headers, libraries and tools clang finds."""
-    return tuple(CLANG.parse(all_words(lists)).only(Role.TOOLCHAIN).words)
+    return tuple(CLANG.parse(all_arguments(lists)).only(Role.TOOLCHAIN).arguments)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class DryRun:
 
     @property
     def cpu(self) -> str:
-        """The processor that host code is compiled for."""
+        """The CPU architecture that host code is compiled for."""
         match = re.search(r"(?m)^Target: (\S+)", self.text)
         if not match:
             raise NoAnswer("fails a dry run", self.text)
@@ -66,10 +66,10 @@ class DryRun:
     @property
     def real_clang(self) -> Path | None:
         """The clang++ that does the work, be it behind hipcc or a script."""
-        for words in self.commands:
-            if words[1:2] == ["-cc1"]:
-                for_cxx = Path(words[0]).with_name("clang++")
-                return for_cxx if for_cxx.exists() else Path(words[0])
+        for arguments in self.commands:
+            if arguments[1:2] == ["-cc1"]:
+                for_cxx = Path(arguments[0]).with_name("clang++")
+                return for_cxx if for_cxx.exists() else Path(arguments[0])
         return None
 
 
@@ -90,14 +90,14 @@ class ClangQuery:
         task = ("-v", "-###", "-x", self.platform, "-c", os.devnull)
         return DryRun(ask(self.program, *task, *arguments, *self.options, environ=self.environ, check=False))
 
-    def processors(self, triple: str, *arguments: str) -> set[str]:
+    def gpu_targets(self, triple: str, *arguments: str) -> set[str]:
         """The GPUs that its code generator has."""
         # Without -c, hipcc 7 prepares to link, and clang then refuses a GPU's triple.
         task = ("--print-supported-cpus", "-c", f"--target={triple}", "-nogpulib")
         listing = ask(self.program, *task, *arguments, environ=self.environ, check=False)
         names = set(re.findall(r"(?m)^\s+((?:gfx|sm_)\S+)$", listing))
         if not names:
-            raise NoAnswer(f"lists no processor for {triple}", listing)
+            raise NoAnswer(f"lists no GPU target for {triple}", listing)
         return names
 
 
@@ -109,7 +109,7 @@ class ClangCompiler(BuildCompiler):
     family = "clang"
 
     added: tuple[str, ...]
-    """What archbuild found that every compile needs, such as the place of the device libraries."""
+    """What archbuild found that every compile needs, such as the location of the device libraries."""
     own: OptionList
     """The options that follow the compiler's name in its setting."""
     flags: OptionList
@@ -122,7 +122,7 @@ class ClangCompiler(BuildCompiler):
 
     def in_effect(self, options: Sequence[str]) -> Options:
         lists = self._around([OptionList("", tuple(options))])
-        return self.parse([*self.added, *all_words(lists)])
+        return self.parse([*self.added, *all_arguments(lists)])
 
     def pre_include_option(self, header: str) -> str:
         return f"--include={header}"
@@ -131,13 +131,13 @@ class ClangCompiler(BuildCompiler):
         return [*self.image_options([image]), "--cuda-host-only"]
 
     def compile_command(self, job: CompileJob) -> list[str]:
-        options = [*_for_host_side(job.cxx_options), *self.in_effect(job.options).words]
+        options = [*_for_host_side(job.cxx_options), *self.in_effect(job.options).arguments]
         return [str(self.program), *options, "-c", "-x", self.toolkit.platform, job.source, "-o", job.output]
 
     def probe_command(self, job: CompileJob, image: Image, stage: Stage) -> list[str]:
         defaults = ["-std=c++17", "-O3"]
         kept = self.in_effect(job.options).without(Role.ARCHITECTURE, Role.COMPILE_ONLY, Role.LANGUAGE)
-        options = [*defaults, *_for_host_side(job.cxx_options), *kept.words, "-w"]
+        options = [*defaults, *_for_host_side(job.cxx_options), *kept.arguments, "-w"]
         task = [*self.image_options([image], job.options), *_STAGES[stage], "-x", self.toolkit.platform, job.source]
         return [str(self.program), *options, *task, "-o", job.output]
 
@@ -147,11 +147,11 @@ class ClangCompiler(BuildCompiler):
 
 def _for_host_side(cxx_options: Sequence[str]) -> list[str]:
     """Clang takes a host compiler's options as they are, and keeps most of them from the GPU's side by itself."""
-    words: list[str] = []
+    arguments: list[str] = []
     for option in cxx.parse(cxx_options).items:
         if option.role is Role.HOST_CPU:
-            words += ["-Xarch_host", *option.words]
+            arguments += ["-Xarch_host", *option.arguments]
         # A standard of C is meant for the extension's other files.
         elif option.role is not Role.STANDARD or "++" in option.value:
-            words += option.words
-    return words
+            arguments += option.arguments
+    return arguments

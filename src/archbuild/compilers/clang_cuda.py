@@ -39,7 +39,7 @@ class ClangCuda(ClangCompiler):
         query = ClangQuery(program.path, "cuda", (*added, *given), environ)
         dry_run = query.dry_run()
         found = re.search(r"Found CUDA installation: (.*), version", dry_run.text)
-        ptxas = next((Path(words[0]) for words in dry_run.commands if Path(words[0]).stem == "ptxas"), None)
+        ptxas = next((Path(arguments[0]) for arguments in dry_run.commands if Path(arguments[0]).stem == "ptxas"), None)
         if not found or not ptxas:
             raise NoAnswer("finds no CUDA toolkit to take ptxas from", dry_run.errors, "Set CUDA_HOME to one.")
 
@@ -103,7 +103,7 @@ class ClangCuda(ClangCompiler):
         assert root
         # CMake's FindCUDAToolkit and find_package(Torch) each search for a toolkit again.
         variables = dict.fromkeys(("CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"), root.as_posix())
-        return ForCMake(self.program, (*self.added, *self.own.words), variables)
+        return ForCMake(self.program, (*self.added, *self.own.arguments), variables)
 
 
 def _toolkit_option(given: Sequence[str], setup: Setup) -> tuple[str, ...]:
@@ -117,7 +117,7 @@ def _toolkit_option(given: Sequence[str], setup: Setup) -> tuple[str, ...]:
 
 def _offered_architectures(query: ClangQuery, ptxas: Path) -> frozenset[str]:
     """The architectures that both clang and ptxas have."""
-    generated = {name.removeprefix("sm_") for name in query.processors("nvptx64-nvidia-cuda")}
+    generated = {name.removeprefix("sm_") for name in query.gpu_targets("nvptx64-nvidia-cuda")}
     offered = generated & architectures_in(ask(ptxas, "--help", environ=query.environ))
     # The code generator knows some names that clang's command line refuses, and it may stop at the first of them.
     while offered:
@@ -130,7 +130,7 @@ def _offered_architectures(query: ClangQuery, ptxas: Path) -> frozenset[str]:
 
 
 def _runtime(root: Path, cpu: str) -> Runtime:
-    """The top of a toolkit has the runtime for this machine, and `targets` has one for each processor."""
+    """The top of a toolkit has the runtime for this machine, and `targets` has one for each CPU architecture."""
     homes = [target for target in sorted(root.glob("targets/*")) if cpu_name(target.name) == cpu] or [root]
     includes = [home / "include" for home in homes]
     libraries = [home / name for home in homes for name in ("lib64", "lib")]

@@ -35,7 +35,7 @@ COMPILER_VARIABLES: Mapping[Family, tuple[str, ...]] = {
 """The environment variables that change what a compiler makes, apart from the two that `with_nvcc_variables` takes."""
 
 DEPENDENCY_ROLES = (Role.DEPENDENCIES, Role.DEPENDENCY_FILE, Role.DEPENDENCY_TARGET)
-_INCLUDE_ROLES = (Role.QUOTE_INCLUDE_FOLDER, Role.INCLUDE_FOLDER, Role.SYSTEM_INCLUDE_FOLDER)
+_INCLUDE_ROLES = (Role.QUOTE_INCLUDE_DIR, Role.INCLUDE_DIR, Role.SYSTEM_INCLUDE_DIR)
 OF_ONE_RUN = (*DEPENDENCY_ROLES, Role.COMPILE_ONLY, Role.LANGUAGE, Role.OUTPUT, Role.SIDE_OUTPUT, Role.THREADS)
 """The options that say what one run of nvcc is to make, and where."""
 _SOURCE_SUFFIX = re.compile(r"\.(?:cu|cuh|hip|c|cc|cpp|cxx|c\+\+|C)$")
@@ -59,7 +59,7 @@ class CompileCommand:
 
     @property
     def arguments(self) -> list[str]:
-        return [self.program, *self.options.words]
+        return [self.program, *self.options.arguments]
 
     @property
     def source(self) -> str | None:
@@ -84,7 +84,7 @@ class CompileCommand:
     @property
     def wants_phony_targets(self) -> bool:
         """Whether make should find an empty rule for each header, so that a deleted one is no error."""
-        return any(option.words[0] in ("-MP", "--generate-dependency-targets") for option in self.options.items)
+        return any(option.arguments[0] in ("-MP", "--generate-dependency-targets") for option in self.options.items)
 
     @property
     def architecture_options(self) -> list[str]:
@@ -150,7 +150,7 @@ class CompileCommand:
             # CMake's Makefiles keep nvcc's include directories in an options file.
             holds_directories = option.in_file and all(each.role in _INCLUDE_ROLES for each in option.in_file)
             items += option.in_file if holds_directories else [option]
-        arguments = Options(tuple(items)).renaming_include_folders(rename).words
+        arguments = Options(tuple(items)).renaming_include_dirs(rename).arguments
         # ccache takes `-gencode=` for a `-g` option, and then hashes the working directory.
         arguments = [re.sub(r"^-gencode=", "--generate-code=", argument) for argument in arguments]
         return self.parse(self.family, [self.program, *arguments], self.directory)
@@ -178,13 +178,13 @@ class CompileCommand:
         """nvcc's options that could change the code, given the same files to read and the same architectures."""
         dropped = (*OF_ONE_RUN, *_INCLUDE_ROLES, Role.ARCHITECTURE, Role.HOST_COMPILER, Role.OPTIMISATION)
         kept = self._without_source().options.expanded().without(*dropped).without_macros(unread_macros)
-        return [argument for argument in kept.words if argument != "-g"]
+        return [argument for argument in kept.arguments if argument != "-g"]
 
     def listing_steps(self, unread_macros: Collection[str]) -> "CompileCommand":
         """A dry run of nvcc, with only the options that could change the code."""
         # nvcc's -O is for the host's code. The GPU's passes see only whether it defines __OPTIMIZE__.
         level = ["-O2"] if self._value(Role.OPTIMISATION) not in (None, "0") else []
-        tools = self.options.only(Role.HOST_COMPILER, Role.ARCHITECTURE).words
+        tools = self.options.only(Role.HOST_COMPILER, Role.ARCHITECTURE).arguments
         task = ["--dryrun", "-c", "-x", "cu", os.devnull]
         arguments = [self.program, *self.code_options(unread_macros), *level, *tools, *task]
         return self.parse(self.family, arguments, self.directory)
@@ -195,7 +195,7 @@ class CompileCommand:
         https://gcc.gnu.org/onlinedocs/cpp/Pragmas.html#index-_0023pragma-GCC-poison
         """
         header.write_text(f"#pragma GCC poison {' '.join(names)}\n", encoding="utf-8")
-        arguments = [self.program, "-include", str(header), *self.options.without_macros(names).words]
+        arguments = [self.program, "-include", str(header), *self.options.without_macros(names).arguments]
         return self.parse(self.family, arguments, self.directory)
 
     def for_trial(self, architectures: Sequence[str], directory: Path, step_times: Path) -> "CompileCommand":
@@ -214,7 +214,7 @@ class CompileCommand:
 
     def on_host_source(self, source: str) -> "CompileCommand":
         """The same compiler and object, for a C++ source with no GPU code and no options."""
-        kept = self.options.only(Role.HOST_COMPILER, Role.TOOLCHAIN, Role.OUTPUT, *DEPENDENCY_ROLES).words
+        kept = self.options.only(Role.HOST_COMPILER, Role.TOOLCHAIN, Role.OUTPUT, *DEPENDENCY_ROLES).arguments
         family: Family = "nvcc" if self.family == "nvcc" else "host"
         return self.parse(family, [self.program, *kept, "-x", "c++", "-c", source], self.directory)
 
@@ -235,7 +235,9 @@ class CompileCommand:
         return option.path if option else None
 
     def _changed(self, dropped: Iterable[Role], added: Sequence[str]) -> "CompileCommand":
-        return self.parse(self.family, [self.program, *self.options.without(*dropped).words, *added], self.directory)
+        return self.parse(
+            self.family, [self.program, *self.options.without(*dropped).arguments, *added], self.directory
+        )
 
 
 def arguments_of_steps(dry_run: str) -> list[str]:
@@ -273,7 +275,7 @@ def _protected(option: Option) -> Option:
     if option.value:
         return option.with_value(_escaped_outside_quotes(option.value, "\\\\"))
     # An option that nvcc does not know goes to the host compiler with its backslashes intact.
-    return replace(option, words=(_escaped_outside_quotes(option.words[0], "\\"), *option.words[1:]))
+    return replace(option, arguments=(_escaped_outside_quotes(option.arguments[0], "\\"), *option.arguments[1:]))
 
 
 def _escaped_outside_quotes(text: str, escape: str) -> str:

@@ -16,12 +16,12 @@ def for_msvc(*, debug: bool) -> list[str]:
     return ["/MDd", "/EHsc"] if debug else ["/MD", "/EHsc", "-O2", define_option("NDEBUG")]
 
 
-def parse(words: Iterable[str]) -> Options:
-    return CLANG.parse(words)
+def parse(arguments: Iterable[str]) -> Options:
+    return CLANG.parse(arguments)
 
 
-def include_option(folder: str | Path) -> str:
-    return f"-I{folder}"
+def include_option(directory: str | Path) -> str:
+    return f"-I{directory}"
 
 
 def define_option(macro: str, value: object = None) -> str:
@@ -41,8 +41,8 @@ def standard_option(year: str) -> str:
     return f"-std=c++{year}"
 
 
-def without_macros(words: Iterable[str], names: Collection[str]) -> list[str]:
-    return parse(words).without_macros(names).words
+def without_macros(arguments: Iterable[str], names: Collection[str]) -> list[str]:
+    return parse(arguments).without_macros(names).arguments
 
 
 def pre_include_options(header: str, *, for_msvc: bool = False) -> list[str]:
@@ -67,7 +67,7 @@ def source_argument(path: str) -> str:
 
 def inherited_by_gpu_code(python_options: Sequence[str]) -> list[str]:
     """The options of Python's own that a kernel should have. Its warnings and debug information only bloat one."""
-    return parse(python_options).only(Role.DEFINE, Role.UNDEFINE, Role.OPTIMISATION).words
+    return parse(python_options).only(Role.DEFINE, Role.UNDEFINE, Role.OPTIMISATION).arguments
 
 
 def has_output(command: Sequence[str]) -> bool:
@@ -75,8 +75,8 @@ def has_output(command: Sequence[str]) -> bool:
 
 
 def with_output(command: Sequence[str], output: str) -> list[str]:
-    return [*parse(command).without(Role.OUTPUT).words, "-o", output]
+    return [*parse(command).without(Role.OUTPUT).arguments, "-o", output]
 
 
-def library_folder_option(folder: str | Path) -> str:
-    return f"-L{folder}"
+def library_dir_option(directory: str | Path) -> str:
+    return f"-L{directory}"

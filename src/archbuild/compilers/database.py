@@ -25,13 +25,13 @@ DESCRIBED = Path("build/archbuild/described")
 """Where, within a project, `tune` has the build write down its commands."""
 
 DESCRIBE_VARIABLE = "_ARCHBUILD_DESCRIBE_INTO"
-"""Tells the setuptools hook to write its commands into this folder, and to run none."""
+"""Tells the setuptools hook to write its commands into this directory, and to run none."""
 OF_COMPILE_COMMAND = Path(".archbuild")
-"""Where, within its working folder, `archbuild compile` keeps its files."""
+"""Where, within its working directory, `archbuild compile` keeps its files."""
 
-_FOLDERS = (Role.INCLUDE_FOLDER, Role.SYSTEM_INCLUDE_FOLDER)
+_DIRECTORIES = (Role.INCLUDE_DIR, Role.SYSTEM_INCLUDE_DIR)
 _MEANING_OF_SOURCE = (
-    *_FOLDERS,
+    *_DIRECTORIES,
     Role.PRE_INCLUDE,
     Role.DEFINE,
     Role.UNDEFINE,
@@ -47,10 +47,10 @@ _FROM_AN_EARLIER_PLAN = ("archbuild_guard.h", MACROS_HEADER, OWN_MACRO_PREFIX, "
 
 @dataclass(frozen=True)
 class Entry:
-    """One file's command, and the folder that it runs in."""
+    """One file's command, and the directory that it runs in."""
 
     command: tuple[str, ...]
-    folder: Path
+    directory: Path
     file: str
     """The source, as the database names it."""
 
@@ -60,12 +60,12 @@ class Database:
     """The commands of an earlier build, by the location of each source."""
 
     entries: Mapping[Path, Entry]
-    folder: Path | None = None
+    directory: Path | None = None
     """Where the file is."""
 
     @classmethod
     def find(cls, root: Path) -> "Database":
-        """The one in a project or in its build folder, or else the one that `tune` has asked for. It may be empty."""
+        """The one in a project or in its build directory, or else the one that `tune` asked for. It may be empty."""
         for path in (
             root / OF_COMPILE_COMMAND / NAME,
             root / "build" / OF_COMPILE_COMMAND / NAME,
@@ -80,16 +80,18 @@ class Database:
 
     @classmethod
     def read(cls, path: Path) -> "Database":
-        """Reads a database. `path` is the file, or its folder."""
+        """Reads a database. `path` is the file, or its directory."""
         if os.path.isdir(path):
             path /= NAME
-        log.debug("Include folders and macros come from %s.", path)
+        log.debug("Include directories and macros come from %s.", path)
         entries = {}
         try:
             for entry in json.loads(read_text(path)):
-                folder = Path(entry["directory"])
+                directory = Path(entry["directory"])
                 command = entry.get("arguments") or split_as_shell(entry["command"])
-                entries[location(folder / entry["file"])] = Entry(tuple(map(os.fspath, command)), folder, entry["file"])
+                entries[location(directory / entry["file"])] = Entry(
+                    tuple(map(os.fspath, command)), directory, entry["file"]
+                )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ArchbuildError(f"{path} is no compilation database ({error!r}).\nGenerate it again.") from None
         return cls(entries, path.parent)
@@ -100,21 +102,21 @@ class Database:
         entry = self._any_gpu_entry
         if not entry:
             return None
-        return HostCompiler.in_option(NVCC.parse(entry.command, entry.folder).last(Role.HOST_COMPILER), NAME)
+        return HostCompiler.in_option(NVCC.parse(entry.command, entry.directory).last(Role.HOST_COMPILER), NAME)
 
     def options_for(self, source: Path, compiler: Compiler) -> list[str]:
-        """The options that decide what a source's text means, made to work from any folder."""
+        """The options that decide what a source's text means, made to work from any directory."""
         # A file that the build left out is in no database, and borrows the options of one that is.
         entry = self.entries.get(source) or self._any_gpu_entry
-        words = [] if source in self.entries else compiler.likely_options()
+        arguments = [] if source in self.entries else compiler.likely_options()
         if not entry:
-            return words
+            return arguments
         # The system's headers have other text under -O. Where it also reaches GPU code, a probe has its own level.
         roles = (*_MEANING_OF_SOURCE, Role.OPTIMISATION) if compiler.optimises_host_alone else _MEANING_OF_SOURCE
-        for option in compiler.parse(entry.command, entry.folder).find(*roles):
+        for option in compiler.parse(entry.command, entry.directory).find(*roles):
             if not any(mark in option.value for mark in _FROM_AN_EARLIER_PLAN):
-                words += _from_anywhere(option, entry.folder).words
-        return words
+                arguments += _from_anywhere(option, entry.directory).arguments
+        return arguments
 
     @property
     def gpu_entries(self) -> list[Entry]:
@@ -130,19 +132,19 @@ def sources_by_object(path: Path, objects: Collection[Path]) -> dict[Path, Path]
     sources = {}
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         for entry in json.loads(os.fsdecode(path.read_bytes())):
-            folder = Path(entry["directory"])
-            output = Path(os.path.normpath(folder / entry.get("output", "")))
-            # Some releases of CMake leave "output" out, or give it from another folder.
+            directory = Path(entry["directory"])
+            output = Path(os.path.normpath(directory / entry.get("output", "")))
+            # Some releases of CMake leave "output" out, or give it from another directory.
             if output not in objects and (option := _OUTPUT.match(entry.get("command", ""))):
-                output = Path(os.path.normpath(folder / split_as_shell(option[1])[0]))
+                output = Path(os.path.normpath(directory / split_as_shell(option[1])[0]))
             if output in objects:
-                sources[output] = location(folder / entry["file"])
+                sources[output] = location(directory / entry["file"])
     return sources
 
 
-def _from_anywhere(option: Option, folder: Path) -> Option:
-    # A header that is not at that path is found through the include folders.
-    is_header_at_path = option.role is Role.PRE_INCLUDE and (folder / option.path).exists()
-    if option.role in _FOLDERS or is_header_at_path:
-        return option.with_value(str(folder / option.path))
+def _from_anywhere(option: Option, directory: Path) -> Option:
+    # A header that is not at that path is found through the include directories.
+    is_header_at_path = option.role is Role.PRE_INCLUDE and (directory / option.path).exists()
+    if option.role in _DIRECTORIES or is_header_at_path:
+        return option.with_value(str(directory / option.path))
     return option

@@ -27,7 +27,7 @@ def find_compiler(platform: Platform, setup: Setup) -> Compiler | None:
     if not first:
         log.debug("There is no compiler for %s.", platform)
         return None
-    log.debug("%s is the first place that has a compiler for %s.", first.origin, platform)
+    log.debug("%s is the first location that has a compiler for %s.", first.origin, platform)
     return open_compiler(first, platform, setup)
 
 
@@ -113,8 +113,8 @@ def _open_family(program: Program, platform: Platform | None, setup: Setup) -> C
 def no_answer(problem: NoAnswer, program: Path, origin: Origin, platform: Platform) -> ArchbuildError:
     """The error for a compiler that did not tell what it was asked."""
     setting = str(origin) if origin.chosen_by is ChosenBy.TOOLKIT_OPTION else choosing_variables(platform).compiler
-    cure = problem.cure or f"Repair it, or point {setting} at a working compiler."
-    return ArchbuildError(lines(problem.describe(f"{program}, from {origin},"), cure))
+    fix = problem.fix or f"Repair it, or point {setting} at a working compiler."
+    return ArchbuildError(lines(problem.describe(f"{program}, from {origin},"), fix))
 
 
 def _release_from_data(candidate: Candidate) -> Release | None:

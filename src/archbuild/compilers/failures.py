@@ -37,7 +37,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|virtual memory exhausted|(?:cc1plus|ERROR|error|fatal) *: [Oo]ut of memory|instance of '(?:std::|St9)bad_alloc'"
 )
 
-_MISHAP = re.compile(
+_MACHINE_FAILURE = re.compile(
     r"(?i)killed|signal|memory exhausted|out of memory|bad_alloc|no space|(?:cannot|not) (?:open|write)"
 )
 OUT_OF_MEMORY = (
@@ -59,7 +59,7 @@ _END_OF_ERRORS = re.compile(r'errors? detected in the compilation of "(.*?)"\.')
 
 
 def machine_causes(output: str) -> Iterator[str]:
-    """Each cause that the output shows, with its cure."""
+    """Each cause that the output shows, with its fix."""
     # CMake wraps the messages that it quotes.
     text = " ".join(output.split())
     if too_new := _HOST_TOO_NEW.search(text):
@@ -120,9 +120,9 @@ def _host_too_new(refusal: re.Match[str]) -> str:
     return f"{cause} Install {program} {newest} or earlier, and name it in CUDAHOSTCXX."
 
 
-def is_mishap(errors: str) -> bool:
+def is_machine_failure(errors: str) -> bool:
     """Whether a compile may have failed for the machine's sake rather than the source's, so that it could yet pass."""
-    return bool(errors) and ("error" not in errors or bool(_MISHAP.search(errors)))
+    return bool(errors) and ("error" not in errors or bool(_MACHINE_FAILURE.search(errors)))
 
 
 class _Refused(NamedTuple):

@@ -9,7 +9,7 @@ from pathlib import Path
 from archbuild import log
 from archbuild.compilers import cxx, hip_toolkit
 from archbuild.compilers.clang import ClangCompiler, ClangQuery, toolchain_options
-from archbuild.compilers.hip_toolkit import RUNTIME_LIBRARY, Installation, SpirvSupport, runtime_folders
+from archbuild.compilers.hip_toolkit import RUNTIME_LIBRARY, Installation, SpirvSupport, runtime_dirs
 from archbuild.compilers.interface import (
     CompressionChoice,
     DeviceLinkCommand,
@@ -26,7 +26,7 @@ from archbuild.hardware.facts import Release
 from archbuild.hardware.images import SPIRV, AmdImage, Image
 from archbuild.hardware.releases import COMPRESSED_BUNDLE_ROCM, GENERIC_CODE_OBJECT_VERSION, GENERIC_TARGETS_ROCM
 from archbuild.machine.process import NoAnswer, ask
-from archbuild.model.build import OptionList, Purpose, all_words
+from archbuild.model.build import OptionList, Purpose, all_arguments
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Compression
 from archbuild.model.toolkit import Toolkit
@@ -50,14 +50,14 @@ class Hip(ClangCompiler):
 
     @classmethod
     def open(cls, program: Program, setup: Setup) -> "Hip":
-        """Asks the program which processors it has, and which HIP installation it finds."""
+        """Asks the program which GPU targets it has, and which HIP installation it finds."""
         behind_hipcc = hip_toolkit.is_hipcc(program.banner)
         flags = setup.flags("hip")
         appended = OptionList(_APPEND, split_as_shell(setup.environ.get(_APPEND, "")) if behind_hipcc else ())
         environ = _environment(setup.environ)
         query = ClangQuery(program.path, "hip", toolchain_options([program.options, flags, appended]), environ)
 
-        listed = hip_toolkit.listed_processors(query)
+        listed = hip_toolkit.listed_gpu_targets(query)
         found = hip_toolkit.find_installation(query, behind_hipcc=behind_hipcc)
         help_text = ask(found.dry_run.real_clang or program.path, "--help-hidden", environ=environ, check=False)
         spirv = hip_toolkit.spirv_support(query, help_text)
@@ -101,12 +101,12 @@ class Hip(ClangCompiler):
         )
 
     @property
-    def tool_folders(self) -> list[Path]:
+    def tool_dirs(self) -> list[Path]:
         return [self._clang.resolve().parent, self._clang.parent]
 
     def default_architectures(self) -> frozenset[str]:
         """CMake takes this machine's GPUs, as ROCm's own tool lists them, or else the compiler's default."""
-        names = {hip_toolkit.default_processor(self.query) or ""}
+        names = {hip_toolkit.default_gpu_target(self.query) or ""}
         if home := self.installation.home:
             try:
                 listing = ask(home / "bin/rocm_agent_enumerator", "-t", "GPU", environ=self.query.environ, check=False)
@@ -123,23 +123,23 @@ class Hip(ClangCompiler):
             needs = agree(len(generic), "needs", "need")
             summary = f"{series(generic)} {needs} {self._rocm_or_later(GENERIC_TARGETS_ROCM)}"
             yield Diagnostic("generic-target", "note", summary)
-        words = all_words(options)
-        if any(image.jit for image in images) and not (self.spirv.has_translator or self._can_use_backend(words)):
+        arguments = all_arguments(options)
+        if any(image.jit for image in images) and not (self.spirv.has_translator or self._can_use_backend(arguments)):
             yield Diagnostic(
                 "spirv-translator-missing",
                 "error" if purpose is Purpose.LINK else "note",
                 f"{self.toolkit} needs the program llvm-spirv to build {SPIRV}, and finds none.",
                 cost="Clang's own SPIR-V generator cannot stand in: it crashes on HIP's headers.",
-                cure=f"Put the llvm-spirv that goes with this clang on PATH, or take {SPIRV} off the list.",
+                fix=f"Put the llvm-spirv that goes with this clang on PATH, or take {SPIRV} off the list.",
             )
 
     def image_options(self, images: Sequence[Image], options: Sequence[str] = ()) -> list[str]:
-        words = [f"--offload-arch={image}" for image in images]
+        arguments = [f"--offload-arch={image}" for image in images]
         if _generic_images(images) and self._code_object_version < GENERIC_CODE_OBJECT_VERSION:
-            words.append(f"-mcode-object-version={GENERIC_CODE_OBJECT_VERSION}")
+            arguments.append(f"-mcode-object-version={GENERIC_CODE_OBJECT_VERSION}")
         if any(image.jit for image in images) and not self.spirv.has_translator and self._can_use_backend(options):
-            words.append("-use-spirv-backend")
-        return words
+            arguments.append("-use-spirv-backend")
+        return arguments
 
     def compression(self, mode: Compression) -> CompressionChoice:
         if mode == "none":
@@ -157,17 +157,17 @@ class Hip(ClangCompiler):
         self, images: Sequence[Image], source_options: Sequence[str], relocatable: bool
     ) -> list[str]:
         """HIP has no device link of its own. The ordinary link does both, if told that the code is relocatable."""
-        words = self.image_options(images, source_options)
+        arguments = self.image_options(images, source_options)
         if relocatable:
             # Machine code is made only now, so the version of its format is settled here too.
             as_in_sources = self.in_effect(source_options).only(Role.CODE_OBJECT_VERSION, Role.OFFLOAD_DRIVER)
-            words += [*_RELOCATABLE_LINK, *as_in_sources.words]
-        return words
+            arguments += [*_RELOCATABLE_LINK, *as_in_sources.arguments]
+        return arguments
 
     def device_link_command(self, job: DeviceLinkJob) -> DeviceLinkCommand:
         """Joins the objects into one, which the host's compiler can then link like any other."""
         options = self.device_link_options(job.images, job.source_options, relocatable=True)
-        toolchain = self.in_effect(job.source_options).only(Role.TOOLCHAIN).words
+        toolchain = self.in_effect(job.source_options).only(Role.TOOLCHAIN).arguments
         # A link that gives an object can take no shared library. hipcc 5 would add some, and clang 15 HIP's runtime.
         to_object = ("-r", "-no-hip-rt", "-fPIC")
         command = [str(self._clang), *self._from_hipcc, *toolchain, *options, *job.compression, *to_object]
@@ -182,10 +182,10 @@ class Hip(ClangCompiler):
     def for_cmake(self) -> ForCMake:
         """CMake refuses hipcc, so it gets the clang behind it, and what hipcc would pass on."""
         home = hip_toolkit.sdk_home(self.program, self._clang) or self.installation.home
-        options = (*self._from_hipcc, *self.added, *self.own.words, *self.appended.words)
+        options = (*self._from_hipcc, *self.added, *self.own.arguments, *self.appended.arguments)
         variables = {"CMAKE_HIP_COMPILER_ROCM_ROOT": home.as_posix()} if home else {}
-        # Debian keeps HIP's CMake package under the folder of the machine's processor, where CMake does not look yet.
-        packages = tuple(folder.parent for folder in home.glob("lib/*/cmake/hip-lang")) if home else ()
+        # Debian keeps HIP's CMake package under its multiarch library directory, where CMake does not look yet.
+        packages = tuple(directory.parent for directory in home.glob("lib/*/cmake/hip-lang")) if home else ()
         return ForCMake(self._clang, options, variables, packages)
 
     @property
@@ -215,14 +215,14 @@ class Hip(ClangCompiler):
     def _refuse_old_code_object(self, name: str, generic: Sequence[Image], options: Sequence[OptionList]) -> None:
         """Clang would find this out only after it has compiled the source, and then crash."""
         for each in reversed(self._around(options)):
-            option = self.parse(each.words).last(Role.CODE_OBJECT_VERSION)
+            option = self.parse(each.arguments).last(Role.CODE_OBJECT_VERSION)
             if not option:
                 continue
             if option.value.isdecimal() and int(option.value) < GENERIC_CODE_OBJECT_VERSION:
                 raise ArchbuildError(
-                    f"{each.place} holds {option}, but {name} is built for {series(generic)}, "
+                    f"{each.location} holds {option}, but {name} is built for {series(generic)}, "
                     f"and a generic target needs code object version {GENERIC_CODE_OBJECT_VERSION} or later.\n"
-                    "Remove that option, or list the processors themselves."
+                    "Remove that option, or list the GPU targets themselves."
                 )
             return
 
@@ -236,36 +236,36 @@ def _generic_images(images: Sequence[Image]) -> list[Image]:
     return [image for image in images if isinstance(image, AmdImage) and image.generic]
 
 
-def _without_device_library(processors: set[str], libraries: Path | None) -> dict[str, str]:
-    """The processors that clang lists and yet cannot build for, each with the reason."""
+def _without_device_library(gpu_targets: set[str], libraries: Path | None) -> dict[str, str]:
+    """The GPU targets that clang lists and yet cannot build for, each with the reason."""
     if not libraries:
         return {}
     reason = f"The compiler lists it, but {libraries} has no device library for it."
-    lacking = [name for name in processors if not (libraries / f"oclc_isa_version_{name[3:]}.bc").exists()]
+    lacking = [name for name in gpu_targets if not (libraries / f"oclc_isa_version_{name[3:]}.bc").exists()]
     return dict.fromkeys(lacking, reason)
 
 
 def _runtime(home: Path | None) -> Runtime:
     options = [cxx.define_option("__HIP_PLATFORM_AMD__", 1)]
-    # To name the system's own folder again would upset the order in which the C++ library's headers are found.
+    # To name the system's own directory again would upset the order in which the C++ library's headers are found.
     if home and home != _SYSTEM_HOME:
         options.append(cxx.include_option(home / "include"))
-    return Runtime(tuple(options), runtime_folders(home) if home else ())
+    return Runtime(tuple(options), runtime_dirs(home) if home else ())
 
 
 def _obstacle(program: Program, found: Installation, sdk: Path | None) -> Obstacle | None:
     subject = f"{program.path}, from {program.origin},"
     if found.lacks_device_libraries:
-        cure = "Install rocm-device-libs, and set HIP_DEVICE_LIB_PATH to their amdgcn/bitcode folder."
-        return Obstacle(Purpose.COMPILE, f"{subject} finds no ROCm device libraries.", cure)
+        fix = "Install rocm-device-libs, and set HIP_DEVICE_LIB_PATH to their amdgcn/bitcode directory."
+        return Obstacle(Purpose.COMPILE, f"{subject} finds no ROCm device libraries.", fix)
 
     # Where its own runtime is missing, the linker would take any other HIP's that the machine has.
     home = sdk or found.home
-    if not home or runtime_folders(home):
+    if not home or runtime_dirs(home):
         return None
     summary = f"{subject} belongs to the HIP in {home}, which has no {RUNTIME_LIBRARY} to link with."
     if sdk:
         return Obstacle(Purpose.LINK, summary, 'Install "rocm[devel]" beside it, and run `rocm-sdk init`.')
-    if home != _SYSTEM_HOME and runtime_folders(home, f"{RUNTIME_LIBRARY}.*"):
+    if home != _SYSTEM_HOME and runtime_dirs(home, f"{RUNTIME_LIBRARY}.*"):
         return Obstacle(Purpose.LINK, summary, "Install that ROCm's development package for HIP.")
     return None

@@ -15,13 +15,13 @@ from archbuild.hardware.facts import Release
 from archbuild.hardware.images import SPIRV
 from archbuild.machine.process import NoAnswer, ask
 
-SDK_FOLDERS = ("_rocm_sdk_devel", "_rocm_sdk_core")
-"""The folders of AMD's wheels. The first, which alone can link, appears when `rocm-sdk init` has run."""
+SDK_DIRS = ("_rocm_sdk_devel", "_rocm_sdk_core")
+"""The directories of AMD's wheels. The first, which alone can link, appears when `rocm-sdk init` has run."""
 RUNTIME_LIBRARY = "libamdhip64.so"
 
-_ANY_PROCESSOR = "--offload-arch=gfx900"
-"""Given no processor, hipcc goes looking for GPUs. Every clang has this one."""
-_BARE_DEVICE_CODE = (_ANY_PROCESSOR, "--cuda-device-only", "-nogpuinc", "-nogpulib", "-c", "-x", "hip", os.devnull)
+_ANY_GPU_TARGET = "--offload-arch=gfx900"
+"""Given no GPU target, hipcc goes looking for GPUs. Every clang has this one."""
+_BARE_DEVICE_CODE = (_ANY_GPU_TARGET, "--cuda-device-only", "-nogpuinc", "-nogpulib", "-c", "-x", "hip", os.devnull)
 
 
 def is_hipcc(banner: str) -> bool:
@@ -51,15 +51,15 @@ class Installation:
 
     @property
     def device_libraries(self) -> Path | None:
-        for words in self.dry_run.commands:
-            for word in words:
-                if word.endswith("ocml.bc"):
-                    return Path(word).parent
+        for arguments in self.dry_run.commands:
+            for argument in arguments:
+                if argument.endswith("ocml.bc"):
+                    return Path(argument).parent
         return None
 
     @property
     def home(self) -> Path | None:
-        """The folder of HIP's headers and runtime. Clang also reports one that it only hopes for."""
+        """The directory of HIP's headers and runtime. Clang also reports one that it only hopes for."""
         found = self._found
         return Path(found["home"]) if found and has_headers(Path(found["home"])) else None
 
@@ -78,8 +78,8 @@ def has_headers(home: Path) -> bool:
     return (home / "include/hip/hip_runtime.h").exists()
 
 
-def listed_processors(query: ClangQuery) -> set[str]:
-    return query.processors("amdgcn-amd-amdhsa", _ANY_PROCESSOR)
+def listed_gpu_targets(query: ClangQuery) -> set[str]:
+    return query.gpu_targets("amdgcn-amd-amdhsa", _ANY_GPU_TARGET)
 
 
 def find_installation(query: ClangQuery, *, behind_hipcc: bool) -> Installation:
@@ -100,7 +100,7 @@ def find_installation(query: ClangQuery, *, behind_hipcc: bool) -> Installation:
 
 
 def _look(query: ClangQuery, added: tuple[str, ...]) -> Installation:
-    found = Installation(query.with_options_first(added).dry_run(_ANY_PROCESSOR), added)
+    found = Installation(query.with_options_first(added).dry_run(_ANY_GPU_TARGET), added)
     if not found.dry_run.commands and not found.lacks_device_libraries:
         raise NoAnswer("fails a dry run", found.dry_run.errors or found.dry_run.text)
     return found
@@ -109,13 +109,13 @@ def _look(query: ClangQuery, added: tuple[str, ...]) -> Installation:
 def _ways_to_device_libraries(query: ClangQuery, found: Installation, sdk: Path | None) -> Iterator[tuple[str, ...]]:
     """Options that may lead clang to its device libraries, in layouts that it does not know."""
     environ = query.environ
-    folders = [Path(environ["DEVICE_LIB_PATH"])] if environ.get("DEVICE_LIB_PATH") else []
+    directories = [Path(environ["DEVICE_LIB_PATH"])] if environ.get("DEVICE_LIB_PATH") else []
     homes = [str(sdk or ""), environ.get("ROCM_PATH"), environ.get("CONDA_PREFIX")]
     for home in filter(None, homes):
-        folders += [Path(home, inner, "amdgcn/bitcode") for inner in ("", "lib", "lib/llvm")]
-    for folder in folders:
-        if (folder / "ocml.bc").exists():
-            yield (f"--rocm-device-lib-path={folder}",)
+        directories += [Path(home, inner, "amdgcn/bitcode") for inner in ("", "lib", "lib/llvm")]
+    for directory in directories:
+        if (directory / "ocml.bc").exists():
+            yield (f"--rocm-device-lib-path={directory}",)
 
     # Debian's hipcc knows where they are, and its clang does not.
     hipcc = shutil.which("hipcc", path=os.pathsep.join([str(query.program.parent), environ.get("PATH", "")]))
@@ -129,23 +129,23 @@ def _ways_to_device_libraries(query: ClangQuery, found: Installation, sdk: Path 
 
 def locating_options(found: Installation, version: Release | None) -> tuple[str, ...]:
     """The options with which a bare clang finds what hipcc found."""
-    places = {"--rocm-path": found.home, "--rocm-device-lib-path": found.device_libraries, "--hip-version": version}
-    return tuple(f"{option}={value}" for option, value in places.items() if value)
+    locations = {"--rocm-path": found.home, "--rocm-device-lib-path": found.device_libraries, "--hip-version": version}
+    return tuple(f"{option}={value}" for option, value in locations.items() if value)
 
 
 def sdk_home(*paths: Path | None) -> Path | None:
-    """If one of the paths lies in AMD's wheels, the folder there that a build should take HIP from."""
+    """If one of the paths lies in AMD's wheels, the directory there that a build should take HIP from."""
     for path in filter(None, paths):
-        for folder in (path, *path.parents):
-            if folder.name in SDK_FOLDERS:
-                siblings = [folder.with_name(name) for name in SDK_FOLDERS]
-                return next((home for home in siblings if runtime_folders(home)), folder)
+        for directory in (path, *path.parents):
+            if directory.name in SDK_DIRS:
+                siblings = [directory.with_name(name) for name in SDK_DIRS]
+                return next((home for home in siblings if runtime_dirs(home)), directory)
     return None
 
 
-def runtime_folders(home: Path, name: str = RUNTIME_LIBRARY) -> tuple[Path, ...]:
-    """The folders of an installation that hold HIP's runtime library."""
-    return tuple(folder for folder in (home / "lib", home / "lib64") if any(folder.glob(name)))
+def runtime_dirs(home: Path, name: str = RUNTIME_LIBRARY) -> tuple[Path, ...]:
+    """The directories of an installation that hold HIP's runtime library."""
+    return tuple(directory for directory in (home / "lib", home / "lib64") if any(directory.glob(name)))
 
 
 @dataclass(frozen=True)
@@ -164,14 +164,14 @@ def spirv_support(query: ClangQuery, help_text: str) -> SpirvSupport:
     dry_run = query.dry_run(f"--offload-arch={SPIRV}", "-nogpulib")
     if "spirv64" not in dry_run.text:
         return SpirvSupport()
-    translators = [words[0] for words in dry_run.commands if "llvm-spirv" in Path(words[0]).name]
+    translators = [arguments[0] for arguments in dry_run.commands if "llvm-spirv" in Path(arguments[0]).name]
     found = [shutil.which(program, path=query.environ.get("PATH")) for program in translators]
     # A later clang may use its own generator unasked, and then starts no translator.
     return SpirvSupport(all(found), "-use-spirv-backend" in help_text, known=True)
 
 
-def default_processor(query: ClangQuery) -> str | None:
-    """The processor that a source gets when no option names one."""
+def default_gpu_target(query: ClangQuery) -> str | None:
+    """The GPU target that a source gets when no option names one."""
     match = re.search(r'"-target-cpu" "(gfx\w+)"', query.dry_run("-nogpulib").text)
     return match[1] if match else None
 
@@ -188,8 +188,8 @@ def compressed_bundle_version(query: ClangQuery) -> int:
     """The version of the format in which the compiler writes compressed bundles."""
     from archbuild.binaries.offload_bundle import compressed_version
 
-    with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-        output = Path(folder, "bundle")
+    with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
+        output = Path(directory, "bundle")
         said = ask(query.program, "--offload-compress", *_BARE_DEVICE_CODE, "-o", str(output), environ=query.environ)
         version = compressed_version(output.read_bytes()) if output.exists() else None
     if version is None:

@@ -2,7 +2,7 @@
 
 nvcc compiles only the GPU's part of a source itself. It has an ordinary C++ compiler preprocess the source and compile
 the rest, and it starts that compiler even for a dry run. So the host compiler decides whether nvcc works at all, and
-which processor the result is for.
+which CPU architecture the result is for.
 """
 
 import os
@@ -28,19 +28,19 @@ class HostCompiler:
     """A host compiler, and the setting that names it."""
 
     program: str
-    """A program, or a folder that holds the default one."""
-    place: str
+    """A program, or a directory that holds the default one."""
+    location: str
 
     @classmethod
-    def in_setting(cls, text: str, place: str, environ: Mapping[str, str]) -> "HostCompiler | None":
-        """The compiler in a setting such as CXX="ccache g++ -pthread". nvcc cannot take the other words."""
-        command = split_launcher(command_in(text.strip(), environ)).words
-        return cls.in_path(command[0], place, environ) if command else None
+    def in_setting(cls, text: str, location: str, environ: Mapping[str, str]) -> "HostCompiler | None":
+        """The compiler in a setting such as CXX="ccache g++ -pthread". nvcc cannot take the other arguments."""
+        command = split_launcher(command_in(text.strip(), environ)).arguments
+        return cls.in_path(command[0], location, environ) if command else None
 
     @classmethod
-    def in_path(cls, program: str, place: str, environ: Mapping[str, str]) -> "HostCompiler":
+    def in_path(cls, program: str, location: str, environ: Mapping[str, str]) -> "HostCompiler":
         """The compiler with this path, or with this name on PATH."""
-        return cls(shutil.which(program, path=environ.get("PATH")) or program, place)
+        return cls(shutil.which(program, path=environ.get("PATH")) or program, location)
 
     @classmethod
     def in_variables(cls, environ: Mapping[str, str], *names: str) -> "HostCompiler | None":
@@ -51,11 +51,11 @@ class HostCompiler:
         return None
 
     @classmethod
-    def in_option(cls, option: Option | None, place: str) -> "HostCompiler | None":
-        return cls(option.path, place) if option else None
+    def in_option(cls, option: Option | None, location: str) -> "HostCompiler | None":
+        return cls(option.path, location) if option else None
 
     def cpu(self, environ: Mapping[str, str]) -> str:
-        """The processor that it compiles for."""
+        """The CPU architecture that it compiles for."""
         if sys.platform == "win32":
             return this_cpu()  # Microsoft's compiler has no option that tells.
         program = Path(self.program, DEFAULT_PROGRAM) if os.path.isdir(self.program) else Path(self.program)
@@ -67,7 +67,7 @@ class HostCompiler:
             raise NoAnswer(f"has the host compiler {self}, which does not tell what it compiles for", said) from None
 
     def __str__(self) -> str:
-        return f"{self.program} (from {self.place})"
+        return f"{self.program} (from {self.location})"
 
 
 @dataclass(frozen=True)

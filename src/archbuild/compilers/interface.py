@@ -42,7 +42,7 @@ class CompileJob:
     options: Sequence[str]
     """Written for the GPU compiler."""
     cxx_options: Sequence[str] = ()
-    """Written for a host compiler, and yet to be put into the GPU compiler's words."""
+    """Written for a host compiler, and yet to be put into the GPU compiler's spelling."""
 
 
 class CompressionChoice(NamedTuple):
@@ -58,7 +58,7 @@ class Runtime(NamedTuple):
 
     cxx_options: tuple[str, ...] = ()
     """What a host source needs in order to include its headers."""
-    folders: tuple[Path, ...] = ()
+    directories: tuple[Path, ...] = ()
 
 
 class Obstacle(NamedTuple):
@@ -66,7 +66,7 @@ class Obstacle(NamedTuple):
 
     stops: Purpose
     summary: str
-    cure: str
+    fix: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +112,8 @@ class Compiler(ABC):
         return self.program
 
     @property
-    def tool_folders(self) -> list[Path]:
-        """The folders of the programs that came with the compiler, such as its disassembler."""
+    def tool_dirs(self) -> list[Path]:
+        """The directories of the programs that came with the compiler, such as its disassembler."""
         return [self.program.parent]
 
     @property
@@ -129,23 +129,23 @@ class Compiler(ABC):
         """Reasons to expect a build to fail, which the project may yet have seen to."""
         return []
 
-    def ready_for(self, purpose: Purpose, build_folder: Path | None = None) -> "Compiler":
+    def ready_for(self, purpose: Purpose, build_dir: Path | None = None) -> "Compiler":
         """The compiler as it must be started for this purpose. Raises ArchbuildError if it cannot serve.
 
-        A caller whose process ends before the build does gives a `build_folder`, for anything that must stay.
+        A caller whose process ends before the build does gives a `build_dir`, for anything that must stay.
         """
         if purpose is not Purpose.PLAN and not self.toolkit.program:
             raise ArchbuildError(
                 f"--toolkit cuda-{self.toolkit.version} is only data, and this command compiles.\nGive a compiler."
             )
         if self.obstacle and purpose >= self.obstacle.stops:
-            raise ArchbuildError(f"{self.obstacle.summary}\n{self.obstacle.cure}")
+            raise ArchbuildError(f"{self.obstacle.summary}\n{self.obstacle.fix}")
         return self
 
     # Reading options
 
-    def parse(self, words: Iterable[str], folder: Path = Path()) -> Options:
-        return self.syntax.parse(words, folder)
+    def parse(self, arguments: Iterable[str], directory: Path = Path()) -> Options:
+        return self.syntax.parse(arguments, directory)
 
     @abstractmethod
     def in_effect(self, options: Sequence[str]) -> Options:
@@ -160,12 +160,12 @@ class Compiler(ABC):
         for_preprocessor = (
             Role.DEFINE,
             Role.UNDEFINE,
-            Role.INCLUDE_FOLDER,
-            Role.SYSTEM_INCLUDE_FOLDER,
+            Role.INCLUDE_DIR,
+            Role.SYSTEM_INCLUDE_DIR,
             Role.PRE_INCLUDE,
         )
         of_this_run = (Role.ARCHITECTURE, Role.INPUT, Role.OUTPUT, Role.LANGUAGE_EXTENSION)
-        return self.parse(command).expanded().without(*for_preprocessor, *of_this_run).words
+        return self.parse(command).expanded().without(*for_preprocessor, *of_this_run).arguments
 
     def check_source(
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
@@ -173,7 +173,7 @@ class Compiler(ABC):
         """Reports what these images need beyond the compiler. Raises ArchbuildError if the options rule them out."""
         return iter(())
 
-    def check_paths(self, source: str, folders: Sequence[str] = ()) -> None:  # noqa: B027
+    def check_paths(self, source: str, directories: Sequence[str] = ()) -> None:  # noqa: B027
         """Raises ArchbuildError for a path that the compiler would garble. Most take any path."""
 
     def shares_template_stubs(self, options: Sequence[str]) -> bool:
@@ -204,7 +204,7 @@ class Compiler(ABC):
 
     @abstractmethod
     def pre_include_option(self, header: str) -> str:
-        """The option, in one word, that includes a header before a source's first line."""
+        """The option, in one argument, that includes a header before a source's first line."""
 
     # Writing commands
 
@@ -270,7 +270,7 @@ class ForCMake(NamedTuple):
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = {}
     """CMake's variables that should be set, unless the project has set them."""
-    package_folders: tuple[Path, ...] = ()
+    package_dirs: tuple[Path, ...] = ()
     note: str = ""
     """What the user must be told, if the program is not the one that they chose."""
 
@@ -283,24 +283,24 @@ class BuildCompiler(Compiler):
 
     # Reading a project's options
 
-    def sort_shared_options(self, words: Sequence[str]) -> SortedOptions:
+    def sort_shared_options(self, arguments: Sequence[str]) -> SortedOptions:
         """Sorts a list that a project gives to all of its compilers alike, and that is written for the host's."""
-        options = self.parse(words)
+        options = self.parse(arguments)
         for_gpu_alone = (Role.ARCHITECTURE, Role.HOST_COMPILER, Role.RELOCATABLE)
-        return SortedOptions(options.only(*for_gpu_alone).words, options.without(*for_gpu_alone).words)
+        return SortedOptions(options.only(*for_gpu_alone).arguments, options.without(*for_gpu_alone).arguments)
 
     def options_in(self, command: Sequence[str], source: str, given: Sequence[str]) -> list[str]:
         """The options of a command that another tool wrote, when it was handed the options `given`.
 
-        What that tool chose by itself must not outrank the user's settings, so those choices are left out.
+        What that tool chose by itself must not override the user's settings, so those choices are left out.
         """
         asked_for = self.parse(given).items
-        words: list[str] = []
+        arguments: list[str] = []
         for option in self.parse(command[1:]).without(Role.COMPILE_ONLY, Role.OUTPUT).items:
             is_its_own_choice = option.role in (Role.HOST_COMPILER, Role.RELOCATABLE) and option not in asked_for
-            if not is_its_own_choice and option.words != (source,):
-                words += option.words
-        return words
+            if not is_its_own_choice and option.arguments != (source,):
+                arguments += option.arguments
+        return arguments
 
     # Spelling options
 

@@ -17,7 +17,7 @@ class Launched(NamedTuple):
     """A command, apart from the launcher that it came with."""
 
     launcher: tuple[str, ...]
-    words: tuple[str, ...]
+    arguments: tuple[str, ...]
 
 
 def launcher_for(language: str, environ: Mapping[str, str]) -> tuple[str, ...]:
@@ -38,21 +38,21 @@ def launcher_for(language: str, environ: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def command_in(text: str, environ: Mapping[str, str]) -> tuple[str, ...]:
-    """The words of a setting that holds a program and perhaps its options. A program's path may hold spaces."""
+    """The arguments of a setting that holds a program and perhaps its options. A program's path may hold spaces."""
     if shutil.which(text, path=environ.get("PATH")):
         return (text,)
     return split_as_shell(text)
 
 
-def words_in_variables(environ: Mapping[str, str]) -> list[str]:
-    """The words of the launcher that the user has set for nvcc, whether or not there is such a program."""
+def arguments_in_variables(environ: Mapping[str, str]) -> list[str]:
+    """The arguments of the launcher that the user has set for nvcc, whether or not there is such a program."""
     text = environ.get(VARIABLE, "").strip() or environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "").strip()
     return [text, *text.split(";"), *text.split()] if text else []
 
 
 def split_launcher(command: Sequence[str]) -> Launched:
     """Parts a command from any launcher that it brings, as CXX="ccache g++" does."""
-    launcher = tuple(takewhile(lambda word: Path(word).stem in _KNOWN, command))
+    launcher = tuple(takewhile(lambda argument: Path(argument).stem in _KNOWN, command))
     if len(launcher) == len(command):
         return Launched((), tuple(command))
     return Launched(launcher, tuple(command[len(launcher) :]))

@@ -29,7 +29,7 @@ _ACCELERATOR = "--target-accelerator"
 _SYNTAX = Syntax(
     Rule(Role.ARCHITECTURE, Form.SEPARATE, _ACCELERATOR),
     Rule(Role.DEFINE, Form.JOINED_OR_SEPARATE, "-D"),
-    Rule(Role.INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-I"),
+    Rule(Role.INCLUDE_DIR, Form.JOINED_OR_SEPARATE, "-I"),
     Rule(Role.OUTPUT, Form.SEPARATE, "-o --emit"),
 )
 
@@ -68,7 +68,7 @@ class Mojo(Compiler):
         return [self.own]
 
     def in_effect(self, options: Sequence[str]) -> Options:
-        return self.parse([*self.own.words, *options])
+        return self.parse([*self.own.arguments, *options])
 
     def check_source(
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
@@ -93,7 +93,7 @@ class Mojo(Compiler):
         """
         given = self.in_effect([*job.cxx_options, *job.options]).without(Role.ARCHITECTURE, Role.OUTPUT)
         task = ["--emit", "asm", *self.image_options([image]), job.source, "-o", job.output]
-        return [str(self.program), "build", *given.words, *task]
+        return [str(self.program), "build", *given.arguments, *task]
 
     def errors_despite_success(self, output: str) -> bool:
         """Where Mojo cannot generate a kernel for AMD, it says so, leaves the kernel empty, and exits with 0."""
@@ -120,8 +120,11 @@ class Mojo(Compiler):
     @cached_property
     def _ptxas(self) -> Path:
         homes = filter(None, map(self.environ.get, choosing_variables("cuda").homes))
-        folders = [*(Path(home, "bin") for home in homes), *(nvcc.parent for nvcc in nvcc_wheels.installed_compilers())]
-        for search_path in (*map(str, folders), self.environ.get("PATH")):
+        directories = [
+            *(Path(home, "bin") for home in homes),
+            *(nvcc.parent for nvcc in nvcc_wheels.installed_compilers()),
+        ]
+        for search_path in (*map(str, directories), self.environ.get("PATH")):
             if found := shutil.which("ptxas", path=search_path):
                 return Path(found)
         raise ArchbuildError(

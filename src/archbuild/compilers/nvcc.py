@@ -39,7 +39,7 @@ from archbuild.hardware.releases import (
 )
 from archbuild.machine.process import NoAnswer, ask
 from archbuild.machine.resources import is_windows, this_cpu
-from archbuild.model.build import OptionList, Purpose, all_words
+from archbuild.model.build import OptionList, Purpose, all_arguments
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Compression
 from archbuild.model.toolkit import Toolkit
@@ -99,8 +99,8 @@ class Nvcc(BuildCompiler):
         if _lacks_msvc(settings, setup):
             profile = nvcc_toolkit.profile_by_layout(program.path)
             summary = f"{program.path} needs Microsoft's C++ compiler, and there is no cl.exe on PATH."
-            cure = "Use a developer's prompt of Visual Studio, or set CUDAHOSTCXX to the path of cl.exe."
-            obstacle = Obstacle(Purpose.COMPILE, summary, cure)
+            fix = "Use a developer's prompt of Visual Studio, or set CUDAHOSTCXX to the path of cl.exe."
+            obstacle = Obstacle(Purpose.COMPILE, summary, fix)
         else:
             profile = _try_each_host_compiler(program.path, version, settings, setup)
         parts = nvcc_toolkit.releases_of_parts(profile, environ)
@@ -113,7 +113,7 @@ class Nvcc(BuildCompiler):
         )
         if not toolkit.architectures:
             raise NoAnswer(f"and {profile.ptxas} have no GPU architecture in common")
-        runtime = Runtime(tuple(map(cxx.include_option, profile.include_folders)), profile.library_folders)
+        runtime = Runtime(tuple(map(cxx.include_option, profile.include_dirs)), profile.library_dirs)
         return cls(
             toolkit,
             settings,
@@ -146,28 +146,28 @@ class Nvcc(BuildCompiler):
         return [f"-ccbin={host.program}"] if host else []
 
     def doubts(self) -> list[Diagnostic]:
-        """A toolkit has the runtime for another processor only if that was installed besides."""
+        """A toolkit has the runtime for another CPU architecture only if that was installed besides."""
         cpu = self.toolkit.cpu
-        for_that_cpu = [folder for folder in self.runtime.folders if "targets" in folder.parts]
-        if cpu == this_cpu() or any((folder / "libcudart_static.a").exists() for folder in for_that_cpu):
+        for_that_cpu = [directory for directory in self.runtime.directories if "targets" in directory.parts]
+        if cpu == this_cpu() or any((directory / "libcudart_static.a").exists() for directory in for_that_cpu):
             return []
         summary = f"The host compiler builds for {cpu}, and {self.toolkit.root} has no CUDA runtime for that."
-        cure = f"Install NVIDIA's cross-compilation package, which adds it under {self.toolkit.root}/targets."
-        return [Diagnostic("unusable-compiler", "warning", summary, cure=cure)]
+        fix = f"Install NVIDIA's cross-compilation package, which adds it under {self.toolkit.root}/targets."
+        return [Diagnostic("unusable-compiler", "warning", summary, fix=fix)]
 
-    def ready_for(self, purpose: Purpose, build_folder: Path | None = None) -> Compiler:
+    def ready_for(self, purpose: Purpose, build_dir: Path | None = None) -> Compiler:
         super().ready_for(purpose)
         root = self.toolkit.root
         if purpose is not Purpose.LINK or not root:
             return self
-        tree = linkable_root(root, build_folder)
+        tree = linkable_root(root, build_dir)
         if tree == root:
             return self
-        folders = []
-        for folder in self.runtime.folders:
-            is_within = folder.is_relative_to(os.path.normpath(root))
-            folders.append(tree / os.path.relpath(folder, root) if is_within else folder)
-        runtime = self.runtime._replace(folders=tuple(folders))
+        directories = []
+        for directory in self.runtime.directories:
+            is_within = directory.is_relative_to(os.path.normpath(root))
+            directories.append(tree / os.path.relpath(directory, root) if is_within else directory)
+        runtime = self.runtime._replace(directories=tuple(directories))
         in_tree = tree / "bin/nvcc"
         if self.program.resolve() == (root / "bin/nvcc").resolve():
             return replace(self, toolkit=replace(self.toolkit, program=in_tree, root=tree), runtime=runtime)
@@ -176,7 +176,7 @@ class Nvcc(BuildCompiler):
 
     def in_effect(self, options: Sequence[str]) -> Options:
         lists = self.settings.around([OptionList("", tuple(options))])
-        return self.parse(all_words(lists))
+        return self.parse(all_arguments(lists))
 
     def programs_behind(self, command: Sequence[str]) -> list[str]:
         host = self.parse(command).last(Role.HOST_COMPILER)
@@ -186,16 +186,17 @@ class Nvcc(BuildCompiler):
         self, name: str, images: Sequence[Image], options: Sequence[OptionList], purpose: Purpose
     ) -> Iterator[Diagnostic]:
         for each in self.settings.around(options):
-            if option := self.parse(each.words).last(Role.LINK_TIME_OPTIMISATION):
+            if option := self.parse(each.arguments).last(Role.LINK_TIME_OPTIMISATION):
                 raise ArchbuildError(
-                    f"{each.place} holds {option}, which asks for link-time optimisation of the GPU code in {name}.\n"
+                    f"{each.location} holds {option}, "
+                    f"which asks for link-time optimisation of the GPU code in {name}.\n"
                     "nvcc refuses that beside the options with which archbuild gives each file its images.\n"
                     "Remove it. Calls between files still work, with -rdc=true."
                 )
         return iter(())
 
-    def check_paths(self, source: str, folders: Sequence[str] = ()) -> None:
-        refuse_unfit_paths(source, folders)
+    def check_paths(self, source: str, directories: Sequence[str] = ()) -> None:
+        refuse_unfit_paths(source, directories)
 
     def shares_template_stubs(self, options: Sequence[str]) -> bool:
         if option := self.in_effect(options).last(Role.TEMPLATE_STUBS):
@@ -212,7 +213,8 @@ class Nvcc(BuildCompiler):
 
     def sharing_options(self, images: Sequence[Image], shared: Sharing) -> list[str]:
         front_ends: dict[Image, Image] = dict(shared)
-        # One word each, since CMake would de-duplicate a repeated `-gencode`.
+        # One argument each, since CMake would de-duplicate a repeated `-gencode`.
+        # https://cmake.org/cmake/help/latest/prop_tgt/COMPILE_OPTIONS.html#option-de-duplication
         return [f"-gencode=arch=compute_{front_ends.get(image, image).architecture},code={image}" for image in images]
 
     def compression(self, mode: Compression) -> CompressionChoice:
@@ -225,7 +227,7 @@ class Nvcc(BuildCompiler):
         return CompressionChoice(options, f"makes code that needs driver {COMPRESS_MODE_DRIVER} or later.")
 
     def as_text(self, options: Sequence[str]) -> list[str]:
-        return protected_from_nvccs_shell(self.parse(options)).words
+        return protected_from_nvccs_shell(self.parse(options)).arguments
 
     def pre_include_option(self, header: str) -> str:
         return f"--pre-include={header}"
@@ -241,7 +243,7 @@ class Nvcc(BuildCompiler):
         return [*self.image_options(images), *([f"-ccbin={host.path}"] if host else [])]
 
     def device_link_task(self, options: Sequence[str]) -> list[str] | None:
-        return ["-dlink", *self.parse(options).without(Role.DEVICE_LINK).words]
+        return ["-dlink", *self.parse(options).without(Role.DEVICE_LINK).arguments]
 
     def compile_command(self, job: CompileJob) -> list[str]:
         language = [] if job.source.endswith(".cu") else ["-x", "cu"]
@@ -254,7 +256,7 @@ class Nvcc(BuildCompiler):
         inputs = [*job.objects, *job.archives]
         task = ["-dlink", "-Xcompiler=-fPIC", *self.image_options(job.images), *job.compression, *inputs]
         if self.linking_program:
-            task += [f"-L{folder}" for folder in self.runtime.folders]
+            task += [f"-L{directory}" for directory in self.runtime.directories]
         options = Options((*common.items, *own.items))
         command = self._command(options, [*job.source_options, *job.options], [*task, "-o", job.output])
         return DeviceLinkCommand(command, inputs, replaces_objects=False)
@@ -281,6 +283,7 @@ class Nvcc(BuildCompiler):
 
     def environment(self, environ: Mapping[str, str], threads: int = 1) -> dict[str, str]:
         # Here the number of threads can change without ninja or a compile cache seeing a new command.
+        # https://docs.nvidia.com/cuda/cuda-compiler-driver-nvcc/#nvcc-environment-variables
         options = self.thread_options(threads)
         return without_folded_variables(environ) | ({NVCC_APPEND: " ".join(options)} if options else {})
 
@@ -301,17 +304,17 @@ class Nvcc(BuildCompiler):
         if host and host is self.settings.hosts.spare:
             variables["CMAKE_CUDA_HOST_COMPILER"] = host.program
         if not self.linking_program:
-            return ForCMake(self.program, self.settings.own.words, variables)
+            return ForCMake(self.program, self.settings.own.arguments, variables)
         note = (
             f"CMake needs a compiler that can link, and {self.program} starts NVIDIA's wheels, which cannot as they "
             f"are laid out. CMake gets {self.linking_program} instead, so nothing that the script adds takes effect. "
             "Put any options of the script into CUDAFLAGS."
         )
-        return ForCMake(self.linking_program, self.settings.own.words, variables, note=note)
+        return ForCMake(self.linking_program, self.settings.own.arguments, variables, note=note)
 
     def _options_for(self, job: CompileJob) -> Options:
         """The host's options come first, so that any of the user's for nvcc itself overrides them."""
-        translated = [word for option in cxx.parse(job.cxx_options).items for word in from_cxx_option(option)]
+        translated = [argument for option in cxx.parse(job.cxx_options).items for argument in from_cxx_option(option)]
         options = Options((*self.parse(translated).items, *self.in_effect(job.options).items))
         # nvcc warns of a second one of these, where a host compiler just takes the last.
         return options.with_only_last(Role.OPTIMISATION, Role.STANDARD)
@@ -320,7 +323,7 @@ class Nvcc(BuildCompiler):
         """Names the host compiler once, and after every options file, since for nvcc the last one counts."""
         host = self.host_compiler(source_options)
         host_option = ["-ccbin", host.program] if host else []
-        return [str(self.program), *self.as_text(options.without(Role.HOST_COMPILER).words), *host_option, *task]
+        return [str(self.program), *self.as_text(options.without(Role.HOST_COMPILER).arguments), *host_option, *task]
 
 
 def cuda_runtime_libraries(linked_already: Sequence[str], *, relocatable: bool) -> list[str]:
@@ -348,8 +351,8 @@ def _try_each_host_compiler(nvcc: Path, version: Release, settings: NvccSettings
     profiles: dict[tuple[str, ...], nvcc_toolkit.Profile] = {}
     for own in kinds:
         host = settings.host_for(own)
-        words = all_words(settings.around(own))
-        toolchain = NVCC.parse(words).only(Role.TOOLCHAIN).words
+        arguments = all_arguments(settings.around(own))
+        toolchain = NVCC.parse(arguments).only(Role.TOOLCHAIN).arguments
         key = (host.program if host else "", *toolchain)
         if key not in profiles:
             log.debug("The host compiler is %s.", host or f"nvcc's default, {DEFAULT_PROGRAM}, since none is named")

@@ -26,14 +26,14 @@ _NO_OPTIONS = OptionList("")
 
 
 def from_cxx_option(option: Option) -> list[str]:
-    """Puts an option that was written for the host's compiler into nvcc's words."""
+    """Puts an option that was written for the host's compiler into nvcc's spelling."""
     if option.role in (Role.DEFINE, Role.UNDEFINE):
         # nvcc hands a macro to a shell between double quotes. To that of Windows, these characters mean nothing.
         macro = _list_item(option.value if is_windows() else re.sub(r"[\\$`]", r"\\\g<0>", option.value))
         return [cxx.define_option(macro) if option.role is Role.DEFINE else cxx.undefine_option(macro)]
-    if option.role is Role.INCLUDE_FOLDER:
+    if option.role is Role.INCLUDE_DIR:
         return [cxx.include_option(option.value)]
-    if option.role is Role.SYSTEM_INCLUDE_FOLDER:
+    if option.role is Role.SYSTEM_INCLUDE_DIR:
         return ["-isystem", option.value]
     if option.role is Role.PRE_INCLUDE:
         return ["-include", option.value]
@@ -41,8 +41,8 @@ def from_cxx_option(option: Option) -> list[str]:
         # A standard of C is meant for the extension's other files, and nvcc has no GNU dialects.
         return [f"-std={option.value.replace('gnu++', 'c++')}"] if "++" in option.value else []
     if option.role is Role.EITHER_SIDE or (option.role is Role.OPTIMISATION and option.value in ("0", "1", "2", "3")):
-        return list(option.words)
-    return [f"-Xcompiler={_list_item(command_line([word]))}" for word in option.words]
+        return list(option.arguments)
+    return [f"-Xcompiler={_list_item(command_line([argument]))}" for argument in option.arguments]
 
 
 def _list_item(text: str) -> str:
@@ -50,21 +50,21 @@ def _list_item(text: str) -> str:
     return re.sub(r'[\\,"]', r"\\\g<0>", text)
 
 
-def refuse_unfit_paths(source: str, folders: Sequence[str]) -> None:
-    """Raises ArchbuildError if nvcc would garble the path of the source, or of one of its include folders."""
+def refuse_unfit_paths(source: str, directories: Sequence[str]) -> None:
+    """Raises ArchbuildError if nvcc would garble the path of the source, or of one of its include directories."""
     _refuse_characters(source.replace(os.sep, "/"), r'\$[\w({$@*#?!-]|[`"\\]|,(?=[^/]*$)')
     # The source's absolute path is there too, but only as a label, where a plain variable does no harm.
     _refuse_characters(os.path.realpath(source), r'\$[({]|[`"]')
-    for folder in folders:
-        # A comma in what names no folder is meant to part several.
-        _refuse_characters(folder, r'[`",]' if os.path.isdir(folder) else r"[`]")
+    for directory in directories:
+        # A comma in what names no directory is meant to part several.
+        _refuse_characters(directory, r'[`",]' if os.path.isdir(directory) else r"[`]")
 
 
 def _refuse_characters(path: str, pattern: str) -> None:
     if fault := re.search(pattern, path):
         raise ArchbuildError(
             f"nvcc cannot take the path {path}, because of the character {fault[0][0]} in it.\n"
-            "Rename the file or folder, or build from a copy elsewhere."
+            "Rename the file or directory, or build from a copy elsewhere."
         )
 
 
@@ -99,10 +99,11 @@ class NvccSettings:
         for options in reversed([self.own, self.flags, *of_source, self.appended]):
             if host := _host_in(options):
                 return host
-        # CMake puts CUDAHOSTCXX at the start of the command, where it outranks the prepended options alone.
+        # CMake puts CUDAHOSTCXX at the start of the command, where it overrides the prepended options alone.
+        # https://cmake.org/cmake/help/latest/envvar/CUDAHOSTCXX.html
         # That is also what people want: conda sets those for them, and CUDAHOSTCXX is what they set themselves.
         return self.hosts.named or _host_in(self.prepended) or self.hosts.unasked
 
 
 def _host_in(options: OptionList) -> HostCompiler | None:
-    return HostCompiler.in_option(NVCC.parse(options.words).last(Role.HOST_COMPILER), options.place)
+    return HostCompiler.in_option(NVCC.parse(options.arguments).last(Role.HOST_COMPILER), options.location)

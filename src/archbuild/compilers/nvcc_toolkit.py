@@ -19,15 +19,15 @@ _BANNER = "Cuda compilation tools, release "
 
 @dataclass(frozen=True)
 class Profile:
-    """The folders and tools that nvcc would use with one host compiler."""
+    """The directories and tools that nvcc would use with one host compiler."""
 
     root: Path
     ptxas: Path
     """The assembler, which turns PTX into SASS."""
     cicc: Path
-    """The front end, which turns a source into PTX."""
-    include_folders: tuple[Path, ...]
-    library_folders: tuple[Path, ...]
+    """The CUDA front end, which turns a source into PTX."""
+    include_dirs: tuple[Path, ...]
+    library_dirs: tuple[Path, ...]
     default_architecture: str
     host: HostCompiler | None
     cpu: str
@@ -77,17 +77,17 @@ def read_profile(nvcc: Path, host: HostCompiler | None, options: Sequence[str], 
     cicc = shutil.which("cicc", path=search_path)
     cpu = _cpu(variables.get("_TARGET_DIR_", ""), host, environ)
     if not cicc and cpu != this_cpu():
-        # conda's toolkits keep even the compiler's own parts in the folder for the processor.
-        cure = f"Install the toolkit's package for cross-compiling to {cpu}, or name another host compiler."
-        raise NoAnswer(f"has no parts for {cpu}, which the host compiler {host} builds for", cure=cure)
+        # conda's toolkits keep even the compiler's own parts in the directory for the CPU architecture.
+        fix = f"Install the toolkit's package for cross-compiling to {cpu}, or name another host compiler."
+        raise NoAnswer(f"has no parts for {cpu}, which the host compiler {host} builds for", fix=fix)
     if not ptxas or not cicc:
         raise NoAnswer(f"belongs to an incomplete toolkit, which lacks {'nvvm/bin/cicc' if ptxas else 'ptxas'}")
     return Profile(
         root=here.parent,
         ptxas=Path(ptxas),
         cicc=Path(cicc),
-        include_folders=_folders("-I", variables.get("INCLUDES", "")),
-        library_folders=_folders("(?:-L|/LIBPATH:)", variables.get("LIBRARIES", "")),
+        include_dirs=_directories("-I", variables.get("INCLUDES", "")),
+        library_dirs=_directories("(?:-L|/LIBPATH:)", variables.get("LIBRARIES", "")),
         default_architecture=default[1],
         host=host,
         cpu=cpu,
@@ -101,8 +101,8 @@ def profile_by_layout(nvcc: Path) -> Profile:
         root=root,
         ptxas=root / "bin/ptxas.exe",
         cicc=root / "nvvm/bin/cicc.exe",
-        include_folders=(root / "include",),
-        library_folders=(root / "lib/x64",),
+        include_dirs=(root / "include",),
+        library_dirs=(root / "lib/x64",),
         default_architecture="",
         host=None,
         cpu=this_cpu(),
@@ -111,20 +111,20 @@ def profile_by_layout(nvcc: Path) -> Profile:
 
 def _dry_run_failed(host: HostCompiler | None, said: str) -> NoAnswer:
     if host:
-        cure = f"nvcc needs a working C++ compiler. Name one in {host.place}."
-        return NoAnswer(f"fails a dry run with the host compiler {host}", said, cure)
-    cure = f"nvcc needs a working C++ compiler. Put {DEFAULT_PROGRAM} on PATH, or name another in CUDAHOSTCXX."
-    return NoAnswer(f"fails a dry run with its default host compiler, {DEFAULT_PROGRAM}", said, cure)
+        fix = f"nvcc needs a working C++ compiler. Name one in {host.location}."
+        return NoAnswer(f"fails a dry run with the host compiler {host}", said, fix)
+    fix = f"nvcc needs a working C++ compiler. Put {DEFAULT_PROGRAM} on PATH, or name another in CUDAHOSTCXX."
+    return NoAnswer(f"fails a dry run with its default host compiler, {DEFAULT_PROGRAM}", said, fix)
 
 
-def _folders(option: str, text: str) -> tuple[Path, ...]:
-    return tuple(Path(os.path.normpath(folder)) for folder in re.findall(f'"{option}([^"]*)"', text))
+def _directories(option: str, text: str) -> tuple[Path, ...]:
+    return tuple(Path(os.path.normpath(directory)) for directory in re.findall(f'"{option}([^"]*)"', text))
 
 
-def _cpu(target_folder: str, host: HostCompiler | None, environ: Mapping[str, str]) -> str:
-    """nvcc names the processor in a folder such as targets/aarch64-linux, but only if the toolkit has such folders."""
-    if target_folder:
-        return cpu_name(Path(target_folder).name)
+def _cpu(target_dir: str, host: HostCompiler | None, environ: Mapping[str, str]) -> str:
+    """nvcc names the CPU architecture in a path such as targets/aarch64-linux, if the toolkit has such directories."""
+    if target_dir:
+        return cpu_name(Path(target_dir).name)
     return host.cpu(environ) if host else this_cpu()
 
 
@@ -138,7 +138,7 @@ def assembled_architectures(profile: Profile, in_help: set[str], environ: Mappin
 def releases_of_parts(profile: Profile, environ: Mapping[str, str]) -> dict[str, Release]:
     """The release that each part of the toolkit comes from, where it tells."""
     parts = {
-        "headers": _release_of_headers(profile.include_folders),
+        "headers": _release_of_headers(profile.include_dirs),
         "nvvm": _release_of_cicc(profile.cicc),
         "ptxas": release_in(ask(profile.ptxas, "--version", environ=environ)),
     }
@@ -158,9 +158,11 @@ def _release_of_cicc(cicc: Path) -> Release | None:
     return None
 
 
-def _release_of_headers(folders: Sequence[Path]) -> Release | None:
-    for folder in folders:
+def _release_of_headers(directories: Sequence[Path]) -> Release | None:
+    for directory in directories:
         with suppress(OSError):
-            if match := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", (folder / "cuda_runtime_api.h").read_bytes()):
+            if match := re.search(
+                rb"#define\s+CUDART_VERSION\s+(\d+)", (directory / "cuda_runtime_api.h").read_bytes()
+            ):
                 return Release.from_cuda_number(int(match[1]))
     return None

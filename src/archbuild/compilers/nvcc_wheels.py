@@ -1,7 +1,7 @@
 """Makes NVIDIA's compiler wheels usable as a toolkit.
 
 The wheels have no `libcudart.so`, and in some nvcc looks for `lib64` where there is only `lib`. nvcc finds its parts
-from the path that it was started by, so a tree of links to them mends both, with no option.
+from the path that it was started by, so a tree of links to them fixes both, with no option.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 from archbuild import log
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
-from archbuild.machine.cache import cache_folder
+from archbuild.machine.cache import cache_dir
 
 _NVCC = Path("bin/nvcc")
 _ORIGIN = "origin"
@@ -36,20 +36,20 @@ def installed_compilers() -> Iterator[Path]:
 
 
 def linkable_program(nvcc: Path) -> Path:
-    """The path to start an nvcc by, judged from its place alone."""
+    """The path to start an nvcc by, judged from its location alone."""
     root = nvcc.parent.parent
     tree = linkable_root(root)
     return nvcc if tree == root else tree / _NVCC
 
 
 @cache
-def linkable_root(root: Path, build_folder: Path | None = None) -> Path:
-    """The toolkit's own folder if a program can be linked from it, and otherwise a tree of links."""
+def linkable_root(root: Path, build_dir: Path | None = None) -> Path:
+    """The toolkit's own directory if a program can be linked from it, and otherwise a tree of links."""
     if not any(root.glob("lib/libcudart.so.*")) or (root / "lib/libcudart.so").exists():
         return root
     from filelock import FileLock
 
-    trees = cache_folder("links", build_folder)
+    trees = cache_dir("links", build_dir)
     try:
         name = _name_of_release(root)
         with FileLock(trees / "lock"):
@@ -58,7 +58,7 @@ def linkable_root(root: Path, build_folder: Path | None = None) -> Path:
             _fill(tree, root, modified=int(name[:7], 16) + 10**9)
     except OSError as error:
         raise ArchbuildError(
-            f"Cannot write {trees}: {error.strerror}.\nSet XDG_CACHE_HOME to a writable folder."
+            f"Cannot write {trees}: {error.strerror}.\nSet XDG_CACHE_HOME to a writable directory."
         ) from None
     log.debug("%s cannot link as it is laid out, so it is used through the links in %s.", root, tree)
     return tree
@@ -78,7 +78,7 @@ def _remove_orphans(trees: Path) -> None:
 
 
 def _tree_for(root: Path, trees: Path, name: str) -> Path:
-    """Two builds at once may have the same release in different folders, and each gets a tree of its own."""
+    """Two builds at once may have the same release in different directories, and each gets a tree of its own."""
     for number in count():
         tree = trees / f"{name}-{number}"
         if not tree.exists() or (tree / _ORIGIN).resolve() == root.resolve():
@@ -97,6 +97,7 @@ def _fill(tree: Path, root: Path, modified: int) -> None:
         link.symlink_to(target)
     if not (tree / _ORIGIN).exists():
         # ccache knows a compiler by its date, which pip sets anew at each install.
+        # https://ccache.dev/manual/latest.html#config_compiler_check
         shutil.copy(root / _NVCC, tree / _NVCC)
         os.utime(tree / _NVCC, (modified, modified))
         (tree / _ORIGIN).symlink_to(root)
@@ -104,21 +105,21 @@ def _fill(tree: Path, root: Path, modified: int) -> None:
 
 def _links_to(root: Path) -> dict[Path, Path]:
     """Each link's path in the tree, with what it leads to."""
-    # The runtime for another processor, in a cross build, has a folder under `targets`.
-    library_folders = [root / "lib", *root.glob("targets/*/lib")]
-    # A folder that gains an entry must be a real one in the tree, and so must those above it.
-    real_folders = {root, root / "bin", root / "nvvm", root / "targets", *root.glob("targets/*"), *library_folders}
+    # The runtime for another CPU, in a cross build, has a directory under `targets`.
+    library_dirs = [root / "lib", *root.glob("targets/*/lib")]
+    # A directory that gains an entry must be a real one in the tree, and so must those above it.
+    real_dirs = {root, root / "bin", root / "nvvm", root / "targets", *root.glob("targets/*"), *library_dirs}
     links = {}
-    for folder in real_folders:
-        for entry in folder.glob("*"):
-            if entry not in real_folders:
+    for directory in real_dirs:
+        for entry in directory.glob("*"):
+            if entry not in real_dirs:
                 links[entry.relative_to(root)] = entry
     del links[_NVCC]
 
-    for folder in library_folders:
-        for library in sorted(folder.glob("*.so.*")):
+    for directory in library_dirs:
+        for library in sorted(directory.glob("*.so.*")):
             unversioned = library.name.partition(".so.")[0] + ".so"
-            links[folder.relative_to(root) / unversioned] = library
+            links[directory.relative_to(root) / unversioned] = library
     links[Path("lib64")] = Path("lib")
     # Link-time optimisation looks for libnvvm here.
     links.setdefault(Path("nvvm/lib64"), Path("../lib"))

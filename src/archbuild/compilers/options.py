@@ -1,6 +1,6 @@
 """The one parser of compiler options.
 
-Scanning words one at a time goes wrong, since a value may look like an option: in `-Xptxas -O3`, the `-O3` is not
+Scanning arguments one at a time goes wrong, since a value may look like an option: in `-Xptxas -O3`, the `-O3` is not
 nvcc's. So each compiler has a `Syntax`, which knows the options that take a value, and all their spellings.
 """
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
-from archbuild.compilers.splitting import WORD_WITH_QUOTES, split_as_shell
+from archbuild.compilers.splitting import ARGUMENT_WITH_QUOTES, split_as_shell
 
 _MAX_FILE_DEPTH = 8
 """An options file may name another, or itself."""
@@ -33,9 +33,9 @@ class Role(Enum):
     """A switch that a host compiler and nvcc both have, such as the one for debug information."""
     HOST_COMPILER = auto()
     HOST_CPU = auto()
-    INCLUDE_FOLDER = auto()
+    INCLUDE_DIR = auto()
     INPUT = auto()
-    """A word that is no option."""
+    """An argument that is no option."""
     LANGUAGE = auto()
     LANGUAGE_EXTENSION = auto()
     LINK_TIME_OPTIMISATION = auto()
@@ -46,12 +46,12 @@ class Role(Enum):
     OPTIONS_FILE = auto()
     OUTPUT = auto()
     PRE_INCLUDE = auto()
-    QUOTE_INCLUDE_FOLDER = auto()
+    QUOTE_INCLUDE_DIR = auto()
     RELOCATABLE = auto()
     SIDE_OUTPUT = auto()
     """Has a compile write some file beside its result, such as its intermediate files."""
     STANDARD = auto()
-    SYSTEM_INCLUDE_FOLDER = auto()
+    SYSTEM_INCLUDE_DIR = auto()
     TEMPLATE_STUBS = auto()
     THREADS = auto()
     TOOLCHAIN = auto()
@@ -66,12 +66,12 @@ class Form(Enum):
     SWITCH = auto()
     """It takes none."""
     SEPARATE = auto()
-    """In the next word, or after an equals sign."""
+    """In the next argument, or after an equals sign."""
     JOINED = auto()
-    """Right after its name, or after an equals sign, but never in the next word."""
+    """Right after its name, or after an equals sign, but never in the next argument."""
     JOINED_OR_SEPARATE = auto()
     OPEN_NAME = auto()
-    """In the next word, and the name itself may go on, as in -Xarch_gfx90a."""
+    """In the next argument, and the name itself may go on, as in -Xarch_gfx90a."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ class Option:
 
     role: Role
     value: str
-    words: tuple[str, ...]
-    """As it was written: one word, or two."""
+    arguments: tuple[str, ...]
+    """As it was written: one argument, or two."""
     in_file: tuple["Option", ...] = ()
     """For an options file, what it holds."""
 
@@ -112,11 +112,11 @@ class Option:
 
     def with_value(self, value: str) -> "Option":
         """The same option in the same spelling, with another value."""
-        last_word = self.words[-1].removesuffix(self.value) + value
-        return replace(self, value=value, words=(*self.words[:-1], last_word))
+        last_argument = self.arguments[-1].removesuffix(self.value) + value
+        return replace(self, value=value, arguments=(*self.arguments[:-1], last_argument))
 
     def __str__(self) -> str:
-        return " ".join(self.words)
+        return " ".join(self.arguments)
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,8 @@ class Options:
     items: tuple[Option, ...]
 
     @property
-    def words(self) -> list[str]:
-        return [word for option in self.items for word in option.words]
+    def arguments(self) -> list[str]:
+        return [argument for option in self.items for argument in option.arguments]
 
     def find(self, *roles: Role) -> list[Option]:
         """The options with these roles in order, those within options files too."""
@@ -171,8 +171,8 @@ class Options:
         """Puts an option before all others that have its role; at the end, if none has."""
         (option,) = added.items
         roles = [each.role for each in self.items]
-        place = roles.index(option.role) if option.role in roles else len(roles)
-        return Options((*self.items[:place], option, *self.items[place:]))
+        location = roles.index(option.role) if option.role in roles else len(roles)
+        return Options((*self.items[:location], option, *self.items[location:]))
 
     @property
     def relocatable(self) -> bool:
@@ -186,24 +186,24 @@ class Options:
         return int(option.value) if option and option.value.isdecimal() else None
 
     @property
-    def include_folders(self) -> list[str]:
-        """The include folders, in the order in which a compiler searches them."""
-        options = [*self.find(Role.INCLUDE_FOLDER), *self.find(Role.SYSTEM_INCLUDE_FOLDER)]
+    def include_dirs(self) -> list[str]:
+        """The include directories, in the order in which a compiler searches them."""
+        options = [*self.find(Role.INCLUDE_DIR), *self.find(Role.SYSTEM_INCLUDE_DIR)]
         return [option.path for option in options]
 
-    def renaming_include_folders(self, rename: Callable[[str], str | None]) -> "Options":
-        """Gives each include folder the name that `rename` has for it, or drops it if that is None."""
+    def renaming_include_dirs(self, rename: Callable[[str], str | None]) -> "Options":
+        """Gives each include directory the name that `rename` has for it, or drops it if that is None."""
         items = []
         for option in self.items:
-            if option.role not in (Role.INCLUDE_FOLDER, Role.SYSTEM_INCLUDE_FOLDER):
+            if option.role not in (Role.INCLUDE_DIR, Role.SYSTEM_INCLUDE_DIR):
                 items.append(option)
-            elif (folder := rename(option.path)) is not None:
-                items.append(option if folder == option.path else option.with_value(folder))
+            elif (directory := rename(option.path)) is not None:
+                items.append(option if directory == option.path else option.with_value(directory))
         return Options(tuple(items))
 
 
 class Syntax:
-    """The options of one kind of compiler. Any other is taken for a single word, and passed on as it is."""
+    """The options of one kind of compiler. Any other is taken for a single argument, and passed on as it is."""
 
     def __init__(self, *rules: Rule, allows_space_after_letter: bool = False) -> None:
         self._rules = {name: rule for rule in rules for name in rule.names.split()}
@@ -217,51 +217,55 @@ class Syntax:
         """Whether it has a rule for the option of exactly this name."""
         return name in self._rules or f"{name}=" in self._rules
 
-    def parse(self, words: Iterable[str], folder: Path = Path()) -> Options:
-        """Parses a command's words.
+    def parse(self, arguments: Iterable[str], directory: Path = Path()) -> Options:
+        """Parses a command's arguments.
 
-        `folder` is where the command runs, from which the path of an options file starts.
+        `directory` is where the command runs, from which the path of an options file starts.
         """
-        return Options(self._parse(words, folder, depth=0))
+        return Options(self._parse(arguments, directory, depth=0))
 
-    def _parse(self, words: Iterable[str], folder: Path, depth: int) -> tuple[Option, ...]:
+    def _parse(self, arguments: Iterable[str], directory: Path, depth: int) -> tuple[Option, ...]:
         options = []
-        remaining = iter(words)
-        for word in remaining:
-            option = self._next_option(word, remaining)
+        remaining = iter(arguments)
+        for argument in remaining:
+            option = self._next_option(argument, remaining)
             # A file that is not there is the compiler's to report. The build may also be about to write it.
-            if option.role is Role.OPTIONS_FILE and depth < _MAX_FILE_DEPTH and os.path.isfile(folder / option.path):
-                in_file = split_as_shell(os.fsdecode((folder / option.path).read_bytes()))
-                option = replace(option, in_file=self._parse(in_file, folder, depth + 1))
+            if option.role is Role.OPTIONS_FILE and depth < _MAX_FILE_DEPTH and os.path.isfile(directory / option.path):
+                in_file = split_as_shell(os.fsdecode((directory / option.path).read_bytes()))
+                option = replace(option, in_file=self._parse(in_file, directory, depth + 1))
             options.append(option)
         return tuple(options)
 
-    def _next_option(self, word: str, remaining: Iterator[str]) -> Option:
-        name, equals_sign, value = word.partition("=")
+    def _next_option(self, argument: str, remaining: Iterator[str]) -> Option:
+        name, equals_sign, value = argument.partition("=")
         rule = self._rules.get(name)
-        if not rule and (prefix := self._prefix.match(word)):
+        if not rule and (prefix := self._prefix.match(argument)):
             rule = self._rules[prefix[0]]
             if rule.form is not Form.OPEN_NAME:
-                return Option(rule.role, word[prefix.end() :], (word,))
+                return Option(rule.role, argument[prefix.end() :], (argument,))
         if not rule:
-            return Option(Role.OTHER, "", (word,)) if word.startswith("-") else Option(Role.INPUT, word, (word,))
+            return (
+                Option(Role.OTHER, "", (argument,))
+                if argument.startswith("-")
+                else Option(Role.INPUT, argument, (argument,))
+            )
 
         if rule.form is Form.SWITCH:
-            return Option(rule.role, rule.means, (word,))
+            return Option(rule.role, rule.means, (argument,))
         if rule.form is Form.JOINED or (equals_sign and rule.form is not Form.OPEN_NAME):
-            return Option(rule.role, value, (word,))
+            return Option(rule.role, value, (argument,))
         following = next(remaining, None)
         if following is None:
-            return Option(rule.role, "", (word,))
-        return Option(rule.role, following, (word, following))
+            return Option(rule.role, "", (argument,))
+        return Option(rule.role, following, (argument, following))
 
     def split(self, text: str) -> list[str]:
         """Splits a group's `flags` that are written as one string, at each space that another option follows.
 
         All else is left as it is, quotes and backslashes too, since no shell is involved. One more space counts: that
-        between an option and its value, where the compiler would refuse the two as one word.
+        between an option and its value, where the compiler would refuse the two as one argument.
         """
-        matches = list(WORD_WITH_QUOTES.finditer(text))
+        matches = list(ARGUMENT_WITH_QUOTES.finditer(text))
         starts: list[int] = []
         ends: list[int] = []
         awaits_value = False
@@ -275,8 +279,8 @@ class Syntax:
             awaits_value = not awaits_value and self._needs_value_apart(match[0])
         return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
-    def _needs_value_apart(self, word: str) -> bool:
-        rule = self._rules.get(word)
+    def _needs_value_apart(self, argument: str) -> bool:
+        rule = self._rules.get(argument)
         if not rule or rule.form in (Form.SWITCH, Form.JOINED):
             return False
-        return not (self._allows_space_after_letter and rule.form is Form.JOINED_OR_SEPARATE and len(word) == 2)
+        return not (self._allows_space_after_letter and rule.form is Form.JOINED_OR_SEPARATE and len(argument) == 2)

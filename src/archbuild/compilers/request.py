@@ -24,7 +24,7 @@ class SourceOptions:
     def for_toolkit(self, platform: Platform, release: Release) -> list[OptionList]:
         """The lists of options, in the order of the command line. Declared flags may depend on the release."""
         declared = [
-            OptionList(f"`flags` of {each.place}", each.for_toolkit(platform, release)) for each in self.declared
+            OptionList(f"`flags` of {each.location}", each.for_toolkit(platform, release)) for each in self.declared
         ]
         return [*self.of_build, *declared]
 

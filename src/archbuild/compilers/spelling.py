@@ -8,7 +8,7 @@ from pathlib import Path
 from archbuild.compilers.interface import Compiler, CompressionChoice
 from archbuild.compilers.options import Role
 from archbuild.hardware.images import Image
-from archbuild.model.build import Build, OptionList, all_words
+from archbuild.model.build import Build, OptionList, all_arguments
 from archbuild.model.diagnostic import Diagnostic, waived
 from archbuild.model.plan import Plan
 from archbuild.model.project import Flags, Project
@@ -38,11 +38,11 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
         kind = (planned.device_images, planned.group_flags, tuple(of_build.get(source.path, ())))
         if kind not in flags_by_kind:
             images, group_flags, lists = kind
-            of_groups = OptionList(_place_of(project.settings.flags_of(source.groups)), group_flags)
+            of_groups = OptionList(_location_of(project.settings.flags_of(source.groups)), group_flags)
             diagnostics += compiler.check_source(source.name, images, [*lists, of_groups], build.purpose)
-            words = all_words((*lists, of_groups))
+            arguments = all_arguments((*lists, of_groups))
             flags_by_kind[kind] = (
-                *compiler.image_options(images, words),
+                *compiler.image_options(images, arguments),
                 *compression.options,
                 *compiler.as_text(group_flags),
             )
@@ -50,8 +50,8 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
     return replace(plan, sources=sources, compression_flags=compression.options).with_diagnostics(diagnostics)
 
 
-def _place_of(declared: Sequence[Flags]) -> str:
-    return f"`flags` of {series((flags.place for flags in declared), word='or')}"
+def _location_of(declared: Sequence[Flags]) -> str:
+    return f"`flags` of {series((flags.location for flags in declared), word='or')}"
 
 
 def _check_for_stray_flags(project: Project, build: Build, compiler: Compiler) -> Iterator[Diagnostic]:
@@ -59,7 +59,7 @@ def _check_for_stray_flags(project: Project, build: Build, compiler: Compiler) -
     toolkit = compiler.toolkit
 
     def as_options(flags: Flags) -> OptionList:
-        return OptionList(_place_of([flags]), flags.for_toolkit(toolkit.platform, toolkit.release))
+        return OptionList(_location_of([flags]), flags.for_toolkit(toolkit.platform, toolkit.release))
 
     for group in project.groups:
         if group.flags and group.recipe.enabled:
@@ -72,11 +72,11 @@ def _check_for_stray_flags(project: Project, build: Build, compiler: Compiler) -
 
 def _find_stray_flags(lists: Sequence[OptionList], compiler: Compiler) -> Iterator[Diagnostic]:
     for options in dict.fromkeys(lists):
-        if stray := compiler.parse(options.words).find(Role.ARCHITECTURE):
+        if stray := compiler.parse(options.arguments).find(Role.ARCHITECTURE):
             yield Diagnostic(
                 "stray-arch-flag",
                 "warning",
-                f"{options.place} holds {series(stray, limit=3)}, which chooses GPUs behind archbuild's back.",
+                f"{options.location} holds {series(stray, limit=3)}, which chooses GPUs behind archbuild's back.",
                 cost="Files get images that the plan does not show, and a kernel may be hollow in them.",
-                cure="Remove it, and name the GPU in the target list.",
+                fix="Remove it, and name the GPU in the target list.",
             )

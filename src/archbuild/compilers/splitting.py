@@ -1,16 +1,16 @@
-"""Splits a string of options into words, by the rules of whichever program the string was written for."""
+"""Splits a string of options into arguments, by the rules of whichever program the string was written for."""
 
 import re
 import shlex
 import sys
 
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
-WORD_WITH_QUOTES = re.compile(rf"(?:{_QUOTED}|\\\s|\S)+")
-"""A word as it stands in the text. A space does not end it between quotes, or after a backslash."""
+ARGUMENT_WITH_QUOTES = re.compile(rf"(?:{_QUOTED}|\\\s|\S)+")
+"""An argument as it stands in the text. A space does not end it between quotes, or after a backslash."""
 
 
 def split_as_shell(text: str) -> tuple[str, ...]:
-    """Splits CUDAFLAGS and its kin as a shell would, except that the backslashes of a Windows path stay."""
+    """Splits CUDAFLAGS or HIPFLAGS as a shell would, except that the backslashes of a Windows path stay."""
 
     def keep_backslash(match: re.Match[str]) -> str:
         following = match["escaped"]
@@ -32,16 +32,16 @@ def _is_escape(following: str) -> bool:
 
 
 def split_as_nvcc(text: str) -> tuple[str, ...]:
-    """Splits NVCC_APPEND_FLAGS and its twin as nvcc does, so that each word means the same on a command line.
+    """Splits NVCC_APPEND_FLAGS or NVCC_PREPEND_FLAGS as nvcc does, keeping the meaning of each argument.
 
-    nvcc keeps the quotes within a word: -DNAME="text" defines a string. A word that only a shell's rules make sense
-    of, and that nvcc would refuse, is read by those.
+    nvcc keeps the quotes within an argument: -DNAME="text" defines a string. An argument that only a shell's rules
+    make sense of, and that nvcc would refuse, is read by those.
     """
-    words: list[str] = []
-    for word in WORD_WITH_QUOTES.findall(text):
-        outside_double_quotes = re.sub(r'"[^"]*"', "", word)
-        if word.startswith(("'", '"')) or '\\"' in word or re.search(r"\s", outside_double_quotes):
-            words += split_as_shell(word)
+    arguments: list[str] = []
+    for argument in ARGUMENT_WITH_QUOTES.findall(text):
+        outside_double_quotes = re.sub(r'"[^"]*"', "", argument)
+        if argument.startswith(("'", '"')) or '\\"' in argument or re.search(r"\s", outside_double_quotes):
+            arguments += split_as_shell(argument)
         else:
-            words.append(word)
-    return tuple(words)
+            arguments.append(argument)
+    return tuple(arguments)

@@ -1,4 +1,4 @@
-"""The options of nvcc and of clang: those that archbuild acts on, and all that take a value in the next word.
+"""The options of nvcc and of clang: those that archbuild acts on, and all that take a value in the next argument.
 
 The tests hold both tables to the real compilers' help texts.
 """
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from archbuild.hardware.facts import Platform
 
 # Each of nvcc's options has a long and a short name. Only a name of one letter can be joined to its value.
+# https://docs.nvidia.com/cuda/cuda-compiler-driver-nvcc/#command-option-types-and-notation
 NVCC = Syntax(
     Rule(Role.ARCHITECTURE, Form.SEPARATE, "--generate-code -gencode --gpu-architecture -arch --gpu-code -code"),
     # These are clang's. nvcc would refuse them or pass them on, but either way someone meant to choose GPUs.
@@ -28,8 +29,8 @@ NVCC = Syntax(
     Rule(Role.DEPENDENCY_TARGET, Form.SEPARATE, "--dependency-target-name -MT"),
     Rule(Role.DEVICE_LINK, Form.SWITCH, "--device-link -dlink"),
     Rule(Role.HOST_COMPILER, Form.SEPARATE, "--compiler-bindir -ccbin"),
-    Rule(Role.INCLUDE_FOLDER, Form.SEPARATE, "--include-path"),
-    Rule(Role.INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-I"),
+    Rule(Role.INCLUDE_DIR, Form.SEPARATE, "--include-path"),
+    Rule(Role.INCLUDE_DIR, Form.JOINED_OR_SEPARATE, "-I"),
     Rule(Role.LANGUAGE, Form.SEPARATE, "--x -x"),
     Rule(
         Role.LANGUAGE_EXTENSION,
@@ -49,9 +50,9 @@ NVCC = Syntax(
     Rule(Role.SIDE_OUTPUT, Form.SEPARATE, "--keep-dir -keep-dir --time -time --output-directory -odir"),
     Rule(Role.SIDE_OUTPUT, Form.SWITCH, "--keep -keep --save-temps -save-temps --objdir-as-tempdir -objtemp"),
     Rule(Role.STANDARD, Form.SEPARATE, "--std -std"),
-    Rule(Role.SYSTEM_INCLUDE_FOLDER, Form.SEPARATE, "--system-include"),
+    Rule(Role.SYSTEM_INCLUDE_DIR, Form.SEPARATE, "--system-include"),
     # Under CMake, nvcc hands what it does not know to the host compiler, which takes these two joined as well.
-    Rule(Role.SYSTEM_INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-isystem"),
+    Rule(Role.SYSTEM_INCLUDE_DIR, Form.JOINED_OR_SEPARATE, "-isystem"),
     Rule(Role.PRE_INCLUDE, Form.JOINED_OR_SEPARATE, "-include"),
     Rule(Role.TEMPLATE_STUBS, Form.SEPARATE, "--static-global-template-stub -static-global-template-stub"),
     Rule(Role.THREADS, Form.SEPARATE, "--threads"),
@@ -110,8 +111,8 @@ CLANG = Syntax(
     Rule(Role.DEPENDENCY_TARGET, Form.JOINED_OR_SEPARATE, "-MT -MQ"),
     Rule(Role.EITHER_SIDE, Form.SWITCH, "-g -w"),
     Rule(Role.HOST_CPU, Form.JOINED, "-march= -mtune= -mcpu="),
-    Rule(Role.INCLUDE_FOLDER, Form.SEPARATE, "--include-directory"),
-    Rule(Role.INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-I"),
+    Rule(Role.INCLUDE_DIR, Form.SEPARATE, "--include-directory"),
+    Rule(Role.INCLUDE_DIR, Form.JOINED_OR_SEPARATE, "-I"),
     Rule(Role.LANGUAGE, Form.JOINED_OR_SEPARATE, "-x"),
     Rule(Role.NO_RUNTIME_HEADERS, Form.SWITCH, "-nogpuinc -nocudainc --no-offload-inc"),
     Rule(Role.OFFLOAD_DRIVER, Form.SWITCH, "--offload-new-driver --no-offload-new-driver"),
@@ -120,11 +121,11 @@ CLANG = Syntax(
     Rule(Role.OUTPUT, Form.SEPARATE, "--output -o"),
     Rule(Role.PRE_INCLUDE, Form.SEPARATE, "--include"),
     Rule(Role.PRE_INCLUDE, Form.JOINED_OR_SEPARATE, "-include"),
-    Rule(Role.QUOTE_INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-iquote"),
+    Rule(Role.QUOTE_INCLUDE_DIR, Form.JOINED_OR_SEPARATE, "-iquote"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "-fgpu-rdc -fcuda-rdc", means="true"),
     Rule(Role.RELOCATABLE, Form.SWITCH, "-fno-gpu-rdc -fno-cuda-rdc", means="false"),
     Rule(Role.STANDARD, Form.SEPARATE, "--std -std"),
-    Rule(Role.SYSTEM_INCLUDE_FOLDER, Form.JOINED_OR_SEPARATE, "-isystem"),
+    Rule(Role.SYSTEM_INCLUDE_DIR, Form.JOINED_OR_SEPARATE, "-isystem"),
     Rule(
         Role.TOOLCHAIN,
         Form.JOINED,

@@ -21,7 +21,7 @@ OWN_NVCC = "PYTORCH_NVCC"
 class Torch:
     """The torch that is installed beside archbuild."""
 
-    folder: Path
+    directory: Path
     platform: Platform | None
     """None for a torch that is built for no GPU."""
     cuda: Release | None
@@ -29,14 +29,14 @@ class Torch:
 
     def cxx_options(self, platform: Platform, setup_script: str) -> list[str]:
         """What it gives each GPU source of an extension. A `setup_script` often takes some of its macros back."""
-        builder = _text_of(self.folder / "utils/cpp_extension.py")
+        builder = _text_of(self.directory / "utils/cpp_extension.py")
         lists = re.findall(rf"(?ms)^COMMON_(?:{_flag_lists(platform)})_FLAGS = \[(.*?)\]", builder)
         macros = re.findall(r"""['"]-D([\w=]+)['"]""", "".join(lists))
         macros += ["TORCH_API_INCLUDE_EXTENSION_H", "TORCH_EXTENSION_NAME=extension"]
         taken_back = re.findall(r"""['"]-U(\w+)['"]""", setup_script)
         options = cxx.without_macros(map(cxx.define_option, macros), taken_back)
 
-        include = self.folder / "include"
+        include = self.directory / "include"
         options += map(cxx.include_option, (include, include / "torch/csrc/api/include"))
         if standard := re.search(r"""['"]-std=c\+\+(\d+)['"]""", builder):
             options.append(cxx.standard_option(standard[1]))
@@ -44,20 +44,20 @@ class Torch:
 
 
 def installed_torch() -> Torch | None:
-    folder = _package_folder("torch")
-    if not folder:
+    directory = _package_dir("torch")
+    if not directory:
         return None
     # Such a line is `cuda: Optional[str] = '13.0'`, or has None.
-    versions = dict(re.findall(r"""(?m)^(cuda|hip)\b[^=\n]*= ['"](\d+\.\d+)""", _text_of(folder / "version.py")))
+    versions = dict(re.findall(r"""(?m)^(cuda|hip)\b[^=\n]*= ['"](\d+\.\d+)""", _text_of(directory / "version.py")))
     if "hip" in versions:
-        return Torch(folder, "hip", None)
+        return Torch(directory, "hip", None)
     if "cuda" in versions:
-        return Torch(folder, "cuda", Release.parse(versions["cuda"]))
-    return Torch(folder, None, None)
+        return Torch(directory, "cuda", Release.parse(versions["cuda"]))
+    return Torch(directory, None, None)
 
 
 def home_variable(platform: Platform) -> str:
-    """torch's name for the toolkit's folder, which is also the variable that it reads first."""
+    """torch's name for the toolkit's directory, which is also the variable that it reads first."""
     match platform:
         case "cuda":
             return "CUDA_HOME"
@@ -66,7 +66,7 @@ def home_variable(platform: Platform) -> str:
 
 
 def find_home(platform: Platform, environ: Mapping[str, str], default: Path) -> str | None:
-    """The toolkit's folder, in torch's order. It reads neither CUDACXX nor HIPCXX, and knows no wheels of NVIDIA's."""
+    """The toolkit's directory, in torch's order. It reads neither CUDACXX nor HIPCXX, nor NVIDIA's wheels."""
     match platform:
         case "cuda":
             home = environ.get("CUDA_HOME") or environ.get("CUDA_PATH")
@@ -74,7 +74,7 @@ def find_home(platform: Platform, environ: Mapping[str, str], default: Path) -> 
                 home = str(Path(nvcc).absolute().parents[1])
         case "hip":
             home = environ.get("ROCM_HOME") or environ.get("ROCM_PATH")
-            if not home and (in_wheel := _package_folder("_rocm_sdk_core")):
+            if not home and (in_wheel := _package_dir("_rocm_sdk_core")):
                 home = str(in_wheel)
             if not home and (hipcc := shutil.which("hipcc", path=environ.get("PATH"))):
                 home = str(Path(hipcc).resolve().parents[1]).removesuffix(f"{os.sep}hip")
@@ -82,7 +82,7 @@ def find_home(platform: Platform, environ: Mapping[str, str], default: Path) -> 
 
 
 def own_nvcc(platform: Platform, environ: Mapping[str, str]) -> Launched:
-    """The command that the user has given torch in the place of nvcc. It has no words if there is none."""
+    """The command that the user has given torch in the place of nvcc. It has no arguments if there is none."""
     text = environ.get(OWN_NVCC, "") if platform == "cuda" else ""
     return split_launcher(command_in(text.strip(), environ))
 
@@ -102,7 +102,7 @@ def _flag_lists(platform: Platform) -> str:
             return "HIP|HIPCC"
 
 
-def _package_folder(name: str) -> Path | None:
+def _package_dir(name: str) -> Path | None:
     spec = find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 

@@ -26,13 +26,13 @@ def find_feature(word: str, features: Mapping[str, Feature]) -> Feature | None:
     return features.get(feature_key(word)) or architecture_feature(feature_key(word))
 
 
-def look_up(words: Iterable[str], features: Mapping[str, Feature], place: str) -> tuple[Feature, ...]:
-    """The named features, each once. `place` says where the words stand, for the error about an unknown one."""
+def look_up(words: Iterable[str], features: Mapping[str, Feature], location: str) -> tuple[Feature, ...]:
+    """The named features, each once. `location` says where the words stand, for the error about an unknown one."""
     found = []
     for word in words:
         feature = find_feature(word, features)
         if not feature:
-            raise _unknown_feature(word, features, place)
+            raise _unknown_feature(word, features, location)
         found.append(feature)
     return tuple(dict.fromkeys(found))
 
@@ -48,12 +48,12 @@ def features_like(word: str, known: Iterable[str]) -> list[str]:
     return corrections(key, names) or without_its_number
 
 
-def _unknown_feature(word: str, known: Iterable[str], place: str) -> ArchbuildError:
+def _unknown_feature(word: str, known: Iterable[str], location: str) -> ArchbuildError:
     hint = did_you_mean(features_like(word, known)) or "`archbuild features` lists them."
     if number := re.fullmatch(r"(?:sm|compute)?_?([0-9]+)\.?([0-9][af]?)\+?", feature_key(word)):
         name = f"sm_{number[1]}{number[2]}"
         hint = f"Did you mean '{name}'?" if architecture_feature(name) else "`archbuild gpus` lists the architectures."
-    return ArchbuildError(f"{place}: unknown feature '{word}'.\n{hint}")
+    return ArchbuildError(f"{location}: unknown feature '{word}'.\n{hint}")
 
 
 class OwnFeatures:
@@ -108,7 +108,7 @@ class OwnFeatures:
 
     def _listed(self, name: str, table: Table) -> Feature:
         key = FeatureKeys.images
-        targets = parse_targets(key.read(table), table.place(key.name))
+        targets = parse_targets(key.read(table), table.location(key.name))
         if not targets:
             _refuse_shape(table)
         self.images += targets
@@ -125,7 +125,7 @@ class OwnFeatures:
         known = {*self.features, *self._tables}
         for word in words:
             if feature_key(word) not in known and not find_feature(word, {}):
-                raise _unknown_feature(word, known, table.place(key.name))
+                raise _unknown_feature(word, known, table.location(key.name))
 
         parts = tuple(self._resolve(feature_key(word), trail) for word in words)
         count = sum(1 + self._part_counts.get(part.name, 0) for part in parts)

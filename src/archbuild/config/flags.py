@@ -24,7 +24,7 @@ def read_flags(owner: Table, key: str) -> Flags:
         for condition in table:
             platform, versions = read_toolkits(table, condition, condition, "key")
             entries.append(FlagSet(platform, versions, _options(table, condition, platform)))
-    return Flags(owner.place(), tuple(entries))
+    return Flags(owner.location(), tuple(entries))
 
 
 def read_toolkits(table: Table, key: str, text: str, noun: str) -> "tuple[Platform, SpecifierSet | None]":

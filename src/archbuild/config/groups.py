@@ -7,7 +7,7 @@ from dataclasses import replace
 from archbuild.config.features import look_up
 from archbuild.config.keys import CommonKeys, GroupKeys, Key
 from archbuild.config.overrides import Layers
-from archbuild.config.table import BACKSLASH_CURE, Table
+from archbuild.config.table import BACKSLASH_FIX, Table
 from archbuild.config.targets import parse_targets
 from archbuild.hardware.facts import PLATFORMS, Platform, Release
 from archbuild.hardware.features import Feature
@@ -20,7 +20,7 @@ C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def read_common_recipe(layers: Layers, features: Mapping[str, Feature]) -> Recipe:
-    """The project's own `needs` and their kin."""
+    """The project's own `needs`, `wants` and other keys of a group."""
     needs = _features(CommonKeys.needs, layers, features)
     wants = _features(CommonKeys.wants, layers, features)
     cover = layers.read(CommonKeys.cover)
@@ -46,7 +46,7 @@ def read_group(name: str, layers: Layers, features: Mapping[str, Feature], commo
     return Group(
         name,
         _recipe(layers, features, common),
-        place=layers.tables[0].place(),
+        location=layers.tables[0].location(),
         patterns=tuple(pattern for pattern in patterns if not pattern.startswith("!")),
         negated_patterns=tuple(pattern[1:].strip() for pattern in patterns if pattern.startswith("!")),
         defines=defines,
@@ -91,7 +91,7 @@ def read_patterns(key: Key[list[str]], layers: Layers) -> tuple[str, ...]:
     for pattern in patterns:
         # In "csrc\fp8.cu", TOML has turned \f into a form feed.
         if re.search(r"[\0-\x1f]", pattern):
-            layers.fail(key, f"a pattern holds a control character.\n{BACKSLASH_CURE}")
+            layers.fail(key, f"a pattern holds a control character.\n{BACKSLASH_FIX}")
     return patterns
 
 
@@ -99,8 +99,8 @@ def _sources(group_name: str, layers: Layers) -> tuple[str, ...]:
     key = GroupKeys.sources
     patterns = read_patterns(key, layers)
     if not group_name or not patterns or "" in patterns or "!" in patterns:
-        cure = 'Add a line such as sources = ["csrc/*.cu"].'
-        layers.holding(key).fail(None, f"a group needs a name and `sources`.\n{cure}")
+        fix = 'Add a line such as sources = ["csrc/*.cu"].'
+        layers.holding(key).fail(None, f"a group needs a name and `sources`.\n{fix}")
     if all(pattern.startswith("!") for pattern in patterns):
         layers.fail(key, 'every pattern leaves files out, and none takes any.\nAdd one such as "**/*.cu".')
     return patterns
@@ -115,11 +115,11 @@ def _macros(key: Key[list[str]], layers: Layers) -> tuple[str, ...]:
 
 
 def _features(key: Key[list[str]], layers: Layers, features: Mapping[str, Feature]) -> tuple[Feature, ...]:
-    return look_up(layers.read(key), features, layers.place(key))
+    return look_up(layers.read(key), features, layers.location(key))
 
 
 def _targets(key: Key[str], layers: Layers) -> tuple[Target, ...]:
-    return parse_targets(layers.read(key), layers.place(key))
+    return parse_targets(layers.read(key), layers.location(key))
 
 
 def _excluded(key: Key[str], layers: Layers) -> tuple[Target, ...]:

@@ -119,7 +119,9 @@ class FeatureKeys(Section):
 class GroupKeys(Section):
     """A table under `[tool.archbuild.kernels]`."""
 
-    sources = Key("sources", _STRINGS, "Patterns from the folder of pyproject.toml. ! leaves files out.", required=True)
+    sources = Key(
+        "sources", _STRINGS, "Patterns from the directory of pyproject.toml. ! leaves files out.", required=True
+    )
     needs = Key("needs", _WORDS, "Built only for GPUs with all of these features.")
     wants = Key("wants", _WORDS, "Built with each of these features where the GPU has it.")
     images = Key("images", _TARGETS, "The only images that it may be built as.")
@@ -139,7 +141,9 @@ class ConditionKeys(Section):
     """The `if` table of an override. All of its conditions must hold."""
 
     toolkit = Key("toolkit", _STRING, 'A platform, perhaps with a range of releases, such as "cuda>=12.9,<14".')
-    platform_machine = Key("platform-machine", _STRING, "A regular expression for the processor that is built for.")
+    platform_machine = Key(
+        "platform-machine", _STRING, "A regular expression for the CPU architecture that is built for."
+    )
     env = Key(
         "env",
         _tables_of({"type": ["boolean", "string"]}),
@@ -152,7 +156,9 @@ class CommonKeys(Section):
     """The keys that both the `[tool.archbuild]` table and its overrides take."""
 
     targets = Key("targets", _TARGETS, "The GPUs to build for.")
-    target_variables = Key("target-variables", _WORDS, "The variables to read in place of TORCH_CUDA_ARCH_LIST's kin.")
+    target_variables = Key(
+        "target-variables", _WORDS, "The variables to read in place of TORCH_CUDA_ARCH_LIST and others."
+    )
     strict = Key("strict", _SWITCH, "Every warning fails the build.")
     allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes.")
     cover = GroupKeys.cover
@@ -162,7 +168,7 @@ class CommonKeys(Section):
     exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that no file is built for.")
     min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build any file, by platform.")
     flags = Key("flags", _FLAGS, "Compiler options for every GPU source, before those of its groups.")
-    exclude = Key("exclude", _STRINGS, "Folders and files that scans and patterns pass over.")
+    exclude = Key("exclude", _STRINGS, "Directories and files that scans and patterns skip.")
     python_module = Key("python-module", _STRING, "A module to generate, which says which GPUs each group serves.")
     features = Key(
         "features",

@@ -10,7 +10,7 @@ from archbuild.model.project import Settings
 from archbuild.model.target import ListKind, TargetList
 
 
-def customary_variables(platform: Platform) -> tuple[str, ...]:
+def other_tools_variables(platform: Platform) -> tuple[str, ...]:
     """The variables in which other tools keep a platform's list, the strongest first."""
     match platform:
         case "cuda":
@@ -20,13 +20,13 @@ def customary_variables(platform: Platform) -> tuple[str, ...]:
 
 
 OWN_VARIABLE = "ARCHBUILD_TARGETS"
-LIST_VARIABLES = (OWN_VARIABLE, *(name for platform in PLATFORMS for name in customary_variables(platform)))
+LIST_VARIABLES = (OWN_VARIABLE, *(name for platform in PLATFORMS for name in other_tools_variables(platform)))
 _SPELT_AS_IN_CMAKE = ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS")
 
 
 @dataclass(frozen=True)
 class ListSources:
-    """Every place that may hold the target list."""
+    """Every location that may hold the target list."""
 
     settings: Settings
     explicit: tuple[str, str] | None = None
@@ -34,7 +34,7 @@ class ListSources:
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def for_platform(self, platform: Platform) -> TargetList | None:
-        """The first list that is set and not empty. Those that it outranks are not even parsed."""
+        """The first list that is set and not empty. Those that it overrides are not even parsed."""
         return self._explicit() or self._in_variables(platform) or self.settings.targets
 
     def sole_platform(self, of_overrides: Iterable[Platform] = ()) -> Platform | None:
@@ -53,20 +53,20 @@ class ListSources:
         return _parsed(OWN_VARIABLE, self.variables.get(OWN_VARIABLE, ""), "variable")
 
     def _variables_for(self, platform: Platform) -> Sequence[str]:
-        """A customary variable keeps to its platform, even where the project names it."""
-        customary = customary_variables(platform)
+        """Another tool's variable keeps to its platform, even where the project names it."""
+        of_other_tools = other_tools_variables(platform)
         if self.settings.target_variables is None:
-            return customary
-        return [name for name in self.settings.target_variables if name in customary or name not in LIST_VARIABLES]
+            return of_other_tools
+        return [name for name in self.settings.target_variables if name in of_other_tools or name not in LIST_VARIABLES]
 
     def _in_variables(self, platform: Platform) -> TargetList | None:
         names = self._variables_for(platform)
-        for name in customary_variables(platform):
+        for name in other_tools_variables(platform):
             if name not in names and self.variables.get(name):
-                log.debug("%s is passed over, since `target-variables` does not name it.", name)
+                log.debug("%s is skipped, since `target-variables` does not name it.", name)
         for_another_platform = None
         for name in names:
-            found = _parsed(name, self.variables.get(name, ""), "customary")
+            found = _parsed(name, self.variables.get(name, ""), "other-tool")
             # A project may have a variable of its own for each vendor.
             if found and name not in LIST_VARIABLES and not found.has_entry_for(platform):
                 for_another_platform = for_another_platform or found
@@ -80,7 +80,7 @@ class ListSources:
             for name in filter(self.variables.get, self._variables_for(platform)):
                 if name in LIST_VARIABLES:
                     named.add(platform)
-                elif own := _parsed(name, self.variables[name], "customary"):
+                elif own := _parsed(name, self.variables[name], "other-tool"):
                     named |= own.platforms
         return named
 

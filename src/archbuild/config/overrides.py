@@ -78,7 +78,7 @@ def read_override(table: Table) -> Override:
     cpu = None
     if (key := ConditionKeys.platform_machine.name) in conditions:
         cpu = _expression(conditions, key)
-        clauses.append(f"the processor matches '{cpu.pattern}'")
+        clauses.append(f"the CPU architecture matches '{cpu.pattern}'")
     variables = _variables(ConditionKeys.env.read(conditions))
     for name, expected in variables.items():
         state = f"is {str(expected).lower()}" if isinstance(expected, bool) else f"matches '{expected.pattern}'"
@@ -135,8 +135,8 @@ class Layers:
     def read(self, key: Key[_Value]) -> _Value:
         return key.read(self.holding(key))
 
-    def place(self, key: Key[Any]) -> str:
-        return self.holding(key).place(key.name)
+    def location(self, key: Key[Any]) -> str:
+        return self.holding(key).location(key.name)
 
     def fail(self, key: Key[Any], problem: str) -> NoReturn:
         self.holding(key).fail(key.name, problem)

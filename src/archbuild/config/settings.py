@@ -81,12 +81,12 @@ class Configuration:
 
 
 def read_settings(root: Path) -> Settings:
-    """The settings in a folder's pyproject.toml, with no override; or the defaults, if it lacks the file or table."""
+    """The settings in a directory's pyproject.toml, with no override; or the defaults, if it has no table."""
     return Configuration(root).variants[0]
 
 
 def has_table(root: Path) -> bool:
-    """Whether the folder's pyproject.toml has `[tool.archbuild]`. One that names archbuild must at least parse."""
+    """Whether the directory's pyproject.toml has `[tool.archbuild]`. One that names archbuild must at least parse."""
     if not os.path.isfile(root / FILE_NAME) or "archbuild" not in read_text(root / FILE_NAME):
         return False
     return "archbuild" in _load_tools(root)
@@ -95,15 +95,15 @@ def has_table(root: Path) -> bool:
 def _load_tools(root: Path) -> Table:
     """Gives the `[tool]` table. A misspelt header is refused, since it would drop its declarations without a word."""
     document = Table.load(root / FILE_NAME, FILE_NAME)
-    cure = "archbuild does not read this table.\nDid you mean [tool.archbuild]?"
+    fix = "archbuild does not read this table.\nDid you mean [tool.archbuild]?"
     if "archbuild" in document:
-        document.fail("archbuild", cure)
+        document.fail("archbuild", fix)
     if "tools" in document and "archbuild" in document.table("tools"):
-        document.table("tools").fail("archbuild", cure)
+        document.table("tools").fail("archbuild", fix)
     tools = document.table("tool")
     for name in tools:
         if name != "archbuild" and name[:1] in "aA" and most_similar(name, ["archbuild"], cutoff=0.85):
-            tools.fail(name, cure)
+            tools.fail(name, fix)
     return tools
 
 
@@ -160,14 +160,14 @@ def _check_overrides(table: Table, overrides: Sequence[Override]) -> None:
 
 
 def _refuse_choice_of_tools(table: Table) -> None:
-    if chosen := options_that_choose_tools(CommonKeys.flags.read(table).all_words):
-        cure = f"Move {chosen[0]} to the `flags` outside the overrides, which can depend on the release too."
-        table.fail(CommonKeys.flags.name, f"{CHOOSES_THE_TOOLKIT}\n{cure}")
+    if chosen := options_that_choose_tools(CommonKeys.flags.read(table).all_arguments):
+        fix = f"Move {chosen[0]} to the `flags` outside the overrides, which can depend on the release too."
+        table.fail(CommonKeys.flags.name, f"{CHOOSES_THE_TOOLKIT}\n{fix}")
 
 
 def _target_list(layers: Layers) -> TargetList | None:
     key = CommonKeys.targets
-    entries = parse_list(layers.read(key), layers.place(key))
+    entries = parse_list(layers.read(key), layers.location(key))
     return TargetList(entries, FILE_NAME, "project") if entries else None
 
 
@@ -187,8 +187,8 @@ def _exclude(layers: Layers) -> tuple[str, ...]:
     patterns = read_patterns(key, layers)
     for pattern in patterns:
         if pattern.startswith("!") or os.path.normpath(pattern) == os.curdir:
-            cure = "Name folders or files within the project. A group's `sources` can still name a file among them."
-            layers.fail(key, f"'{pattern}' cannot be excluded.\n{cure}")
+            fix = "Name directories or files within the project. A group's `sources` can still name a file among them."
+            layers.fail(key, f"'{pattern}' cannot be excluded.\n{fix}")
     return patterns
 
 

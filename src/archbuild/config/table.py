@@ -17,7 +17,7 @@ from archbuild.wording import lines, series
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
-BACKSLASH_CURE = "Between double quotes a backslash starts an escape: write / in paths."
+BACKSLASH_FIX = "Between double quotes a backslash starts an escape: write / in paths."
 
 _Choice = TypeVar("_Choice", bound=str)
 _KeyPath = tuple[str | int, ...]
@@ -34,7 +34,7 @@ class _Decimal:
 
 
 class _Document:
-    """A TOML file's text, for naming the place of a key."""
+    """A TOML file's text, for naming the location of a key."""
 
     def __init__(self, name: str, text: str) -> None:
         self._name = name
@@ -61,7 +61,7 @@ class _Document:
                 found.setdefault(path[:length], number)
         return found
 
-    def place(self, path: _KeyPath) -> str:
+    def location(self, path: _KeyPath) -> str:
         return f"{self.line(path)}: {'.'.join(key for key in path if isinstance(key, str))}"
 
     def line(self, path: _KeyPath) -> str:
@@ -108,9 +108,9 @@ class Table:
     def __contains__(self, key: str) -> bool:
         return key in self._written_as
 
-    def place(self, key: str | None = None) -> str:
+    def location(self, key: str | None = None) -> str:
         """The file, line and path of a key, or of the table itself."""
-        return self._document.place(self._path if key is None else self._path_of(key))
+        return self._document.location(self._path if key is None else self._path_of(key))
 
     @property
     def line(self) -> str:
@@ -118,7 +118,7 @@ class Table:
         return self._document.line(self._path)
 
     def fail(self, key: str | None, problem: str) -> NoReturn:
-        raise ArchbuildError(f"{self.place(key)}: {problem}")
+        raise ArchbuildError(f"{self.location(key)}: {problem}")
 
     def allow_only(self, *known: str) -> None:
         """Refuses other keys, and lets each known key be written with underscores."""
@@ -227,7 +227,7 @@ def _not_toml(name: str, text: str, error: ValueError) -> ArchbuildError:
 
 def _likely_cause(line: str) -> str:
     if "\\" in line:
-        return BACKSLASH_CURE
+        return BACKSLASH_FIX
     # Word processors and web pages put in curly quotes and no-break spaces.
     if odd := re.search(r"[^\w\t -~]", line):
         return f"The line holds a {unicodedata.name(odd[0], 'control character').lower()}: retype it."

@@ -30,7 +30,7 @@ _CUDA = re.compile(
     r"(?P<prefix>sm|compute|)[_-]?(?P<major>[1-9][0-9]?)(?P<dot>\.?)(?P<minor>[0-9])(?P<suffix>[af]?)"
     r"(?P<tail>\+ptx|-real|-virtual|)"
 )
-_AMD = re.compile(rf"(?P<processor>{AMD_NAME})(?P<modes>(?::[^:]*)*)")
+_AMD = re.compile(rf"(?P<gpu_target>{AMD_NAME})(?P<modes>(?::[^:]*)*)")
 _MODE_IN_FILE_NAME = re.compile(r"[-_](?=(?:xnack|sramecc)[+-])")
 """ROCm's own files and packages say gfx90a-xnack-, since a colon cannot stand in their names."""
 
@@ -41,26 +41,26 @@ _MOST_WORDS = 4
 _MOST_CHARACTERS = 80
 
 
-def parse_list(text: str, place: str, *, bare_has_ptx: bool = False) -> tuple[Target | Keyword, ...]:
-    """Parses a target list. `place` names it in errors, and `bare_has_ptx` reads `90` as CMake does: SASS and PTX."""
+def parse_list(text: str, location: str, *, bare_has_ptx: bool = False) -> tuple[Target | Keyword, ...]:
+    """Parses a target list. `location` names it in errors. `bare_has_ptx` reads `90` as SASS and PTX, like CMake."""
     if len(text) > MAX_LENGTH:
         raise ArchbuildError(
-            f"{place}: the list is longer than {MAX_LENGTH} characters, the most that archbuild takes."
+            f"{location}: the list is longer than {MAX_LENGTH} characters, the most that archbuild takes."
         )
     entries: list[Target | Keyword] = []
     # Spaces part entries too, but they also stand within a product's name.
     for part in re.split(r"[;,/\n]", _tidied(text)):
-        entries += _parse_words(part.split(), place, bare_has_ptx)
+        entries += _parse_words(part.split(), location, bare_has_ptx)
     _check_modes_agree(entry for entry in entries if isinstance(entry, Target))
     return tuple(entries)
 
 
-def parse_targets(text: str, place: str) -> tuple[Target, ...]:
+def parse_targets(text: str, location: str) -> tuple[Target, ...]:
     """Parses a list in one of the settings where `native` and `all` would mean nothing."""
     targets = []
-    for entry in parse_list(text, place):
+    for entry in parse_list(text, location):
         if not isinstance(entry, Target):
-            raise ArchbuildError(f"{place}: '{entry}' is for the target list alone.\nName each architecture here.")
+            raise ArchbuildError(f"{location}: '{entry}' is for the target list alone.\nName each architecture here.")
         targets.append(entry)
     return tuple(targets)
 
@@ -86,19 +86,19 @@ def _tidied(text: str) -> str:
     return re.sub(r"(?i)(?<=\w) *\+ *ptx", _PTX, text)
 
 
-def _parse_words(words: list[str], place: str, bare_has_ptx: bool) -> Iterator[Target | Keyword]:
+def _parse_words(words: list[str], location: str, bare_has_ptx: bool) -> Iterator[Target | Keyword]:
     while words:
-        if product := _product_at_start(words, place):
+        if product := _product_at_start(words, location):
             yield product
             words = words[len(product.text.split()) :]
-        elif entries := _parse_word(words[0], place, bare_has_ptx):
+        elif entries := _parse_word(words[0], location, bare_has_ptx):
             yield from entries
             words = words[1:]
         else:
-            raise not_a_target(words, place, _is_target)
+            raise not_a_target(words, location, _is_target)
 
 
-def _product_at_start(words: list[str], place: str) -> Target | None:
+def _product_at_start(words: list[str], location: str) -> Target | None:
     """The longest product name that the words begin with, so that "RTX 6000 Ada" does not leave an "Ada" over."""
     if _CUDA.fullmatch(words[0].casefold()):
         return None
@@ -106,28 +106,28 @@ def _product_at_start(words: list[str], place: str) -> Target | None:
         name = " ".join(words[:length])
         gpu = find_product(name.removesuffix(_PTX))
         if gpu and not name.endswith(_PTX):
-            return Target.for_gpu(gpu, name, place)
+            return Target.for_gpu(gpu, name, location)
         if gpu and gpu.platform == "cuda":
-            return _with_ptx(Target.for_gpu(gpu, name, place))
+            return _with_ptx(Target.for_gpu(gpu, name, location))
     return None
 
 
-def _parse_word(word: str, place: str, bare_has_ptx: bool) -> list[Target | Keyword]:
+def _parse_word(word: str, location: str, bare_has_ptx: bool) -> list[Target | Keyword]:
     """A family's name gives several entries, and a word that means nothing gives none."""
     folded = word.casefold()
     if keyword := _KEYWORDS.get(folded.replace("_", "-")):
         return [keyword]
     if spelt := _TORCH_NAMES.get(folded.removesuffix("+ptx")):
-        *older, newest = parse_targets(spelt, place)
+        *older, newest = parse_targets(spelt, location)
         return [*older, _with_ptx(newest) if folded.endswith("+ptx") else newest]
     if members := AMD_FAMILIES.get(folded):
-        return [Target(AmdImage(processor), text=word, place=place) for processor in members]
+        return [Target(AmdImage(gpu_target), text=word, location=location) for gpu_target in members]
     if match := _AMD.fullmatch(_MODE_IN_FILE_NAME.sub(":", folded)):
-        return [_amd_target(match, word, place)]
+        return [_amd_target(match, word, location)]
     match = _CUDA.fullmatch(folded)
     # "compute_90-real" would be both PTX alone and SASS alone.
     if match and (match["prefix"], match["tail"]) != ("compute", "-real"):
-        return [_cuda_target(match, word, place, bare_has_ptx)]
+        return [_cuda_target(match, word, location, bare_has_ptx)]
     return []
 
 
@@ -136,35 +136,35 @@ def _with_ptx(target: Target) -> Target:
     return replace(target, ptx=replace(target.sass, ptx=True))
 
 
-def _cuda_target(match: re.Match[str], word: str, place: str, bare_has_ptx: bool) -> Target:
+def _cuda_target(match: re.Match[str], word: str, location: str, bare_has_ptx: bool) -> Target:
     number = int(match["major"] + match["minor"])
     sass = CudaImage(number, match["suffix"])
     ptx = CudaImage(number, match["suffix"], ptx=True)
     if match["prefix"] == "compute" or match["tail"] == "-virtual":
-        return Target(None, ptx, text=word, place=place)
+        return Target(None, ptx, text=word, location=location)
     bare = not (match["prefix"] or match["dot"] or match["tail"])
     if match["tail"] == "+ptx" or (bare and bare_has_ptx):
-        return Target(sass, ptx, text=word, place=place)
-    return Target(sass, text=word, place=place)
+        return Target(sass, ptx, text=word, location=location)
+    return Target(sass, text=word, location=location)
 
 
-def _amd_target(match: re.Match[str], word: str, place: str) -> Target:
-    processor = match["processor"]
+def _amd_target(match: re.Match[str], word: str, location: str) -> Target:
+    gpu_target = match["gpu_target"]
     modes = match["modes"].split(":")[1:]
-    # A processor that the data lacks may have either mode. The compiler will judge it.
-    available = AMD_MODES.get(processor, ("sramecc", "xnack"))
+    # A GPU target that the data lacks may have either mode. The compiler will judge it.
+    available = AMD_MODES.get(gpu_target, ("sramecc", "xnack"))
     forms = [name + sign for name in available for sign in "+-"]
     for mode in modes:
         if mode not in forms:
-            cure = f"It takes {series(forms, word='or')}." if forms else f"It has no modes: write '{processor}'."
-            raise ArchbuildError(f"{place}: '{word}' gives {processor} the mode '{mode}', which it lacks.\n{cure}")
+            fix = f"It takes {series(forms, word='or')}." if forms else f"It has no modes: write '{gpu_target}'."
+            raise ArchbuildError(f"{location}: '{word}' gives {gpu_target} the mode '{mode}', which it lacks.\n{fix}")
     if len(set(_mode_names(modes))) < len(modes):
-        raise ArchbuildError(f"{place}: '{word}' sets one mode twice.\nList the processor once for each setting.")
+        raise ArchbuildError(f"{location}: '{word}' sets one mode twice.\nList the GPU target once for each setting.")
 
-    image = AmdImage(processor, tuple(sorted(modes)))
+    image = AmdImage(gpu_target, tuple(sorted(modes)))
     if image.jit:
-        return Target(None, image, text=word, place=place)
-    return Target(image, text=word, place=place)
+        return Target(None, image, text=word, location=location)
+    return Target(image, text=word, location=location)
 
 
 def _mode_names(modes: Iterable[str]) -> list[str]:
@@ -172,16 +172,16 @@ def _mode_names(modes: Iterable[str]) -> list[str]:
 
 
 def _check_modes_agree(targets: Iterable[Target]) -> None:
-    """Clang refuses a processor that is listed both with and without a mode."""
+    """Clang refuses a GPU target that is listed both with and without a mode."""
     first_seen: dict[str, tuple[Target, list[str]]] = {}
     for target in targets:
         image = target.sass
         if not isinstance(image, AmdImage):
             continue
-        first, first_modes = first_seen.setdefault(image.processor, (target, _mode_names(image.modes)))
+        first, first_modes = first_seen.setdefault(image.gpu_target, (target, _mode_names(image.modes)))
         if _mode_names(image.modes) != first_modes:
             raise ArchbuildError(
-                f"{target.place}: '{first.text}' and '{target.text}' give {image.processor} "
+                f"{target.location}: '{first.text}' and '{target.text}' give {image.gpu_target} "
                 "different sets of modes.\nState the same modes in both, or keep only one."
             )
 
@@ -196,25 +196,25 @@ def _is_target(text: str) -> bool:
     return False
 
 
-def not_a_target(words: list[str], place: str, is_target: Callable[[str], bool]) -> ArchbuildError:
+def not_a_target(words: list[str], location: str, is_target: Callable[[str], bool]) -> ArchbuildError:
     """The error for a list that cannot be parsed.
 
     `words` starts at the entry that means nothing. `is_target` tells whether a correction would be taken.
     """
     if _APPLE.fullmatch(words[0].casefold()):
         return ArchbuildError(
-            f"{place}: '{words[0]}' is an Apple GPU, and Metal has no nvcc or hipcc target.\n"
+            f"{location}: '{words[0]}' is an Apple GPU, and Metal has no nvcc or hipcc target.\n"
             "Take it off the list, and build Metal kernels with Apple's tools."
         )
     entry = _entry_at_start(words)
     if version := _TOOLKIT_VERSION.fullmatch(entry.casefold()):
         toolkit = "ROCm" if version["toolkit"] == "rocm" else "CUDA"
         return ArchbuildError(
-            f"{place}: '{entry}' is a {toolkit} version, not a GPU.\n"
+            f"{location}: '{entry}' is a {toolkit} version, not a GPU.\n"
             "List the GPUs that the code must run on, such as 8.9, H100 or gfx942. `archbuild gpus` lists them."
         )
     return ArchbuildError(
-        f"{place}: '{entry}' is not a target.\n{_hint(entry, is_target)} `archbuild gpus` lists the GPUs."
+        f"{location}: '{entry}' is not a target.\n{_hint(entry, is_target)} `archbuild gpus` lists the GPUs."
     )
 
 

@@ -98,7 +98,7 @@ class BuiltinFeature(Feature):
             case CudaImage():
                 return any(rule.admits(image, release) for rule in self.cuda_rules)
             case AmdImage():
-                return any(fnmatchcase(image.processor, pattern) for pattern in self.amd_patterns)
+                return any(fnmatchcase(image.gpu_target, pattern) for pattern in self.amd_patterns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +136,8 @@ class ListedFeature(Feature):
             case CudaImage():
                 return any(isinstance(listed, CudaImage) and _stands_for(listed, image) for listed in self.images)
             case AmdImage():
-                # A processor that is listed without modes stands for all of them.
-                return not image.jit and (image in self.images or AmdImage(image.processor) in self.images)
+                # A GPU target that is listed without modes stands for all of them.
+                return not image.jit and (image in self.images or AmdImage(image.gpu_target) in self.images)
 
 
 def _stands_for(listed: CudaImage, image: CudaImage) -> bool:

@@ -20,7 +20,7 @@ class Gpu:
 
     platform: Platform
     number: int
-    """89 for 8.9; the processor's digits read as hexadecimal for AMD. It orders the GPUs of one vendor."""
+    """89 for 8.9; the GPU target's digits read as hexadecimal for AMD. It orders the GPUs of one vendor."""
     architecture: str = field(default="", compare=False)
     products: tuple[str, ...] = field(default=(), compare=False)
     label: str = field(default="", compare=False)
@@ -89,8 +89,8 @@ def _gpu(platform: Platform, number: int, facts: Mapping[str, Any]) -> Gpu:
     )
 
 
-def _processor_number(processor: str) -> int:
-    return int(processor.removeprefix("gfx"), 16)
+def _gpu_target_number(gpu_target: str) -> int:
+    return int(gpu_target.removeprefix("gfx"), 16)
 
 
 _NVIDIA: dict[int, Gpu] = {}
@@ -103,7 +103,7 @@ for _name, _facts in NVIDIA["gpus"].items():
         FORMER_NUMBERS[_each] = FormerNumber(_capability_number(_was["number"]), Release.parse(_was["until"]))
         _NVIDIA[FORMER_NUMBERS[_each].number] = _each
 
-_AMD = {name: _gpu("hip", _processor_number(name), facts) for name, facts in AMD["gpus"].items()}
+_AMD = {name: _gpu("hip", _gpu_target_number(name), facts) for name, facts in AMD["gpus"].items()}
 _KNOWN = frozenset({*_NVIDIA.values(), *_AMD.values()})
 
 
@@ -112,9 +112,9 @@ def nvidia_gpu(number: int) -> Gpu:
     return _NVIDIA.get(number) or Gpu("cuda", number)
 
 
-def amd_gpu(processor: str) -> Gpu:
+def amd_gpu(gpu_target: str) -> Gpu:
     """The GPU with a name such as "gfx942". One that the data lacks follows the general rules."""
-    return _AMD.get(processor) or Gpu("hip", _processor_number(processor))
+    return _AMD.get(gpu_target) or Gpu("hip", _gpu_target_number(gpu_target))
 
 
 def gpu_named(name: str) -> Gpu | None:

@@ -25,9 +25,9 @@ AMD_MODES: dict[str, tuple[str, ...]] = {
 AMD_FAMILIES: dict[str, list[str]] = {
     name.casefold(): family["members"] for family in AMD["families"] for name in family["names"]
 }
-"""The names that ROCm's builds have for sets of processors. Each member gets code of its own."""
-RETIRED_PROCESSORS: dict[str, str] = AMD["retired"]
-"""The processors that compilers have dropped, each with the one that took its place."""
+"""The names that ROCm's builds have for sets of GPU targets. Each member gets code of its own."""
+RETIRED_GPU_TARGETS: dict[str, str] = AMD["retired"]
+"""The GPU targets that compilers have dropped, each with the one that took its place."""
 
 _SUFFIXES_BY_PREFERENCE = ("", "f", "a")
 
@@ -102,46 +102,46 @@ class CudaImage:
 
 @dataclass(frozen=True)
 class AmdImage:
-    """Code for one processor such as `gfx942`, for a generic target such as `gfx11-generic`, or SPIR-V."""
+    """Code for one GPU target such as `gfx942`, for a generic target such as `gfx11-generic`, or SPIR-V."""
 
     platform: ClassVar[Platform] = "hip"
     suffixed: ClassVar[bool] = False
 
-    processor: str
+    gpu_target: str
     modes: tuple[str, ...] = ()
     """Such as ("sramecc+", "xnack-"), in alphabetical order."""
 
     @property
     def jit(self) -> bool:
         """Whether the runtime must compile it first."""
-        return self.processor == SPIRV
+        return self.gpu_target == SPIRV
 
     @property
     def generic(self) -> bool:
-        return self.processor.endswith("-generic")
+        return self.gpu_target.endswith("-generic")
 
     @property
     def gpu(self) -> Gpu | None:
         """The one GPU that it is for, if there is just one."""
         if self.jit or self.generic:
             return None
-        return amd_gpu(self.processor)
+        return amd_gpu(self.gpu_target)
 
     @property
     def architecture(self) -> str:
         """Its name in a compiler's list."""
-        return self.processor
+        return self.gpu_target
 
     @property
     def known(self) -> bool:
-        return self.processor in AMD_MODES
+        return self.gpu_target in AMD_MODES
 
     @property
     def members(self) -> tuple[Gpu, ...]:
-        """The processors that run it as machine code."""
+        """The GPU targets that run it as machine code."""
         if self.gpu:
             return (self.gpu,)
-        return GENERIC_MEMBERS.get(self.processor, ())
+        return GENERIC_MEMBERS.get(self.gpu_target, ())
 
     @property
     def rank(self) -> tuple[int, ...]:
@@ -157,7 +157,7 @@ class AmdImage:
         return gpu.platform == self.platform and (self.jit or gpu in self.members)
 
     def __str__(self) -> str:
-        return ":".join((self.processor, *self.modes))
+        return ":".join((self.gpu_target, *self.modes))
 
 
 Image = CudaImage | AmdImage

@@ -23,8 +23,8 @@ _SELECTOR_BITS: list[int] = NVIDIA["sass"]["selector-bits"]
 def with_selector(instruction: int) -> int:
     """How the table writes an instruction whose opcode it shares with others."""
     digit = 8
-    for place, bit in enumerate(_SELECTOR_BITS):
-        digit += (instruction >> bit & 1) << place
+    for location, bit in enumerate(_SELECTOR_BITS):
+        digit += (instruction >> bit & 1) << location
     return digit << OPCODE_BITS | instruction % (1 << OPCODE_BITS)
 
 

@@ -54,7 +54,7 @@ def announce_findings(
 
 
 def announce_for_project(findings: Iterable[Diagnostic]) -> None:
-    """The same in a backend that has made no plan. The table in the working folder says what is allowed or fatal."""
+    """The same in a backend that has made no plan. The table in the working directory says what is allowed or fatal."""
     settings = Configuration(Path.cwd()).before_toolkit(os.environ)
     announce_findings(graded(findings, settings.allow), strict=is_strict(Request(), settings), in_backend=True)
 
@@ -85,8 +85,8 @@ def _show(diagnostics: Sequence[Diagnostic], *, may_be_hidden: bool, in_backend:
 @contextmanager
 def relaying_warnings() -> Iterator[None]:
     """Raises, when the block ends, the warnings that other processes have had within it."""
-    with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-        relay = Path(folder, "warnings.json")
+    with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
+        relay = Path(directory, "warnings.json")
         with changed_environment({_RELAY_VARIABLE: str(relay)}):
             yield
         if relay.exists():
@@ -149,7 +149,7 @@ def explain_failure(output: str = "", plan: Plan | None = None, doubts: Iterable
         *explain_refused_instructions(output, plan.sources if plan else ()),
         *explain_refused_functions(output, plan),
         *machine_causes(output),
-        *(f"{doubt.summary} {doubt.cure}" for doubt in doubts),
+        *(f"{doubt.summary} {doubt.fix}" for doubt in doubts),
     ]
     for line in dict.fromkeys(explanations):
         print(f"archbuild: {printable(line)}", file=sys.stderr, flush=True)

@@ -31,7 +31,7 @@ class Carried:
 
 
 def carry_declarations(root: Path, metadata: Path, path_in_project: Callable[[Path], Path]) -> None:
-    """Writes them into a wheel's .dist-info folder, if the files beside that include a GPU source."""
+    """Writes them into a wheel's .dist-info directory, if the files beside that include a GPU source."""
     wheel = metadata.parent
     sources = sorted(
         path.relative_to(wheel) for path in wheel.rglob("*") if path.suffix in GPU_SUFFIXES + HOST_SUFFIXES
@@ -51,12 +51,12 @@ def carry_declarations(root: Path, metadata: Path, path_in_project: Callable[[Pa
 
 def find_carried(sources: Sequence[Path]) -> Carried | None:
     """The declarations of the installed package that any of these files belongs to."""
-    for folder in dict.fromkeys(parent for source in sources for parent in source.parents):
-        # Only the folder that holds the packages can have their metadata, and it is no package itself.
-        if os.path.exists(folder / "__init__.py"):
+    for directory in dict.fromkeys(parent for source in sources for parent in source.parents):
+        # Only the directory that holds the packages can have their metadata, and it is no package itself.
+        if os.path.exists(directory / "__init__.py"):
             continue
-        for path in sorted(folder.glob(f"*.dist-info/{FILE_NAME}")):
-            carried = _read(path, folder)
+        for path in sorted(directory.glob(f"*.dist-info/{FILE_NAME}")):
+            carried = _read(path, directory)
             if not carried.names.keys().isdisjoint(sources):
                 return carried
     return None

@@ -20,26 +20,26 @@ class Loads:
 
     def __init__(self, finder: IncludeFinder, compiler: BuildCompiler) -> None:
         self._compiler = compiler
-        self._finder_for = cache(finder.with_folders)
+        self._finder_for = cache(finder.with_dirs)
         self._header_bytes = cache(self._add_up_headers)
 
-    def on_host(self, source: str, folders: Sequence[str]) -> Load:
-        cost = self._one_pass(source, tuple(folders))
+    def on_host(self, source: str, directories: Sequence[str]) -> Load:
+        cost = self._one_pass(source, tuple(directories))
         return Load(cost, is_light=cost < _MOST_BYTES_OF_A_LIGHT_PASS)
 
-    def on_gpu(self, source: str, folders: Sequence[str], planned: SourcePlan) -> Load:
-        one_pass = self.on_host(source, folders)
+    def on_gpu(self, source: str, directories: Sequence[str], planned: SourcePlan) -> Load:
+        one_pass = self.on_host(source, directories)
         # The host's side of a source is one more pass over it.
         cost = (planned.front_end_runs + 1) * one_pass.cost
         return Load(cost, self._compiler.most_threads(len(planned.device_images)), one_pass.is_light)
 
-    def _one_pass(self, source: str, folders: tuple[str, ...]) -> int:
-        finder = self._finder_for(folders)
+    def _one_pass(self, source: str, directories: tuple[str, ...]) -> int:
+        finder = self._finder_for(directories)
         path = os.path.abspath(source)
-        headers = self._header_bytes(folders, finder.includes_of(path))
+        headers = self._header_bytes(directories, finder.includes_of(path))
         return _IMPLICIT_HEADER_BYTES + headers + _OWN_CODE_WEIGHT * finder.scan(path).size
 
-    def _add_up_headers(self, folders: tuple[str, ...], included: tuple[str, ...]) -> int:
+    def _add_up_headers(self, directories: tuple[str, ...], included: tuple[str, ...]) -> int:
         """Thousands of sources may start with the same #include lines."""
-        finder = self._finder_for(folders)
+        finder = self._finder_for(directories)
         return sum(finder.scan(path).size for path in finder.closure(*included))

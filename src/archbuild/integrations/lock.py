@@ -19,7 +19,7 @@ _HOLDER_VARIABLE = "_ARCHBUILD_LOCK"
 
 @contextmanager
 def locking_source_tree(root: Path) -> Iterator[None]:
-    """Waits until no other build has the project in this folder, and keeps others waiting until the block ends."""
+    """Waits until no other build has the project in this directory, and keeps others waiting until the block ends."""
     from filelock import FileLock, Timeout
 
     path = root.resolve() / "build" / "archbuild.lock"
@@ -35,6 +35,6 @@ def locking_source_tree(root: Path) -> Iterator[None]:
                     stack.enter_context(lock.acquire())
             except (OSError, NotImplementedError) as error:
                 # A tree that cannot be written is built elsewhere.
-                log.debug("Builds in this tree cannot take turns: %s", error)
+                log.debug("This source tree cannot be locked: %s", error)
             stack.enter_context(changed_environment({_HOLDER_VARIABLE: str(path)}))
         yield

@@ -135,10 +135,10 @@ def checking_the_wheel(theirs: Callable[..., str]) -> Callable[..., str]:
 
     @wraps(theirs)
     def build(wheel_directory: str, *arguments: Any, **named: Any) -> str:
-        with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-            with changed_environment({handover.VARIABLE: folder}):
+        with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
+            with changed_environment({handover.VARIABLE: directory}):
                 name = theirs(wheel_directory, *arguments, **named)
-            was_called = bool(os.listdir(folder))
+            was_called = bool(os.listdir(directory))
         wheel = Path(wheel_directory, name)
         if not was_called and has_table(Path.cwd()):
             with removing_on_error([wheel]):
@@ -149,10 +149,10 @@ def checking_the_wheel(theirs: Callable[..., str]) -> Callable[..., str]:
 
 
 def _locked_if_shared(config_settings: ConfigSettings) -> AbstractContextManager[None]:
-    """Without `build-dir`, each build has a temporary folder of its own, and two can run at once."""
+    """Without `build-dir`, each build has a temporary directory of its own, and two can run at once."""
     settings = f"{text_or_nothing(FILE_NAME)} {config_settings}"
-    shares_a_folder = "build-dir" in settings or "SKBUILD_BUILD_DIR" in os.environ
-    return locking_source_tree(Path.cwd()) if shares_a_folder else nullcontext()
+    shares_a_dir = "build-dir" in settings or "SKBUILD_BUILD_DIR" in os.environ
+    return locking_source_tree(Path.cwd()) if shares_a_dir else nullcontext()
 
 
 def scikit_build_requirements(

@@ -1,1 +1,1 @@
-"""The machine that a build runs on: its GPUs, cores, memory, cache folder and processes."""
+"""The machine that a build runs on: its GPUs, cores, memory, cache directory and processes."""

@@ -60,7 +60,7 @@ def _ask_nvidia_driver(environ: Mapping[str, str]) -> Machine:
 
 
 def amd_gpus(environ: Mapping[str, str]) -> tuple[AmdImage, ...]:
-    """Each GPU as a process started from here would see it: its processor, with the modes that it runs in."""
+    """Each GPU as a process started from here would see it: its GPU target, with the modes that it runs in."""
     nodes = sorted(TOPOLOGY.glob("[0-9]*"), key=lambda path: (len(path.name), path.name))
     gpus = [gpu for node in nodes if (gpu := _gpu_of_kfd_node(node, environ))]
     # The lower runtime hides GPUs first, and HIP then numbers those that are left.
@@ -77,13 +77,13 @@ def _gpu_of_kfd_node(node: Path, environ: Mapping[str, str]) -> AmdImage | None:
     version = int(properties.get("gfx_target_version", 0))
     if not version:
         return None
-    processor = _overridden(node, environ) or _gfx_name(version // 10000, version // 100 % 100, version % 100)
+    gpu_target = _overridden(node, environ) or _gfx_name(version // 10000, version // 100 % 100, version % 100)
     switched_on = {
         "sramecc": bool(int(properties.get("capability", 0)) & _SRAM_ECC_CAPABILITY),
         "xnack": environ.get("HSA_XNACK") == "1",
     }
-    modes = [f"{mode}+" if switched_on[mode] else f"{mode}-" for mode in AMD_MODES.get(processor, ())]
-    return AmdImage(processor, tuple(modes))
+    modes = [f"{mode}+" if switched_on[mode] else f"{mode}-" for mode in AMD_MODES.get(gpu_target, ())]
+    return AmdImage(gpu_target, tuple(modes))
 
 
 def _overridden(node: Path, environ: Mapping[str, str]) -> str | None:
@@ -95,9 +95,9 @@ def _overridden(node: Path, environ: Mapping[str, str]) -> str | None:
                 raise ArchbuildError(
                     f"{name} is '{text}'.\nWrite it like 10.3.0, which stands for gfx1030, or unset it."
                 )
-            processor = _gfx_name(*map(int, match.groups()))
-            log.debug("The GPU of node %s counts as %s, since %s is %s.", node.name, processor, name, text)
-            return processor
+            gpu_target = _gfx_name(*map(int, match.groups()))
+            log.debug("The GPU of node %s counts as %s, since %s is %s.", node.name, gpu_target, name, text)
+            return gpu_target
     return None
 
 
@@ -143,8 +143,8 @@ def _why_nvidia_is_hidden(nvidia: Machine, environ: Mapping[str, str], in_contai
     return _problem("The machine has an NVIDIA GPU, but libcuda.so.1 cannot be loaded.", "Install NVIDIA's driver.")
 
 
-def _problem(summary: str, cure: str) -> Diagnostic:
-    return Diagnostic("gpu-out-of-reach", "warning", summary, cure=cure)
+def _problem(summary: str, fix: str) -> Diagnostic:
+    return Diagnostic("gpu-out-of-reach", "warning", summary, fix=fix)
 
 
 def _in_container(environ: Mapping[str, str], root: Path) -> bool:

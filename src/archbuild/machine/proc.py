@@ -16,8 +16,8 @@ class Process:
     """A running process."""
 
     arguments: tuple[str, ...]
-    folder: str = ""
-    """Its working folder."""
+    directory: str = ""
+    """Its working directory."""
 
 
 class ControlGroup(NamedTuple):
@@ -40,11 +40,11 @@ def lineage() -> Iterator[Process]:
     pid = os.getpid()
     with suppress(OSError, ValueError):
         while pid:
-            folder = ROOT / "proc" / str(pid)
-            arguments = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")
-            yield Process(tuple(arguments), _link(folder / "cwd"))
+            directory = ROOT / "proc" / str(pid)
+            arguments = os.fsdecode((directory / "cmdline").read_bytes()).split("\0")
+            yield Process(tuple(arguments), _link(directory / "cwd"))
             # The parent is the second field after the program's name, which is in brackets and may hold anything.
-            pid = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            pid = int((directory / "stat").read_bytes().rpartition(b")")[2].split()[1])
 
 
 def _link(path: Path) -> str:

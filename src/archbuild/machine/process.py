@@ -21,10 +21,10 @@ _KEPT_BYTES = 8 * 2**20
 class NoAnswer(Exception):
     """A program did not tell what it was asked. The text completes a sentence that starts with the program."""
 
-    def __init__(self, problem: str, said: str = "", cure: str = "") -> None:
+    def __init__(self, problem: str, said: str = "", fix: str = "") -> None:
         super().__init__(problem)
         self.said = said
-        self.cure = cure
+        self.fix = fix
 
     def describe(self, subject: str) -> str:
         """The whole sentence, followed by the end of what the program printed."""
@@ -65,11 +65,14 @@ class Tail:
 
 
 def run(
-    command: Sequence[str | Path], environ: Mapping[str, str], timeout: float | None = None, folder: Path | None = None
+    command: Sequence[str | Path],
+    environ: Mapping[str, str],
+    timeout: float | None = None,
+    directory: Path | None = None,
 ) -> Finished:
     """Runs a program for its output, which is asked for in English. Raises NoAnswer if it does not start or end."""
     start = time.perf_counter()
-    process = _start(command, {**environ, "LC_ALL": "C"}, folder)
+    process = _start(command, {**environ, "LC_ALL": "C"}, directory)
     try:
         output, _ = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
@@ -106,9 +109,9 @@ def run_aloud(command: Sequence[str | Path], environ: Mapping[str, str], tail: T
     return process.returncode == 0
 
 
-def command_line(words: Sequence[str]) -> str:
-    """The words in one text, quoted by this system's rules."""
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+def command_line(arguments: Sequence[str]) -> str:
+    """The arguments in one text, quoted by this system's rules."""
+    return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)
 
 
 def show(text: str) -> None:
@@ -118,12 +121,17 @@ def show(text: str) -> None:
 
 
 def _start(
-    command: Sequence[str | Path], environ: Mapping[str, str], folder: Path | None = None
+    command: Sequence[str | Path], environ: Mapping[str, str], directory: Path | None = None
 ) -> "subprocess.Popen[bytes]":
     log.debug("Running %s", command_line(list(map(str, command))))
     try:
         return subprocess.Popen(
-            command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command,
+            cwd=directory,
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
     except OSError as error:
         raise NoAnswer(f"cannot be run ({error.strerror})") from None

@@ -1,4 +1,4 @@
-"""This machine's processor, and the cores and memory that a build may use. A container has less than the machine."""
+"""This machine's CPU architecture, and the cores and memory that a build may use. A container may have less."""
 
 import math
 import os
@@ -14,7 +14,7 @@ _CPU_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "sbsa": "aarch64", "power
 
 
 def cpu_name(text: str) -> str:
-    """One name for a processor, from any of its spellings or from a triple such as "aarch64-linux-gnu"."""
+    """One name for a CPU architecture, from any of its spellings or from a triple such as "aarch64-linux-gnu"."""
     first = text.strip().casefold().partition("-")[0]
     return _CPU_ALIASES.get(first, first)
 
@@ -35,11 +35,11 @@ def usable_cores(root: Path = proc.ROOT) -> int:
     limits = [os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits = [len(os.sched_getaffinity(0))]
-    for folder in _limit_folders("cpu", root):
+    for directory in _limit_dirs("cpu", root):
         # A limit is the microseconds of CPU time that may be used in each period. Version 1 has a file for each.
-        text = proc.read_system_file(folder / "cpu.max")
+        text = proc.read_system_file(directory / "cpu.max")
         if not text:
-            text = "".join(proc.read_system_file(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+            text = "".join(proc.read_system_file(directory / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
         if match := re.match(r"(?P<quota>[1-9]\d*)\s+(?P<period>[1-9]\d*)", text):
             limits.append(math.ceil(int(match["quota"]) / int(match["period"])))
     return min(limits)
@@ -50,20 +50,22 @@ def usable_memory(root: Path = proc.ROOT) -> int | None:
     limits = []
     if (available := proc.available_memory(root)) is not None:
         limits.append(available)
-    for folder in _limit_folders("memory", root):
-        text = proc.read_system_file(folder / "memory.max") or proc.read_system_file(folder / "memory.limit_in_bytes")
+    for directory in _limit_dirs("memory", root):
+        text = proc.read_system_file(directory / "memory.max") or proc.read_system_file(
+            directory / "memory.limit_in_bytes"
+        )
         if text.strip().isdigit():
             limits.append(int(text))
     return min(limits, default=None)
 
 
-def _limit_folders(controller: str, root: Path) -> Iterator[Path]:
-    """The folders of this process's control group and of those above it, any of which may set the tightest limit."""
+def _limit_dirs(controller: str, root: Path) -> Iterator[Path]:
+    """The directories of this process's control group and of those above it, any of which may set a limit."""
     for group in proc.control_groups(root):
         top = root / "sys/fs/cgroup"
         if controller in group.controllers:
             top /= controller
         elif group.controllers:
             continue
-        for folder in (group.path, *group.path.parents):
-            yield top / folder
+        for directory in (group.path, *group.path.parents):
+            yield top / directory

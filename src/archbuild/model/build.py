@@ -32,13 +32,13 @@ class Purpose(IntEnum):
 class OptionList:
     """Compiler options, with the setting that holds them."""
 
-    place: str
-    words: tuple[str, ...] = ()
+    location: str
+    arguments: tuple[str, ...] = ()
 
 
-def all_words(lists: Iterable[OptionList]) -> list[str]:
-    """The words of several lists, one list after another."""
-    return [word for options in lists for word in options.words]
+def all_arguments(lists: Iterable[OptionList]) -> list[str]:
+    """The arguments of several lists, one list after another."""
+    return [argument for options in lists for argument in options.arguments]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Link:
     name: str
     """Such as "the extension demo._C"."""
     compiles: tuple[GpuCompile, ...]
-    cure_if_empty: str = ""
+    fix_if_empty: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Build:
     """The files to plan, and how they are compiled and linked."""
 
     root: Path
-    """The folder of pyproject.toml."""
+    """The directory of pyproject.toml."""
     purpose: Purpose = Purpose.PLAN
     files: tuple[BuildFile, ...] = ()
     scan: bool = False
@@ -80,12 +80,12 @@ class Build:
     """The groups that the build has asked about, as it does before it generates their files."""
     takes_tuning: bool = True
     """False where the commands are not those that `tune` has seen."""
-    include_folders: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
     """Those in which the project keeps its own headers."""
     build_dir: Path | None = None
     """Files under it go by their paths from there."""
-    lasting_folder: Path | None = None
-    """A folder for what the compiler needs, if the build goes on after this process has ended."""
+    lasting_dir: Path | None = None
+    """A directory for what the compiler needs, if the build goes on after this process has ended."""
     compiles: tuple[GpuCompile, ...] = ()
     binaries: tuple[Link, ...] = ()
     """The libraries and modules that would be useless with no GPU code."""

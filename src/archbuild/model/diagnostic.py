@@ -76,12 +76,12 @@ class Diagnostic:
     """The files that it concerns; empty when it concerns the whole build."""
     _: KW_ONLY
     cost: str = ""
-    cure: str = ""
+    fix: str = ""
 
     @property
     def message(self) -> str:
-        """The summary, the cost and the cure, a line each."""
-        text = lines(self.summary, self.cost, self.cure)
+        """The summary, the cost and the fix, a line each."""
+        text = lines(self.summary, self.cost, self.fix)
         # A line break in a file's name is none of the message's own.
         for name in self.sources:
             if "\n" in name:
@@ -138,6 +138,6 @@ def why_fatal(diagnostics: Sequence[Diagnostic], *, strict: bool) -> str:
         return f"Stopping because of {series(errors)}."
     warnings = dict.fromkeys(found.code for found in diagnostics if found.level == "warning")
     if strict and warnings:
-        cure = "Cure them, or accept one by adding its code to `allow` in [tool.archbuild]."
-        return lines(f"Strict mode makes warnings fatal: {series(warnings)}.", cure)
+        fix = "Fix them, or accept one by adding its code to `allow` in [tool.archbuild]."
+        return lines(f"Strict mode makes warnings fatal: {series(warnings)}.", fix)
     return ""

@@ -29,8 +29,8 @@ class SourceRecord:
 
 
 @dataclass(frozen=True)
-class UnitRecord:
-    """One unit of a binary, as it was when the build checked it."""
+class FatbinRecord:
+    """One fatbin of a binary, as it was when the build checked it."""
 
     sources: tuple[str, ...]
     """Empty for code from another library."""
@@ -41,21 +41,21 @@ class UnitRecord:
     """Some of its kernels, by which it is known again."""
     digest: str = ""
     shipped: bool = True
-    """False for a unit that should have been in the binary, and that the build knew was not."""
+    """False for a fatbin that should have been in the binary, and that the build knew was not."""
 
     @classmethod
-    def unseen(cls, source: str) -> "UnitRecord":
+    def unseen(cls, source: str) -> "FatbinRecord":
         """The record for a source whose code was never made."""
         return cls((source,), device_linked=False, other_images=(), kernels=())
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """A wheel's plan, and the units of each of its binaries."""
+    """A wheel's plan, and the fatbins of each of its binaries."""
 
     sources: Mapping[str, SourceRecord]
     diagnostics: tuple[Diagnostic, ...]
-    binaries: Mapping[str, tuple[UnitRecord, ...]]
+    binaries: Mapping[str, tuple[FatbinRecord, ...]]
     """By their paths in the wheel."""
     toolkit: Mapping[str, Any] = field(default_factory=dict)
     targets: Mapping[str, Any] = field(default_factory=dict)
@@ -82,8 +82,10 @@ class Manifest:
                 number += 1
                 names[name] = f"{name} ({number})"
         binaries = dict(self.binaries)
-        for path, units in other.binaries.items():
-            binaries[path] = tuple(replace(unit, sources=tuple(names[name] for name in unit.sources)) for unit in units)
+        for path, fatbins in other.binaries.items():
+            binaries[path] = tuple(
+                replace(fatbin, sources=tuple(names[name] for name in fatbin.sources)) for fatbin in fatbins
+            )
         return replace(
             self,
             sources=sources,
@@ -94,7 +96,7 @@ class Manifest:
         )
 
     def planned_images(self, sources: Iterable[str], *, device_linked: bool = False) -> frozenset[str]:
-        """The images of a unit that is made from these sources. A device link gives machine code alone."""
+        """The images of a fatbin that is made from these sources. A device link gives machine code alone."""
         images = {image for name in sources for image in self.sources[name].images}
         if device_linked:
             images = {image for image in images if not image.startswith(("compute_", SPIRV))}

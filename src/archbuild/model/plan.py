@@ -146,7 +146,7 @@ class Plan:
         return self.sources[self.names[path]] if path in self.names else None
 
     def sources_at(self, paths: Iterable[Path]) -> dict[str, SourcePlan]:
-        """The sources at these paths, by name. A path that the plan lacks is passed over."""
+        """The sources at these paths, by name. A path that the plan lacks is skipped."""
         names = [self.names[path] for path in paths if path in self.names]
         return {name: self.sources[name] for name in names}
 

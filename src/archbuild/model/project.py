@@ -74,7 +74,7 @@ class FlagSet:
 class Flags:
     """The `flags` of a group or of the project."""
 
-    place: str = ""
+    location: str = ""
     """Where they are declared, for messages."""
     entries: tuple[FlagSet, ...] = ()
 
@@ -82,12 +82,12 @@ class Flags:
         return bool(self.entries)
 
     @property
-    def all_words(self) -> list[str]:
+    def all_arguments(self) -> list[str]:
         """The options for every platform and release together."""
-        return [word for entry in self.entries for word in entry.flags]
+        return [flag for entry in self.entries for flag in entry.flags]
 
     def for_toolkit(self, platform: Platform, release: Release) -> tuple[str, ...]:
-        return tuple(word for entry in self.entries if entry.applies_to(platform, release) for word in entry.flags)
+        return tuple(flag for entry in self.entries if entry.applies_to(platform, release) for flag in entry.flags)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Group:
 
     name: str
     recipe: Recipe
-    place: str
+    location: str
     """Where it is declared, for messages."""
     patterns: tuple[str, ...] = ()
     """Empty for the group that a declaring file forms."""
@@ -136,7 +136,7 @@ class Settings:
     flags: Flags = Flags()
     exclude: tuple[str, ...] = ()
     target_variables: tuple[str, ...] | None = None
-    """None stands for the customary ones."""
+    """None stands for those of other tools, such as TORCH_CUDA_ARCH_LIST."""
     python_module: str = ""
     compress: Compression | None = None
     fetch_toolkit: "SpecifierSet | None" = None
@@ -187,7 +187,7 @@ class ConditionalNeed(NamedTuple):
     """A need that a comment declares under an #if. It counts whether or not the condition holds."""
 
     feature: Feature
-    place: str
+    location: str
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class Unmatched(NamedTuple):
 
     group: Group
     pattern: str
-    cure: str
+    fix: str
     may_be_hipified: bool
     """Whether it may be meant for the hipified copies of the group's other files, which only a HIP build has."""
     may_be_generated: bool

@@ -11,7 +11,7 @@ from archbuild.hardware.images import AmdImage, CudaImage, Image, plain_image
 Keyword = Literal["native", "all", "all-major"]
 """An entry whose meaning depends on the machine or the compiler."""
 
-ListKind = Literal["explicit", "variable", "customary", "project", "machine", "guess"]
+ListKind = Literal["explicit", "variable", "other-tool", "project", "machine", "guess"]
 """Where a list is from: an option, archbuild's variable, any other variable, pyproject.toml, local GPUs, or nowhere."""
 
 
@@ -24,12 +24,12 @@ class Target:
     reaches: bool = True
     """Whether it also wants the other GPUs that its SASS runs on, which a product name does not."""
     text: str = field(default="", compare=False)
-    place: str = field(default="", compare=False)
+    location: str = field(default="", compare=False)
 
     @classmethod
-    def for_gpu(cls, gpu: Gpu, text: str = "", place: str = "") -> "Target":
+    def for_gpu(cls, gpu: Gpu, text: str = "", location: str = "") -> "Target":
         """The target that wants this GPU and no other."""
-        return cls(plain_image(gpu), reaches=False, text=text, place=place)
+        return cls(plain_image(gpu), reaches=False, text=text, location=location)
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -65,7 +65,7 @@ def gpus_of_ptx(targets: Iterable[Target]) -> set[Gpu]:
 
 @dataclass(frozen=True)
 class TargetList:
-    """A whole list, with the place that it came from."""
+    """A whole list, with the location that it came from."""
 
     entries: tuple[Target | Keyword, ...]
     origin: str

@@ -33,7 +33,7 @@ class ChoosingVariables(NamedTuple):
 
     compiler: str
     homes: tuple[str, ...]
-    """Those that name a toolkit's folder."""
+    """Those that name a toolkit's directory."""
 
 
 def choosing_variables(platform: Platform) -> ChoosingVariables:
@@ -85,7 +85,7 @@ class Toolkit:
     compiler_name: str = ""
     """How messages name the compiler. nvcc goes by its CUDA release alone."""
     cpu: str = "x86_64"
-    """The processor that host code is compiled for, which in a cross build is not this machine's."""
+    """The CPU architecture that host code is compiled for, which in a cross build is not this machine's."""
     foreign_parts: tuple[tuple[str, Release], ...] = ()
     """The parts that come from another release than the compiler."""
     ptx_needs_sass: bool = False

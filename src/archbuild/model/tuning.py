@@ -1,6 +1,6 @@
 """What `archbuild tune` finds out about a source, and what a build makes of that.
 
-nvcc makes an image in two steps. Its *front end* translates the source into PTX for one architecture, which takes most
+nvcc makes an image in two steps. cicc, its *front end*, translates the source into PTX for one GPU, which takes most
 of the time, and its assembler turns that PTX into SASS. Where several architectures get the same PTX, one run of the
 front end can serve them all.
 """

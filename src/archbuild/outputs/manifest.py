@@ -9,7 +9,7 @@ from archbuild.compilers.flags import options_without_paths, text_without_paths
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.model.diagnostic import Diagnostic, Level, PlanCode
-from archbuild.model.manifest import Manifest, SourceRecord, UnitRecord
+from archbuild.model.manifest import FatbinRecord, Manifest, SourceRecord
 from archbuild.model.plan import SCHEMA, Plan
 
 FILE_NAME = "archbuild.json"
@@ -19,7 +19,7 @@ _Value = TypeVar("_Value")
 
 
 def start_manifest(plan: Plan) -> Manifest:
-    """Records all but the binaries, which do not exist yet. Nothing in it names a folder of this machine."""
+    """Records all but the binaries, which do not exist yet. Nothing in it names a directory of this machine."""
     public_flags: dict[tuple[str, ...], tuple[str, ...]] = {}
     sources = {}
     for name, source in plan.sources.items():
@@ -41,7 +41,7 @@ def start_manifest(plan: Plan) -> Manifest:
     return Manifest(sources, tuple(diagnostics), {}, toolkit, targets, plan.defines, plan.allow, overrides=overrides)
 
 
-def write_manifest(manifest: Manifest, folder: Path) -> None:
+def write_manifest(manifest: Manifest, directory: Path) -> None:
     """Writes it as manifest.schema.json describes."""
     sources = {
         name: {
@@ -66,34 +66,34 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
         "defines": manifest.defines,
         "allow": sorted(manifest.allow),
         "diagnostics": [diagnostic.to_json() for diagnostic in manifest.diagnostics],
-        "binaries": {path: list(map(_unit_json, units)) for path, units in manifest.binaries.items()},
+        "binaries": {path: list(map(_fatbin_json, fatbins)) for path, fatbins in manifest.binaries.items()},
     }
-    write_if_changed(folder / FILE_NAME, json.dumps(document, indent=1) + "\n")
+    write_if_changed(directory / FILE_NAME, json.dumps(document, indent=1) + "\n")
 
 
-def add_to_manifest(manifest: Manifest, folder: Path) -> None:
+def add_to_manifest(manifest: Manifest, directory: Path) -> None:
     """Writes it, joined with that of any other build whose code is in the same wheel."""
-    if (folder / FILE_NAME).is_file():
-        manifest = parse_manifest((folder / FILE_NAME).read_bytes(), folder).joined_with(manifest)
-    write_manifest(manifest, folder)
+    if (directory / FILE_NAME).is_file():
+        manifest = parse_manifest((directory / FILE_NAME).read_bytes(), directory).joined_with(manifest)
+    write_manifest(manifest, directory)
 
 
-def _unit_json(unit: UnitRecord) -> dict[str, object]:
+def _fatbin_json(fatbin: FatbinRecord) -> dict[str, object]:
     return {
-        "sources": unit.sources,
-        "device-linked": unit.device_linked,
-        "other-images": unit.other_images,
-        "kernels": unit.kernels,
-        "digest": unit.digest,
-        "shipped": unit.shipped,
+        "sources": fatbin.sources,
+        "device-linked": fatbin.device_linked,
+        "other-images": fatbin.other_images,
+        "kernels": fatbin.kernels,
+        "digest": fatbin.digest,
+        "shipped": fatbin.shipped,
     }
 
 
 def parse_manifest(content: bytes, holder: Path) -> Manifest:
-    """Reads one that anybody may have written or damaged. `holder` is the wheel or folder that it is in."""
+    """Reads one that anybody may have written or damaged. `holder` is the wheel or directory that it is in."""
 
-    def refusal(problem: str, cure: str = "Build the wheel again.") -> ArchbuildError:
-        return ArchbuildError(f"{FILE_NAME} in {holder} {problem}.\n{cure}")
+    def refusal(problem: str, fix: str = "Build the wheel again.") -> ArchbuildError:
+        return ArchbuildError(f"{FILE_NAME} in {holder} {problem}.\n{fix}")
 
     if len(content) > MAX_BYTES:
         raise refusal(f"is larger than {MAX_BYTES // 2**20} MiB")
@@ -106,26 +106,26 @@ def parse_manifest(content: bytes, holder: Path) -> Manifest:
         raise refusal(f"has schema {schema}, and this release reads {SCHEMA}", "Upgrade archbuild.")
     try:
         manifest = _read_manifest(_Fields(document, "the top"))
-    except _Misshapen as place:
-        raise refusal(f"does not follow its schema, at {place}") from None
+    except _Misshapen as location:
+        raise refusal(f"does not follow its schema, at {location}") from None
 
-    for units in manifest.binaries.values():
-        for unit in units:
-            if unknown := set(unit.sources).difference(manifest.sources):
-                raise refusal(f"has a unit of {min(unknown)}, which is not among its sources")
+    for fatbins in manifest.binaries.values():
+        for fatbin in fatbins:
+            if unknown := set(fatbin.sources).difference(manifest.sources):
+                raise refusal(f"has a fatbin of {min(unknown)}, which is not among its sources")
     return manifest
 
 
 class _Misshapen(Exception):
-    """A value has the wrong type. The text names its place."""
+    """A value has the wrong type. The text names its location."""
 
 
 class _Fields:
     """A JSON object whose fields are checked as they are read."""
 
-    def __init__(self, value: object, place: str) -> None:
+    def __init__(self, value: object, location: str) -> None:
         if not isinstance(value, dict):
-            raise _Misshapen(place)
+            raise _Misshapen(location)
         self.values: dict[str, Any] = value
 
     def get(self, key: str, kind: type[_Value], *, optional: bool = False) -> _Value:
@@ -154,7 +154,7 @@ def _read_manifest(top: _Fields) -> Manifest:
     binaries = top.one("binaries")
     return Manifest(
         sources={name: _read_source(sources.one(name)) for name in sources.values},
-        binaries={path: tuple(map(_read_unit, binaries.many(path))) for path in binaries.values},
+        binaries={path: tuple(map(_read_fatbin, binaries.many(path))) for path in binaries.values},
         diagnostics=tuple(map(_read_diagnostic, top.many("diagnostics"))),
         toolkit=top.get("toolkit", dict, optional=True),
         targets=top.get("targets", dict, optional=True),
@@ -179,8 +179,8 @@ def _read_source(fields: _Fields) -> SourceRecord:
     )
 
 
-def _read_unit(fields: _Fields) -> UnitRecord:
-    return UnitRecord(
+def _read_fatbin(fields: _Fields) -> FatbinRecord:
+    return FatbinRecord(
         sources=fields.strings("sources"),
         device_linked=fields.get("device-linked", bool),
         other_images=fields.strings("other-images"),

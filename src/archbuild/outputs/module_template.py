@@ -89,8 +89,8 @@ def _pick(images: list[str], gpu: str) -> str | None:
 
 def _runs(image: dict[str, Any], gpu: str) -> bool:
     if _BUILD["is_for_amd"]:
-        processor, *modes = gpu.split(":")
-        is_member = image["processors"] is None or processor in image["processors"]
+        gpu_target, *modes = gpu.split(":")
+        is_member = image["gpu_targets"] is None or gpu_target in image["gpu_targets"]
         return is_member and set(image["modes"]).issubset(modes)
     number = int(gpu.replace(".", ""))
     is_in_range = number >= image["lowest"] and (image["highest"] is None or number <= image["highest"])

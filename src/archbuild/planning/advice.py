@@ -1,4 +1,4 @@
-"""Finds the cure for a shortfall by planning again with other toolkits."""
+"""Finds the fix for a shortfall by planning again with other toolkits."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from archbuild.wording import series
 
 
 def torch_catch(release: Release, torch_cuda: Release | None) -> str:
-    """A sentence, after a space, for a cure that names a CUDA release which the project's torch would refuse."""
+    """A sentence, after a space, for a fix that names a CUDA release which the project's torch would refuse."""
     if not torch_cuda or torch_cuda.major == release.major:
         return ""
     return f" That takes a torch for CUDA {release.major} too, since this one is for {torch_cuda} and would refuse it."
@@ -49,7 +49,7 @@ class Adviser:
         if newest.release < minimum:
             yield replace(newest, version=minimum, program=None, compiler_name="")
 
-    def installed_cure(self, able: Iterable[Toolkit]) -> str:
+    def installed_fix(self, able: Iterable[Toolkit]) -> str:
         """A sentence, after a space, that names the one of these toolkits that loses fewest targets; or nothing."""
         best = min(able, key=lambda toolkit: len(self._losses(toolkit)), default=None)
         if not best:
@@ -69,7 +69,7 @@ class Adviser:
             case "cuda":
                 return [Toolkit.from_data(release) for release in CUDA_RELEASES]
             case "hip":
-                # HIP's version does not tell which processors its clang has.
+                # HIP's version does not tell which GPU targets its clang has.
                 return []
 
     def _base_with(self, toolkit: Toolkit) -> Base:
@@ -89,12 +89,12 @@ class Adviser:
         variables = choosing_variables(other.platform)
         match self._base.toolkit.origin.chosen_by:
             case ChosenBy.TOOLKIT_OPTION:
-                return "pass that folder to --toolkit to use it"
+                return "pass that directory to --toolkit to use it"
             case ChosenBy.CMAKE:
                 # CMake reads no home variable.
-                return f"set {variables.compiler}={other.program} to use it, in a fresh build folder"
+                return f"set {variables.compiler}={other.program} to use it, in a fresh build directory"
             case ChosenBy.COMPILER_VARIABLE:
-                # That variable, be it torch's or CMake's, outranks a home variable.
-                return f"set {self._base.toolkit.origin}={other.program} to use it, in a fresh build folder"
+                # That variable, be it torch's or CMake's, overrides a home variable.
+                return f"set {self._base.toolkit.origin}={other.program} to use it, in a fresh build directory"
             case ChosenBy.HOME_VARIABLE | ChosenBy.WHEELS | ChosenBy.SEARCH:
                 return f"set {variables.homes[0]} to use it"

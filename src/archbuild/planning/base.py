@@ -127,12 +127,12 @@ def _substitute(target: Target, asked: Image, toolkit: Toolkit) -> Change:
         case CudaImage():
             return _substitute_on_nvidia(target, asked, toolkit)
         case AmdImage():
-            # No AMD processor runs another's code.
+            # No AMD GPU runs another's code.
             return Change(Outcome.DROPPED, target, asked)
 
 
 def _substitute_on_nvidia(target: Target, asked: CudaImage, toolkit: Toolkit) -> Change:
-    """Tries the stand-ins from the one that loses least to the one that loses most."""
+    """Tries the substitutes from the one that loses least to the one that loses most."""
     gpu = asked.gpu
     all_ptx = plain_ptx(toolkit)
     ptx_that_runs = [ptx for ptx in all_ptx if ptx.gpu <= gpu]

@@ -35,7 +35,7 @@ def _family_left_out(base: Base) -> Iterator[Diagnostic]:
                 "doubtful-target",
                 "note",
                 f"{target} runs on {sass.gpu.described} alone, so no file has SASS for {_described(left_out)}.",
-                cure=f"List {sass.gpu}, which reaches {agree(len(left_out), 'that GPU', 'those GPUs')} too. "
+                fix=f"List {sass.gpu}, which reaches {agree(len(left_out), 'that GPU', 'those GPUs')} too. "
                 "A file that declares what it needs still gets the instructions of the `a` image.",
             )
 
@@ -56,7 +56,7 @@ def _served_by_ptx_alone(base: Base, machine: Machine) -> Iterator[Diagnostic]:
             "note",
             f"{_described(gpus)} {agree(len(gpus), 'is', 'are')} served by PTX alone: {series(in_order(picks))}.",
             cost="The driver must JIT-compile that on first launch, which can take minutes and needs a recent driver.",
-            cure=f"For machine code, add {series(gpus)} to the list.",
+            fix=f"For machine code, add {series(gpus)} to the list.",
         )
 
 
@@ -72,7 +72,7 @@ def _ptx_of_old_entry(base: Base) -> Iterator[Diagnostic]:
             "note",
             f"The newest PTX of the list is {newest_ptx}, though the list goes up to {newest_listed}.",
             cost=f"Future GPUs will run that PTX, without the instructions that came after {newest_ptx.gpu}.",
-            cure=f"Add {newest_listed}+PTX to the list.",
+            fix=f"Add {newest_listed}+PTX to the list.",
         )
 
 

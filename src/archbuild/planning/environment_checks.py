@@ -27,18 +27,18 @@ def check_origin(targets: TargetList, settings: Settings, base: Base, machine: M
             "warning" if machine.cibuildwheel else "note",
             f"No targets are set, so archbuild took {targets.origin}: {series(base.targets)}.",
             cost="That may cover other GPUs than the users of this build have.",
-            cure="Set `targets` in [tool.archbuild], or ARCHBUILD_TARGETS.",
+            fix="Set `targets` in [tool.archbuild], or ARCHBUILD_TARGETS.",
         )
     in_project = settings.targets
-    if targets.kind in ("variable", "customary") and in_project and in_project.has_entry_for(base.toolkit.platform):
+    if targets.kind in ("variable", "other-tool") and in_project and in_project.has_entry_for(base.toolkit.platform):
         yield Diagnostic(
             "targets-overridden",
             "note",
-            f"{targets.origin} is set, and outranks the `targets` of pyproject.toml.",
-            cure="Unset it to build for the project's own list.",
+            f"{targets.origin} is set, and overrides the `targets` of pyproject.toml.",
+            fix="Unset it to build for the project's own list.",
         )
     # Container images often set a variable such as TORCH_CUDA_ARCH_LIST, unknown to whoever uses them.
-    if targets.kind == "customary" and machine.cibuildwheel and settings.targets:
+    if targets.kind == "other-tool" and machine.cibuildwheel and settings.targets:
         in_table = {gpu for target in settings.targets.targets for gpu in target.listed}
         lost = [gpu for gpu in sorted(in_table - base.wanted) if gpu.platform == base.toolkit.platform]
         if lost:
@@ -47,7 +47,7 @@ def check_origin(targets: TargetList, settings: Settings, base: Base, machine: M
                 "warning",
                 f"{targets.origin} overrides pyproject.toml, and leaves out {series(gpu.described for gpu in lost)}.",
                 cost="The wheel will lack GPUs that the project lists.",
-                cure=f"Unset {targets.origin}, or set ARCHBUILD_TARGETS if the shorter list is meant.",
+                fix=f"Unset {targets.origin}, or set ARCHBUILD_TARGETS if the shorter list is meant.",
             )
 
 
@@ -60,11 +60,11 @@ def check_toolkit(toolkit: Toolkit) -> Iterator[Diagnostic]:
             "warning",
             f"{toolkit.program} is from {toolkit}, but uses {parts}.",
             cost='Compiles can fail with "Unsupported .version", or build against the wrong runtime.',
-            cure=f"Install one release whole; with pip, {COMPILER_WHEELS}=={toolkit.version}.*",
+            fix=f"Install one release whole; with pip, {COMPILER_WHEELS}=={toolkit.version}.*",
         )
 
 
-def driver_cure(toolkit: Toolkit, machine: Machine, *, jit: bool) -> str | None:
+def driver_fix(toolkit: Toolkit, machine: Machine, *, jit: bool) -> str | None:
     """What to do if the machine's driver cannot run the toolkit's SASS, or with `jit` its PTX. None if it can."""
     need = driver_needed(toolkit.release, jit=jit)
     supported = machine.driver_release
@@ -108,7 +108,7 @@ def _check_unwanted_gpu(gpu: Gpu, batches: Sequence[Batch], base: Base) -> Itera
             "warning",
             f"This machine's GPU, {gpu.described}, is not among the targets.",
             cost=f"The kernels of {some_files(dict.fromkeys(missed))} will not run here.",
-            cure=f"Add {gpu} to the list, or set ARCHBUILD_TARGETS=native.",
+            fix=f"Add {gpu} to the list, or set ARCHBUILD_TARGETS=native.",
         )
         yield from waived([found], allow)
 
@@ -122,17 +122,17 @@ def _check_modes(local: AmdImage, base: Base) -> Iterator[Diagnostic]:
             "warning",
             f"This machine's GPU runs as {local}, and the targets have only {series(in_order(built))} for it.",
             cost="The kernels will not load here in that mode.",
-            cure=f"List {local.processor} without modes, or add this one.",
+            fix=f"List {local.gpu_target} without modes, or add this one.",
         )
 
 
 def _check_driver(machine: Machine, toolkit: Toolkit, *, jit: bool) -> Iterator[Diagnostic]:
-    if cure := driver_cure(toolkit, machine, jit=jit):
+    if fix := driver_fix(toolkit, machine, jit=jit):
         what = "JIT-compile PTX" if jit else "run code"
         yield Diagnostic(
             "driver-too-old",
             "warning",
             f"This machine's driver supports CUDA {machine.driver_release}, and cannot {what} from {toolkit}.",
             cost="The build will succeed, but its kernels will not launch here.",
-            cure=cure,
+            fix=fix,
         )

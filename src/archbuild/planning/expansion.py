@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Platform, vendor_of
 from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import RETIRED_PROCESSORS, AmdImage, CudaImage
+from archbuild.hardware.images import RETIRED_GPU_TARGETS, AmdImage, CudaImage
 from archbuild.hardware.releases import is_cuda_version
 from archbuild.model.build import Machine
 from archbuild.model.target import Keyword, Target, TargetList
@@ -44,9 +44,9 @@ def _expand_keyword(keyword: Keyword, origin: str, toolkit: Toolkit, machine: Ma
         case "cuda":
             return _all_as_nvcc_means_it(keyword, origin, toolkit)
         case "hip":
-            # Clang also offers processors that were never sold.
+            # Clang also offers GPU targets that were never sold.
             sold = [image for image in toolkit.plain_images if image.gpu and image.gpu.products]
-            return [Target(image, text=keyword, place=origin) for image in sold]
+            return [Target(image, text=keyword, location=origin) for image in sold]
 
 
 def _example_list(platform: Platform) -> str:
@@ -60,7 +60,7 @@ def _example_list(platform: Platform) -> str:
 def _all_as_nvcc_means_it(keyword: Keyword, origin: str, toolkit: Toolkit) -> list[Target]:
     """`all` is every GPU, and `all-major` the oldest and each X.0. Both have the PTX of the newest X.0."""
     images = [image for image in toolkit.nameable_images if isinstance(image, CudaImage)]
-    # A Tegra GPU shares its chip with an Arm processor, so code for any other could never meet one.
+    # A Tegra GPU shares its chip with an Arm GPU target, so code for any other could never meet one.
     if toolkit.cpu != "aarch64":
         images = [image for image in images if not image.gpu.tegra]
     # Under its former number, 10.1, the GPU 11.0 is no X.0.
@@ -72,7 +72,7 @@ def _all_as_nvcc_means_it(keyword: Keyword, origin: str, toolkit: Toolkit) -> li
     targets = []
     for image in images:
         ptx = CudaImage(image.number, ptx=True) if image == newest else None
-        targets.append(Target(image, ptx, text=keyword, place=origin))
+        targets.append(Target(image, ptx, text=keyword, location=origin))
     return targets
 
 
@@ -94,14 +94,14 @@ def check_exists(targets: Iterable[Target], toolkit: Toolkit) -> None:
             case AmdImage():
                 fault = _fault_of_amd_image(image, toolkit)
         if fault:
-            raise ArchbuildError(f"{target.place}: '{target.text}' {fault}")
+            raise ArchbuildError(f"{target.location}: '{target.text}' {fault}")
 
 
 def _fault_of_amd_image(image: AmdImage, toolkit: Toolkit) -> str | None:
-    if image.known or image.processor in RETIRED_PROCESSORS:
+    if image.known or image.gpu_target in RETIRED_GPU_TARGETS:
         return None
-    # A name that is one digit off is another processor, so none is suggested.
-    return f"is no processor that archbuild or {toolkit} knows.\n`archbuild gpus` lists the known ones."
+    # A name that is one digit off is another GPU target, so none is suggested.
+    return f"is no GPU target that archbuild or {toolkit} knows.\n`archbuild gpus` lists the known ones."
 
 
 def _fault_of_nvidia_image(image: CudaImage, toolkit: Toolkit) -> str | None:
@@ -110,18 +110,18 @@ def _fault_of_nvidia_image(image: CudaImage, toolkit: Toolkit) -> str | None:
     if gpu > gpus[-1]:
         return None  # It is taken for a GPU that is newer than both the toolkit and archbuild.
     if gpu not in gpus:
-        return f"is no GPU that archbuild or {toolkit} knows.\n{_cure_for_unknown_number(gpu, gpus)}"
+        return f"is no GPU that archbuild or {toolkit} knows.\n{_fix_for_unknown_number(gpu, gpus)}"
     if gpu.known and image.suffix not in gpu.first_cuda:
         forms = series((f"'{gpu}{suffix}'" for suffix in gpu.first_cuda), word="or")
         return f"does not exist: no CUDA release has an '{image.suffix}' form of {gpu}.\nDid you mean {forms}?"
     return None
 
 
-def _cure_for_unknown_number(unknown: Gpu, gpus: list[Gpu]) -> str:
-    """The nearest number is no cure, since it is another GPU."""
-    cure = "`archbuild gpus` lists the GPUs, with their numbers."
+def _fix_for_unknown_number(unknown: Gpu, gpus: list[Gpu]) -> str:
+    """The nearest number is no fix, since it is another GPU."""
+    fix = "`archbuild gpus` lists the GPUs, with their numbers."
     if is_cuda_version(unknown):
-        return f"{unknown} is a CUDA version, not a GPU. {cure}"
+        return f"{unknown} is a CUDA version, not a GPU. {fix}"
     # "12" is read as 1.2, and most likely means 12.0.
     whole_number = [str(gpu) for gpu in gpus if gpu.number == unknown.number * 10]
-    return f"{did_you_mean(whole_number)} {cure}".strip()
+    return f"{did_you_mean(whole_number)} {fix}".strip()

@@ -63,8 +63,8 @@ def explain_not_built(group: Group | None, files: tuple[str, ...], reason: str, 
         return Diagnostic("kernel-not-built", "note", summary, files)
     summary = f"Group '{group.name}' ({some_files(files) or 'no files'}) is not built: {reason}."
     if group.if_empty == "error" and group.recipe.enabled:
-        cure = f'{group.place} sets if-empty = "error". Add a target that it can serve, or set "skip".'
-        return Diagnostic("kernel-not-built", "error", summary, files, cure=cure)
+        fix = f'{group.location} sets if-empty = "error". Add a target that it can serve, or set "skip".'
+        return Diagnostic("kernel-not-built", "error", summary, files, fix=fix)
     # Another group may define one of its macros too.
     undefined = [macro for macro in group.macros if macro not in defined]
     sentences = []
@@ -84,14 +84,14 @@ def explain_impossible_needs(
         return
     # A project's own feature may be for a GPU that is newer than archbuild, or be switched off by an override.
     if all(any(has(gpu, [need]) for gpu in gpus) for need in recipe.needs):
-        subject = some_files(files) or (group.place if group else "[tool.archbuild]")
+        subject = some_files(files) or (group.location if group else "[tool.archbuild]")
         yield Diagnostic(
             "impossible-needs",
             "warning",
             f"No GPU has {_names(recipe.needs)} together, which is what is declared for {subject}.",
             files,
             cost="`needs` asks for all of its features at once, so that code is never built, whatever the targets.",
-            cure="If one is enough, define a feature with `any-of` under [tool.archbuild.features], and need that.",
+            fix="If one is enough, define a feature with `any-of` under [tool.archbuild.features], and need that.",
         )
 
 
@@ -102,14 +102,14 @@ def explain_conditional_needs(source: Source, images_of: Callable[[Recipe], froz
         of_group = group.recipe.needs if group else ()
         certain = tuple(need for need in recipe.needs if need not in conditional or need in of_group)
         if images_of(replace(recipe, needs=certain)):
-            places = series(dict.fromkeys(need.place for need in source.conditional_needs))
+            locations = series(dict.fromkeys(need.location for need in source.conditional_needs))
             yield Diagnostic(
                 "unknown-declaration",
                 "warning",
-                f"{places}: a declaration under an #if leaves {source.name} with no image.",
+                f"{locations}: a declaration under an #if leaves {source.name} with no image.",
                 (source.name,),
                 cost="archbuild cannot tell whether the condition holds, so the need counts and the file is not built.",
-                cure="If that is meant, move the line out of the #if. If only part of the file needs it, use `wants:`.",
+                fix="If that is meant, move the line out of the #if. If only part of the file needs it, use `wants:`.",
             )
 
 
@@ -135,9 +135,9 @@ def explain_unmatched(unmatched: Unmatched, base: Base, *, group_has_images: boo
     yield Diagnostic(
         "unmatched-sources",
         level,
-        f"{group.place}: the pattern '{unmatched.pattern}' matches no file.",
+        f"{group.location}: the pattern '{unmatched.pattern}' matches no file.",
         cost="Any file that it was meant for is built without this group's declarations.",
-        cure=unmatched.cure,
+        fix=unmatched.fix,
     )
 
 

@@ -261,5 +261,5 @@ def _check_family_guard(name: str, images: frozenset[Image]) -> Iterator[Diagnos
             f"{name} tests a __CUDA_ARCH_FEAT_SM1… macro, which {series(families)} will not define.",
             (name,),
             cost="The code under that test is compiled out of those images.",
-            cure=f"Test __CUDA_ARCH_FAMILY_SPECIFIC__ instead, or put the file in a group with images = [{specific}].",
+            fix=f"Test __CUDA_ARCH_FAMILY_SPECIFIC__ instead, or put the file in a group with images = [{specific}].",
         )

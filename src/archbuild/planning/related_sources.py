@@ -31,7 +31,7 @@ def check_device_link(name: str, sources: Mapping[str, SourcePlan]) -> Iterator[
             "mixed-device-link",
             "error",
             lines(f"The sources of {name} are device-linked together, but their images differ:", *rows),
-            cure="Give them the same declarations, or move some to a library without separable compilation.",
+            fix="Give them the same declarations, or move some to a library without separable compilation.",
         )
 
 
@@ -57,7 +57,7 @@ def refuse_if_empty(binary: Link, plan: Plan) -> None:
             reasons.append(diagnostic.message)
     subject = binary.name[0].upper() + binary.name[1:]
     summary = f"{subject} would hold no GPU code: none of {some_files(sources)} is built."
-    raise ArchbuildError(lines(summary, *reasons, binary.cure_if_empty))
+    raise ArchbuildError(lines(summary, *reasons, binary.fix_if_empty))
 
 
 def check_included(source: Source, images: frozenset[Image], base: Base) -> Iterator[Diagnostic]:
@@ -71,7 +71,7 @@ def check_included(source: Source, images: frozenset[Image], base: Base) -> Iter
                 f"{source.name} includes {included.name}, which {problem}.",
                 (source.name,),
                 cost="Only a compiled file's own declarations choose its images, so a kernel may be hollow.",
-                cure=f"Declare {declaration} for {source.name}, or include the file under a test of the GPU.",
+                fix=f"Declare {declaration} for {source.name}, or include the file under a test of the GPU.",
             )
 
 

@@ -52,7 +52,7 @@ class _Reason(NamedTuple):
     """Why a GPU goes unserved, and what to do."""
 
     cause: str
-    cure: str
+    fix: str
 
 
 def _level(gpu: Gpu, base: Base) -> Level:
@@ -93,7 +93,7 @@ def explain_unserved(batch: Batch, base: Base, adviser: Adviser) -> Iterator[Dia
         elif reason := _other_reason(gpu, batch, base, adviser):
             summary = f"{some_files(batch.files)} {agree(len(batch.files), 'does', 'do')} not serve {gpu.described}."
             level = _level(gpu, base)
-            yield Diagnostic("target-dropped", level, summary, batch.files, cost=reason.cause, cure=reason.cure)
+            yield Diagnostic("target-dropped", level, summary, batch.files, cost=reason.cause, fix=reason.fix)
     for case, gpus in too_old.items():
         yield _toolkit_too_old(case, gpus, batch, toolkit, adviser)
 
@@ -114,8 +114,8 @@ def _toolkit_too_old(case: _TooOld, gpus: list[Gpu], batch: Batch, toolkit: Tool
 
     size = partial(_gap_size, gpus, batch.recipe, adviser)
     as_good = [other for other in adviser.installed if size(other) <= size(case.newer)]
-    cure = f"That needs {case.newer} or later.{adviser.catch_of(case.newer.release)}{adviser.installed_cure(as_good)}"
-    return Diagnostic("toolkit-too-old", case.level, summary, batch.files, cost=cost, cure=cure)
+    fix = f"That needs {case.newer} or later.{adviser.catch_of(case.newer.release)}{adviser.installed_fix(as_good)}"
+    return Diagnostic("toolkit-too-old", case.level, summary, batch.files, cost=cost, fix=fix)
 
 
 def _other_reason(gpu: Gpu, batch: Batch, base: Base, adviser: Adviser) -> _Reason | None:
@@ -143,7 +143,7 @@ def _other_reason(gpu: Gpu, batch: Batch, base: Base, adviser: Adviser) -> _Reas
     able = [other for other in adviser.installed if any(map(other.spelling, entries))]
     return _Reason(
         f"{toolkit} cannot emit {series(entries, word='or')}, which `images` allows for it.",
-        f"Add an entry to `images` that this toolkit has.{adviser.installed_cure(able)}",
+        f"Add an entry to `images` that this toolkit has.{adviser.installed_fix(able)}",
     )
 
 
@@ -184,7 +184,7 @@ def _avoidable_jit(gpu: Gpu, newer_by_batch: dict[Batch, Toolkit], toolkit: Tool
         f"in {some_files(images_by_file)}.",
         tuple(images_by_file),
         cost=jit_cost(gpu, images_by_file),
-        cure=f"That SASS needs CUDA {release} or later.{adviser.catch_of(release)}{adviser.installed_cure(able)}",
+        fix=f"That SASS needs CUDA {release} or later.{adviser.catch_of(release)}{adviser.installed_fix(able)}",
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import RETIRED_PROCESSORS, AmdImage, CudaImage, Image, in_order, pick
+from archbuild.hardware.images import RETIRED_GPU_TARGETS, AmdImage, CudaImage, Image, in_order, pick
 from archbuild.hardware.releases import is_cuda_version
 from archbuild.model.diagnostic import Diagnostic, Level
 from archbuild.model.toolkit import Toolkit
@@ -37,40 +37,40 @@ def explain_changes(
     jit_reported: set[Gpu] = set()
     for change in base.changes:
         able = [toolkit for toolkit in adviser.installed if toolkit.spelling(change.asked)]
-        cure = _cure(change.asked, base.toolkit, adviser) + adviser.installed_cure(able)
+        fix = _fix(change.asked, base.toolkit, adviser) + adviser.installed_fix(able)
         gpu = change.asked.gpu
         if change.outcome is Outcome.DROPPED or not gpu:
-            yield _dropped(change, base, requester, cure)
+            yield _dropped(change, base, requester, fix)
         elif change.outcome is not Outcome.JIT:
-            yield from _replaced(change, gpu, base.toolkit, requester, cure)
+            yield from _replaced(change, gpu, base.toolkit, requester, fix)
         elif gpu not in jit_reported:
             # 12.0 and 12.0a are one GPU, and get one warning.
             jit_reported.add(gpu)
             summary = f"{base.toolkit} cannot emit SASS for {gpu.described}, {requester.of_gpu}."
-            yield Diagnostic("jit-fallback", "warning", summary, cost=jit_cost(gpu, images_by_file), cure=cure)
+            yield Diagnostic("jit-fallback", "warning", summary, cost=jit_cost(gpu, images_by_file), fix=fix)
 
 
-def _replaced(change: Change, gpu: Gpu, toolkit: Toolkit, requester: Requester, cure: str) -> Iterator[Diagnostic]:
+def _replaced(change: Change, gpu: Gpu, toolkit: Toolkit, requester: Requester, fix: str) -> Iterator[Diagnostic]:
     """Other code of the same kind stands in. That is a note, unless a suffix is lost, and guarded code with it."""
     asked, given = change.asked, change.given
     summary = f"{toolkit} cannot emit {asked}, {requester.of_image}."
     if change.outcome is Outcome.FAMILY_NARROWED:
         cost = f"{given} is built instead, which runs on {gpu} alone."
-        yield Diagnostic("suffix-replaced", "note", summary, cost=cost, cure=cure)
+        yield Diagnostic("suffix-replaced", "note", summary, cost=cost, fix=fix)
         return
     if change.outcome is Outcome.OLDER_SASS:
         cost = f"{gpu.described} runs {given} instead, with no JIT but without the instructions that {gpu} added."
         # Whoever took a toolkit's version for a GPU has not listed the GPU that they meant.
         level: Level = "warning" if is_cuda_version(gpu) else "note"
-        yield Diagnostic("older-sass", level, summary, cost=cost, cure=cure)
+        yield Diagnostic("older-sass", level, summary, cost=cost, fix=fix)
     if asked.suffixed:
         cost = f"{given} is built instead, so code that is guarded for {asked} is compiled out."
-        yield Diagnostic("suffix-replaced", "warning", summary, cost=cost, cure=cure)
+        yield Diagnostic("suffix-replaced", "warning", summary, cost=cost, fix=fix)
     elif change.outcome is Outcome.OTHER_PTX:
-        yield Diagnostic("ptx-replaced", "note", summary, cost=f"{given} is built instead.", cure=cure)
+        yield Diagnostic("ptx-replaced", "note", summary, cost=f"{given} is built instead.", fix=fix)
 
 
-def _dropped(change: Change, base: Base, requester: Requester, cure: str) -> Diagnostic:
+def _dropped(change: Change, base: Base, requester: Requester, fix: str) -> Diagnostic:
     """Says what is left for each GPU that the target wanted."""
     lost = []
     clauses = []
@@ -85,7 +85,7 @@ def _dropped(change: Change, base: Base, requester: Requester, cure: str) -> Dia
 
     name = change.asked.gpu.described if change.asked.gpu else change.asked
     summary = f"{base.toolkit} cannot emit code for {name}, {requester.of_gpu}."
-    return Diagnostic("target-dropped", "warning", summary, cost=cost, cure=cure)
+    return Diagnostic("target-dropped", "warning", summary, cost=cost, fix=fix)
 
 
 def jit_cost(gpu: Gpu, images_by_file: ImagesByFile) -> str:
@@ -110,26 +110,26 @@ def jit_cost(gpu: Gpu, images_by_file: ImagesByFile) -> str:
     )
 
 
-def _cure(asked: Image, toolkit: Toolkit, adviser: Adviser) -> str:
+def _fix(asked: Image, toolkit: Toolkit, adviser: Adviser) -> str:
     """A sentence that names the release that can emit the image."""
     if not toolkit.is_cuda_or_hip:
         return f"It needs a release of {toolkit.language.name} that offers it."
     match asked:
         case CudaImage():
-            return _cure_on_nvidia(asked, toolkit, adviser)
-        case AmdImage(processor) if processor in RETIRED_PROCESSORS:
-            successor = RETIRED_PROCESSORS[processor]
-            return f"AMD has retired {processor}, and the GPUs that it sells are {successor}. List that in its place."
+            return _fix_on_nvidia(asked, toolkit, adviser)
+        case AmdImage(gpu_target) if gpu_target in RETIRED_GPU_TARGETS:
+            successor = RETIRED_GPU_TARGETS[gpu_target]
+            return f"AMD has retired {gpu_target}, and the GPUs that it sells are {successor}. List that in its place."
         case AmdImage():
             release = asked.gpu.first_rocm if asked.gpu else None
-            cure = f"ROCm {release} and later support it." if release else "It needs a newer ROCm."
-            why_withheld = dict(toolkit.withheld).get(asked.processor)
+            fix = f"ROCm {release} and later support it." if release else "It needs a newer ROCm."
+            why_withheld = dict(toolkit.withheld).get(asked.gpu_target)
             if why_withheld and asked.jit:
                 return why_withheld
-            return f"{why_withheld} {cure}" if why_withheld else cure
+            return f"{why_withheld} {fix}" if why_withheld else fix
 
 
-def _cure_on_nvidia(asked: CudaImage, toolkit: Toolkit, adviser: Adviser) -> str:
+def _fix_on_nvidia(asked: CudaImage, toolkit: Toolkit, adviser: Adviser) -> str:
     gpu = asked.gpu
     if is_cuda_version(gpu):
         return f"{gpu} is a CUDA version, and no GPU that archbuild knows. `archbuild gpus` lists the GPUs' numbers."
@@ -160,6 +160,6 @@ def note_unknown_gpus(base: Base) -> Iterator[Diagnostic]:
             "unknown-gpu",
             "note",
             f"{base.toolkit} offers {series(unknown)}, which archbuild's data lacks.",
-            cost="Features there follow the general rules, so a file with `needs` may pass it over.",
-            cure="If one does, name the image in a feature of the project's own, or upgrade archbuild.",
+            cost="Features there follow the general rules, so a file with `needs` may skip it.",
+            fix="If one does, name the image in a feature of the project's own, or upgrade archbuild.",
         )

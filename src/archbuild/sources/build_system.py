@@ -13,7 +13,7 @@ _PACKAGE_TABLE = re.compile(r"(?m)^\s*\[\s*(?:project|build-system|tool\.(?:poet
 
 
 def describes_a_package(root: Path) -> bool:
-    """Whether the folder's pyproject.toml holds more than the settings of tools such as linters."""
+    """Whether the directory's pyproject.toml holds more than the settings of tools such as linters."""
     return os.path.isfile(root / "pyproject.toml") and bool(_PACKAGE_TABLE.search(read_text(root / "pyproject.toml")))
 
 

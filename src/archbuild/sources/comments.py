@@ -68,24 +68,24 @@ class _Reader:
         self.conditional: list[ConditionalNeed] = []
         self.certain: set[Feature] = set()
         self._near_misses: list[tuple[CommentLine, Statement, str]] = []
-        """Each with its cure."""
+        """Each with its fix."""
 
     def read(self, statement: Statement, line: CommentLine, *, is_conditional: bool) -> None:
-        place = f"{self._name}:{line.number}"
+        location = f"{self._name}:{line.number}"
         if statement.has_prefix:
-            _refuse_if_incomplete(statement, place)
+            _refuse_if_incomplete(statement, location)
             if self._added_by_remark(statement):
                 raise ArchbuildError(
-                    f"{place}: the remark names another feature, so it is not clear what is declared.\n"
+                    f"{location}: the remark names another feature, so it is not clear what is declared.\n"
                     "Declare that feature too, or move the remark to a line of its own."
                 )
-            found = look_up(statement.words, self._features, place)
+            found = look_up(statement.words, self._features, location)
         else:
             found = self._features_of(statement, line)
         if found and statement.keyword:
             self.declared[statement.keyword].update(dict.fromkeys(found))
         if statement.keyword == "needs" and is_conditional:
-            self.conditional += [ConditionalNeed(feature, place) for feature in found]
+            self.conditional += [ConditionalNeed(feature, location) for feature in found]
         elif statement.keyword == "needs":
             self.certain.update(found)
         self._check_next_line(statement, line)
@@ -93,14 +93,14 @@ class _Reader:
     def diagnostics(self, *, is_in_group: bool) -> tuple[Diagnostic, ...]:
         is_declared_for = is_in_group or any(self.declared.values())
         diagnostics = []
-        for line, statement, cure in self._near_misses:
+        for line, statement, fix in self._near_misses:
             # In a file that has its declarations, "Requires sm_80" most likely tells a reader of them.
             level: Level = "note" if is_declared_for and not statement.has_colon else "warning"
             shown = line.text[:_MOST_CHARACTERS_SHOWN]
             summary = f"{self._name}:{line.number}: '{shown}' looks like a declaration, but does not count as one."
             cost = "The file is built as if the line were not there."
-            cure += " If it is only a remark, start it with another word."
-            diagnostics.append(Diagnostic("unknown-declaration", level, summary, (self._name,), cost=cost, cure=cure))
+            fix += " If it is only a remark, start it with another word."
+            diagnostics.append(Diagnostic("unknown-declaration", level, summary, (self._name,), cost=cost, fix=fix))
         return tuple(diagnostics)
 
     def _features_of(self, statement: Statement, line: CommentLine) -> tuple[Feature, ...]:
@@ -109,11 +109,11 @@ class _Reader:
         if is_clear and statement.words and all(find_feature(word, self._features) for word in statement.words):
             return look_up(statement.words, self._features, self._name)
         # Few projects get this far, and every build pays for what is imported.
-        from archbuild.sources.statements import cure_for
+        from archbuild.sources.statements import fix_for
 
         is_about_its_line = line.follows_code and not statement.has_colon
-        if not is_about_its_line and (cure := cure_for(statement, self._features)):
-            self._near_misses.append((line, statement, cure))
+        if not is_about_its_line and (fix := fix_for(statement, self._features)):
+            self._near_misses.append((line, statement, fix))
         return ()
 
     def _added_by_remark(self, statement: Statement) -> list[str]:
@@ -134,10 +134,10 @@ class _Reader:
             self._near_misses.append((next_line, statement, f"Start this line with '{statement.keyword}:' too."))
 
 
-def _refuse_if_incomplete(statement: Statement, place: str) -> None:
+def _refuse_if_incomplete(statement: Statement, location: str) -> None:
     form = "Write 'archbuild: needs: FEATURE' or 'archbuild: wants: FEATURE'."
     written = statement.written_keyword
     if written not in KEYWORDS:
-        raise ArchbuildError(f"{place}: unknown declaration '{written}'.\n{suggestion(written, KEYWORDS, form)}")
+        raise ArchbuildError(f"{location}: unknown declaration '{written}'.\n{suggestion(written, KEYWORDS, form)}")
     if not statement.is_well_formed or not statement.words:
-        raise ArchbuildError(f"{place}: '{written}' is not followed by a colon and a feature.\n{form}")
+        raise ArchbuildError(f"{location}: '{written}' is not followed by a colon and a feature.\n{form}")

@@ -11,12 +11,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from archbuild.files import PACKAGE_FOLDERS
+from archbuild.files import PACKAGE_DIRS
 
-_OUTPUT_FOLDERS = {"build", "dist", "_skbuild"}
-"""These are passed over at the top of a project alone: `csrc/build` may well hold sources."""
-_FOREIGN_FOLDERS = {"__pycache__", "node_modules", *PACKAGE_FOLDERS}
-_MARKS_OF_FOREIGN_FOLDERS = {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"}
+_OUTPUT_DIRS = {"build", "dist", "_skbuild"}
+"""These are skipped at the top of a project alone: `csrc/build` may well hold sources."""
+_FOREIGN_DIRS = {"__pycache__", "node_modules", *PACKAGE_DIRS}
+_MARKS_OF_FOREIGN_DIRS = {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"}
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -28,7 +28,7 @@ class Names:
 
     @cached_property
     def by_part(self) -> dict[str, list[str]]:
-        """For each folder's or file's own name, the paths that have it in any place."""
+        """For each directory's or file's own name, the paths that have it in any place."""
         paths = defaultdict(list)
         for name in self.all:
             for part in set(name.split("/")):
@@ -37,7 +37,7 @@ class Names:
 
 
 class Tree:
-    """The files of a project. However many patterns and searches ask for a folder, it is walked once."""
+    """The files of a project. However many patterns and searches ask for a directory, it is walked once."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -48,7 +48,7 @@ class Tree:
 
 
 class Glob:
-    """A pattern in which `*`, `?` and `[…]` stay within a folder, and `**` stands for any number of folders."""
+    """A pattern in which `*`, `?` and `[…]` stay within a directory, and `**` stands for any number of directories."""
 
     def __init__(self, pattern: str) -> None:
         self._text = posixpath.normpath(pattern.replace("\\", "/"))
@@ -75,7 +75,7 @@ class Glob:
         return len(parts) in positions
 
     def covers(self, name: str) -> bool:
-        """Whether it matches the file, or a folder above it."""
+        """Whether it matches the file, or a directory above it."""
         parts = name.split("/")
         return any(self.matches("/".join(parts[:length])) for length in range(len(parts), 0, -1))
 
@@ -108,43 +108,43 @@ def pattern_for(name: str) -> str:
     return "".join(char if char.isprintable() and char != "\\" else "?" for char in escaped)
 
 
-class _Folder(NamedTuple):
-    """A folder that a walk has yet to read."""
+class _Directory(NamedTuple):
+    """A directory that a walk has yet to read."""
 
     name: str
     level: int
 
 
 def walk(root: Path, start: str = "", depth: int | None = None) -> Iterator[str]:
-    """The files under `start`, named from `root`, outside build folders and environments. Links are followed once."""
+    """The files under `start`, named from `root`, outside build directories and environments. Follows links once."""
     seen: set[tuple[int, int]] = set()
-    real = [_Folder(start, 0)]
-    linked: list[_Folder] = []
+    real = [_Directory(start, 0)]
+    linked: list[_Directory] = []
     while real or linked:
-        # Links wait until last, so that a folder goes by its own name where it has one.
-        folder = (real or linked).pop()
-        for entry in _entries(root, folder, seen):
-            name = f"{folder.name}/{entry.name}" if folder.name else entry.name
+        # Links wait until last, so that a directory goes by its own name where it has one.
+        directory = (real or linked).pop()
+        for entry in _entries(root, directory, seen):
+            name = f"{directory.name}/{entry.name}" if directory.name else entry.name
             if entry.is_file():
                 yield name
-            elif entry.is_dir() and folder.level != depth and not _is_passed_over(name, entry.name):
+            elif entry.is_dir() and directory.level != depth and not _is_skipped(name, entry.name):
                 waiting = linked if entry.is_symlink() else real
-                waiting.append(_Folder(name, folder.level + 1))
+                waiting.append(_Directory(name, directory.level + 1))
 
 
-def _is_passed_over(path: str, last_part: str) -> bool:
-    return path in _OUTPUT_FOLDERS or last_part in _FOREIGN_FOLDERS
+def _is_skipped(path: str, last_part: str) -> bool:
+    return path in _OUTPUT_DIRS or last_part in _FOREIGN_DIRS
 
 
-def _entries(root: Path, folder: _Folder, seen: set[tuple[int, int]]) -> list[os.DirEntry[str]]:
-    """A folder's entries, but for hidden ones and broken links. Nothing for a folder that is foreign or was seen."""
+def _entries(root: Path, directory: _Directory, seen: set[tuple[int, int]]) -> list[os.DirEntry[str]]:
+    """A directory's entries, but for hidden ones and broken links. Nothing if it is foreign or was seen."""
     try:
-        status = (root / folder.name).stat()
-        entries = sorted(os.scandir(root / folder.name), key=lambda entry: entry.name)
+        status = (root / directory.name).stat()
+        entries = sorted(os.scandir(root / directory.name), key=lambda entry: entry.name)
     except (OSError, ValueError):
         return []
     identity = (status.st_dev, status.st_ino)
-    foreign = folder.level > 0 and any(entry.name in _MARKS_OF_FOREIGN_FOLDERS for entry in entries)
+    foreign = directory.level > 0 and any(entry.name in _MARKS_OF_FOREIGN_DIRS for entry in entries)
     if foreign or identity in seen:
         return []
     seen.add(identity)

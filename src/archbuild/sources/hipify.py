@@ -71,5 +71,5 @@ def _not_applied(original: Source, copy: Source) -> Diagnostic:
         f"{original.name} is declared for, but the build compiles its hipified copy {copy.name} instead.",
         (copy.name,),
         cost=f"The copy is built without those declarations, and {groups} counts as not built.",
-        cure=f'Name the copy in a group\'s `sources` too, as "{copy.name}".',
+        fix=f'Name the copy in a group\'s `sources` too, as "{copy.name}".',
     )

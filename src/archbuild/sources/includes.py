@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from archbuild.compilers.flags import include_folders_in
-from archbuild.files import package_folder_of, text_or_nothing
+from archbuild.compilers.flags import include_dirs_in
+from archbuild.files import package_dir_of, text_or_nothing
 from archbuild.model.build import Build
 from archbuild.model.project import Settings
 from archbuild.sources.globs import Tree
@@ -40,21 +40,21 @@ class Scan(NamedTuple):
 
 
 class IncludeFinder:
-    """Which file includes which, for one list of include folders. Each file is read once."""
+    """Which file includes which, for one list of include directories. Each file is read once."""
 
-    def __init__(self, folders: Sequence[str], *, search_in: Tree | None = None) -> None:
-        """Where the folders are not known, `search_in` is a tree in which a header may be anywhere."""
-        self.folders = folders
+    def __init__(self, directories: Sequence[str], *, search_in: Tree | None = None) -> None:
+        """Where the directories are not known, `search_in` is a tree in which a header may be anywhere."""
+        self.directories = directories
         self._search_in = search_in
-        self._in_folders = cache(lambda name: _files_in(folders, name))
+        self._in_dirs = cache(lambda name: _files_in(directories, name))
         self._find = cache(self._find_afresh)
         self._unguarded_includes = cache(self._find_unguarded)
         self._includes: dict[str, tuple[str, ...]] = {}
         self._scans: dict[str, Scan] = {}
 
-    def with_folders(self, folders: Sequence[str]) -> "IncludeFinder":
+    def with_dirs(self, directories: Sequence[str]) -> "IncludeFinder":
         """A finder that looks elsewhere. It does not read again what this one has read."""
-        other = IncludeFinder(folders)
+        other = IncludeFinder(directories)
         other._scans = self._scans
         return other
 
@@ -82,19 +82,19 @@ class IncludeFinder:
         return self._found(path, list(_unguarded_names(text_or_nothing(path), macros)))
 
     def _found(self, includer: str, names: Sequence[str]) -> tuple[str, ...]:
-        folder = os.path.dirname(includer)
-        return tuple(path for name in names for path in self._find(folder, name))
+        directory = os.path.dirname(includer)
+        return tuple(path for name in names for path in self._find(directory, name))
 
-    def _find_afresh(self, folder: str, name: str) -> list[str]:
+    def _find_afresh(self, directory: str, name: str) -> list[str]:
         """The file that a compiler would take, if there is one."""
-        if paths := _files_in([folder], name) or self._in_folders(name):
+        if paths := _files_in([directory], name) or self._in_dirs(name):
             return paths[:1]
 
-        includers_folder = Path(os.path.abspath(folder))
+        includers_dir = Path(os.path.abspath(directory))
 
         def nearness(path: str) -> int:
-            """How many folders hold both."""
-            return len(set(Path(path).parents).intersection((includers_folder, *includers_folder.parents)))
+            """How many directories hold both."""
+            return len(set(Path(path).parents).intersection((includers_dir, *includers_dir.parents)))
 
         return sorted(self._anywhere(name), key=nearness, reverse=True)[:1]
 
@@ -110,8 +110,8 @@ def _scan(text: str) -> Scan:
     return Scan(tuple(_INCLUDE.findall(text)), frozenset(_ARCHBUILD_NAME.findall(text)), len(text))
 
 
-def _files_in(folders: Sequence[str], name: str) -> list[str]:
-    paths = [os.path.normpath(os.path.join(folder, name)) for folder in folders]
+def _files_in(directories: Sequence[str], name: str) -> list[str]:
+    paths = [os.path.normpath(os.path.join(directory, name)) for directory in directories]
     return list(filter(os.path.isfile, paths))
 
 
@@ -141,18 +141,18 @@ def _is_a_guard(test: str, macros: Sequence[str]) -> bool:
 
 def include_finder(settings: Settings, build: Build, tree: Tree) -> IncludeFinder:
     """A finder for the project's own headers, under the flags of any platform and release."""
-    folders = list(build.include_folders)
+    directories = list(build.include_dirs)
     for flags in settings.flags_of(settings.groups):
         for entry in flags.entries:
-            folders += include_folders_in(entry.flags)
-    paths = dict.fromkeys(Path(os.path.normpath(build.root / folder)) for folder in folders)
+            directories += include_dirs_in(entry.flags)
+    paths = dict.fromkeys(Path(os.path.normpath(build.root / directory)) for directory in directories)
     own = [str(path) for path in paths if may_be_own(path, build.root)]
     return IncludeFinder(own, search_in=tree if build.scan else None)
 
 
-def may_be_own(folder: Path, root: Path) -> bool:
-    """Installed headers declare nothing, and are many. In a monorepo, the project's own may lie beside its folder."""
-    if folder.is_relative_to(root):
-        return package_folder_of(folder.relative_to(root)) is None
-    is_installed = package_folder_of(folder) is not None or any(map(folder.is_relative_to, _INSTALLED))
+def may_be_own(directory: Path, root: Path) -> bool:
+    """Installed headers declare nothing, and are many. In a monorepo, the project's own may lie outside its root."""
+    if directory.is_relative_to(root):
+        return package_dir_of(directory.relative_to(root)) is None
+    is_installed = package_dir_of(directory) is not None or any(map(directory.is_relative_to, _INSTALLED))
     return not is_installed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-# Literals are matched only so that what they hold is passed over. Unclosed ones run to the end of their line or file.
+# Literals are matched only so that what they hold is skipped. Unclosed ones run to the end of their line or file.
 # Nothing here repeats a group for each character, since Python keeps some fifty bytes for each such repeat.
 _TOKEN = re.compile(
     r"""(?P<comment>//[^\n]*(?:(?<=\\)\n[^\n]*)*|/\*.*?(?:\*/|\Z))

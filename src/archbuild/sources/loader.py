@@ -109,7 +109,7 @@ class _Loader:
         locations = sorted(each for each in self._groups_of if language_of_file(each) == self._language)
         for location in filter(self._is_planned, locations):
             file = self._given.get(location) or BuildFile(Path(location))
-            # A generated file may have the same path from the build folder as another has from the project.
+            # A generated file may have the same path from the build directory as another has from the project.
             name = next((name for name in self._known_as(location) if name not in sources), location)
             sources[name] = self._read_source(name, location, file)
         of_planned_files = set(self._own_groups.values())
@@ -143,8 +143,8 @@ class _Loader:
         return self._given_names.get(location) or self._names.of(Path(location))
 
     def _matching(self, glob: Glob) -> list[str]:
-        """A build's files are matched by name too, since they may not exist yet, or lie in a build folder."""
-        # A pattern that leads straight into an excluded folder can only be meant for it.
+        """A build's files are matched by name too, since they may not exist yet, or lie in a build directory."""
+        # A pattern that leads straight into an excluded directory can only be meant for it.
         excluded = [each for each in self._excluded if not glob.starts_within(each)]
         on_disk = [] if self._build.outside_project else glob.files(self._tree)
         named = [(name, self._names.location(self._root / name)) for name in on_disk]
@@ -209,8 +209,8 @@ class _Loader:
             declared = read_declarations(text, name, self._settings.features)
         except ArchbuildError as error:
             # No line in a header could have chosen any image, so a faulty one need not stop the build.
-            summary, _, cure = str(error).partition("\n")
-            self._diagnostics.append(Diagnostic("unknown-declaration", "warning", summary, cure=cure))
+            summary, _, fix = str(error).partition("\n")
+            self._diagnostics.append(Diagnostic("unknown-declaration", "warning", summary, fix=fix))
             declared = Declarations()
         recipes = [group.recipe for group in self._groups_of.get(location, ())]
         # A pattern such as "fp8/*" also takes the header through which other files call that code.
@@ -225,7 +225,7 @@ class _Loader:
         stem = posixpath.splitext(name)[0]
         if stem not in self._own_groups:
             group_name = identifier(stem).strip("_").upper()
-            self._own_groups[stem] = Group(group_name, self._settings.recipe, place=name)
+            self._own_groups[stem] = Group(group_name, self._settings.recipe, location=name)
         return self._own_groups[stem]
 
 

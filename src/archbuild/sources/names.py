@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.errors import ArchbuildError
-from archbuild.files import relative, separate_build_folder
+from archbuild.files import relative, separate_build_dir
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Group, Membership, Source
 from archbuild.wording import series
 
 
 class SourceNames:
-    """Files go by their path from the project; those in a build folder, by their path from there."""
+    """Files go by their path from the project; those in a build directory, by their path from there."""
 
     def __init__(self, root: Path, build_dir: Path | None) -> None:
         self._root = os.path.realpath(root)
-        self._build_dir = separate_build_folder(build_dir, root)
-        self._real_folders: dict[str, str] = {}
+        self._build_dir = separate_build_dir(build_dir, root)
+        self._real_dirs: dict[str, str] = {}
 
     def location(self, path: Path) -> str:
-        """Like `files.location`, but it resolves each folder once, which counts with thousands of files."""
-        folder, name = os.path.split(path)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.join(self._real_folders[folder], name)
+        """Like `files.location`, but it resolves each directory once, which counts with thousands of files."""
+        directory, name = os.path.split(path)
+        if directory not in self._real_dirs:
+            self._real_dirs[directory] = os.path.realpath(directory)
+        return os.path.join(self._real_dirs[directory], name)
 
     def of(self, path: Path) -> list[str]:
         """Every name that a pattern may know the file by, the usual one first."""
@@ -85,14 +85,14 @@ def tell_apart(groups: Sequence[Group], planned: Container[Group], user_of: Call
         keeper = _keeper_of_plain_name(alike, planned)
         renamed = [_with_own_name(group, keeps_plain_name=group is keeper) for group in alike]
         renaming.replacements.update(zip(alike, renamed, strict=True))
-        places = series(group.place for group in alike)
-        macros = series(f"{group.own_macro} for {group.place}" for group in renamed)
-        cure = "To choose the names yourself, give each a group with a name in ASCII, under [tool.archbuild.kernels]."
+        locations = series(group.location for group in alike)
+        macros = series(f"{group.own_macro} for {group.location}" for group in renamed)
+        fix = "To choose the names yourself, give each a group with a name in ASCII, under [tool.archbuild.kernels]."
         # That macro is never defined, so the code under it would be lost without a word.
         if not keeper and (user := user_of(macro)):
-            raise ArchbuildError(f"{user} tests {macro}, which could mean any of {places}.\nTest {macros}. {cure}")
-        summary = f"{places} would share the macro {macro}, so the macros are {macros}."
-        renaming.notes.append(Diagnostic("name-collision", "note", summary, cure=cure))
+            raise ArchbuildError(f"{user} tests {macro}, which could mean any of {locations}.\nTest {macros}. {fix}")
+        summary = f"{locations} would share the macro {macro}, so the macros are {macros}."
+        renaming.notes.append(Diagnostic("name-collision", "note", summary, fix=fix))
     return renaming
 
 
@@ -103,7 +103,8 @@ def _keeper_of_plain_name(alike: list[Group], planned: Container[Group]) -> Grou
     if len(in_ascii) > 1:
         first, second = in_ascii[:2]
         raise ArchbuildError(
-            f"{second.place}: this group would share the macro {second.own_macro} with {first.place}.\nRename one."
+            f"{second.location}: this group would share the macro {second.own_macro} with {first.location}.\n"
+            "Rename one."
         )
     candidates = in_ascii or in_table or [group for group in alike if group in planned]
     return candidates[0] if len(candidates) == 1 else None
@@ -114,7 +115,7 @@ def _with_own_name(group: Group, *, keeps_plain_name: bool) -> Group:
     if group.patterns:
         return group if keeps_plain_name else replace(group, c_ending=_ending(group.name))
     # A file's twin with the other suffix, .cu or .hip, must get the same.
-    stem = group.place.rpartition(".")[0]
+    stem = group.location.rpartition(".")[0]
     distinct = replace(group, name=f"{group.name}{_ending(stem)}".upper().lstrip("_"))
     # Another build of the project may compile both files. Code that is written for that one must work in this one.
     return replace(group, defines=(distinct.own_macro,)) if keeps_plain_name else distinct

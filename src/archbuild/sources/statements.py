@@ -127,20 +127,20 @@ def _split_off_remarks(body: str) -> tuple[list[str], list[str]]:
     return words_of(body), words_of(" ".join(remarks))
 
 
-def cure_for(statement: Statement, features: Mapping[str, Feature]) -> str | None:
+def fix_for(statement: Statement, features: Mapping[str, Feature]) -> str | None:
     """What would make a line count that does not. None if it names no feature and no GPU, and so is prose."""
     words = statement.words[:_MOST_WORDS]
-    all_words = [*words, *statement.remark[:_MOST_WORDS]]
-    named = [feature.name for word in all_words if (feature := find_feature(word, features))]
-    gpus = _gpus_among(all_words, features)
+    all_arguments = [*words, *statement.remark[:_MOST_WORDS]]
+    named = [feature.name for word in all_arguments if (feature := find_feature(word, features))]
+    gpus = _gpus_among(all_arguments, features)
     misspelt = _misspelt_among(words, features, is_surely_meant=bool(named))
     if not (named or gpus or misspelt):
         return None
     # Many a sentence starts with "needs" or "requires". It is taken for a declaration only if the name comes next.
-    if not statement.has_colon and not _starts_with_a_name(words or all_words, features):
+    if not statement.has_colon and not _starts_with_a_name(words or all_arguments, features):
         return None
 
-    folded = {word.casefold() for word in all_words}
+    folded = {word.casefold() for word in all_arguments}
     if folded & _NEGATIONS:
         return "A declaration names only what the code uses. To rule a GPU out, use `exclude-gpus`."
     if folded.intersection(KEYWORDS) - {statement.keyword}:
@@ -153,16 +153,16 @@ def cure_for(statement: Statement, features: Mapping[str, Feature]) -> str | Non
         return " ".join(map(did_you_mean, misspelt.values()))
     if named:
         return f"Write '{statement.keyword}: {', '.join(dict.fromkeys(named))}' on a line of its own."
-    return _cure_for_gpus(statement, gpus)
+    return _fix_for_gpus(statement, gpus)
 
 
-def _cure_for_gpus(statement: Statement, images: list[Image]) -> str:
-    cure = "Name the features that the code uses, which `archbuild features` lists"
+def _fix_for_gpus(statement: Statement, images: list[Image]) -> str:
+    fix = "Name the features that the code uses, which `archbuild features` lists"
     if nvidia := [image for image in images if isinstance(image, CudaImage)]:
         oldest = min(nvidia, key=lambda image: image.gpu)
         reach = "that GPU's own instructions" if oldest.suffix else f"{oldest.gpu} and every later GPU"
-        return f"{cure}. Or write '{statement.keyword}: sm_{oldest.architecture}', for {reach}."
-    return f"{cure}. To build for {series(images)} alone, put the file in a group with `images`."
+        return f"{fix}. Or write '{statement.keyword}: sm_{oldest.architecture}', for {reach}."
+    return f"{fix}. To build for {series(images)} alone, put the file in a group with `images`."
 
 
 def _starts_with_a_name(words: list[str], features: Mapping[str, Feature]) -> bool:

@@ -27,7 +27,7 @@ def describe_unmatched(
     return Unmatched(
         group,
         pattern,
-        _cure(group, pattern, tree),
+        _fix(group, pattern, tree),
         may_be_hipified=pattern.endswith(".hip") and others_match,
         may_be_generated=was_queried or not may_be_a_typo,
     )
@@ -35,42 +35,42 @@ def describe_unmatched(
 
 def note_idle_negation(group: Group, pattern: str) -> Diagnostic:
     """Reports a ! pattern that leaves nothing out. That is only a note, since the file may simply not exist."""
-    summary = f"{group.place}: the pattern '!{pattern}' leaves none of the group's files out."
-    return Diagnostic("unmatched-sources", "note", summary, cure="Patterns start from the folder of pyproject.toml.")
+    summary = f"{group.location}: the pattern '!{pattern}' leaves none of the group's files out."
+    return Diagnostic("unmatched-sources", "note", summary, fix="Patterns start from the directory of pyproject.toml.")
 
 
 def note_shallow_wildcards(group: Group, matching_patterns: list[str]) -> Iterator[Diagnostic]:
-    """Notes each `**` that spans no folders.
+    """Notes each `**` that spans no directories.
 
-    In some tools, `csrc/**.cu` reaches into every folder. A pattern that matches nothing gets a warning instead.
+    In some tools, `csrc/**.cu` reaches into every directory. A pattern that matches nothing gets a warning instead.
     """
     for pattern in (*matching_patterns, *(f"!{pattern}" for pattern in group.negated_patterns)):
-        if deep := _reaching_into_folders(pattern):
-            summary = f"{group.place}: the pattern '{pattern}' stays within one folder."
-            cure = f"** spans folders only where it stands alone. For the files below too, write '{deep}'."
-            yield Diagnostic("unmatched-sources", "note", summary, cure=cure)
+        if deep := _reaching_into_dirs(pattern):
+            summary = f"{group.location}: the pattern '{pattern}' stays within one directory."
+            fix = f"** spans directories only where it stands alone. For the files below too, write '{deep}'."
+            yield Diagnostic("unmatched-sources", "note", summary, fix=fix)
 
 
-def _reaching_into_folders(pattern: str) -> str | None:
+def _reaching_into_dirs(pattern: str) -> str | None:
     """What a pattern was likely meant as, if it has a ** that is only a *."""
     deep = re.sub(r"\*{2,}(?=[^*/\\])", "**/*", pattern)
     deep = re.sub(r"(?<=[^*/\\!])\*{2,}(?=[/\\])", "*/**", deep)
     return deep if deep != pattern else None
 
 
-def _cure(group: Group, pattern: str, tree: Tree) -> str:
-    if deep := _reaching_into_folders(pattern):
-        return f"** spans folders only where it stands alone. Did you mean '{deep}'?"
+def _fix(group: Group, pattern: str, tree: Tree) -> str:
+    if deep := _reaching_into_dirs(pattern):
+        return f"** spans directories only where it stands alone. Did you mean '{deep}'?"
     if os.path.isdir(tree.root / pattern):
-        return f"That is a folder. Did you mean '{pattern.rstrip('/')}/*.cu'?"
+        return f"That is a directory. Did you mean '{pattern.rstrip('/')}/*.cu'?"
     near = similar_name(pattern, _patterns_for(tree.under().all))
     if near == pattern or (group.negated_patterns and not near):
         return "See whether `exclude`, or a pattern that starts with !, leaves its files out."
-    return f"Did you mean '{near}'?" if near else "Patterns start from the folder of pyproject.toml."
+    return f"Did you mean '{near}'?" if near else "Patterns start from the directory of pyproject.toml."
 
 
 def _patterns_for(names: Iterable[str]) -> set[str]:
-    """The likeliest ways to name these GPU sources: each by itself, or all in its folder."""
+    """The likeliest ways to name these GPU sources: each by itself, or all in its directory."""
     patterns = set()
     for name in names:
         if name.endswith(GPU_SUFFIXES):
@@ -80,7 +80,7 @@ def _patterns_for(names: Iterable[str]) -> set[str]:
 
 
 def _has_look_alike(pattern: str, names: list[str]) -> bool:
-    """Whether one of the files has nearly the pattern's path, or has its name in another folder."""
+    """Whether one of the files has nearly the pattern's path, or has its name in another directory."""
     last_part = posixpath.basename(pattern)
     takes_any_name = re.fullmatch(r"\*+(\.\S*)?", last_part)
     if not takes_any_name and any(fnmatchcase(posixpath.basename(name), last_part) for name in names):

@@ -34,48 +34,54 @@ def has_a_build(root: Path) -> bool:
 
 
 def describe_build(root: Path, variables: Mapping[str, str]) -> Path | None:
-    """Gives the folder of the compile_commands.json. It stays, since the commands name generated headers in it.
+    """Gives the directory of the compile_commands.json. It stays, since the commands name generated headers in it.
 
     None if the build runs to its end and compiles nothing through archbuild.
     """
-    folder = root / database.DESCRIBED
+    directory = root / database.DESCRIBED
     # What an earlier run has left must not pass for this one's answer. What CMake has downloaded may stay.
     for name in (database.NAME, "CMakeCache.txt"):
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / "CMakeFiles", ignore_errors=True)
+        (directory / name).unlink(missing_ok=True)
+    shutil.rmtree(directory / "CMakeFiles", ignore_errors=True)
 
     environ = {**os.environ, **variables, "ARCHBUILD_STRICT": "0", "ARCHBUILD_TTY": "0", "GITHUB_ACTIONS": ""}
     command: list[str]
     if uses_setuptools(root):
         name = "setuptools"
         start = ["setup.py"] if os.path.isfile(root / "setup.py") else ["-c", _SETUP_WITHOUT_SCRIPT]
-        command = [sys.executable, *start, "build_ext", f"--build-temp={folder}", f"--build-lib={folder / 'lib'}"]
-        environ[database.DESCRIBE_VARIABLE] = str(folder)
+        command = [sys.executable, *start, "build_ext", f"--build-temp={directory}", f"--build-lib={directory / 'lib'}"]
+        environ[database.DESCRIBE_VARIABLE] = str(directory)
     elif names_scikit_build(root):
         name = "scikit-build-core"
         command = [sys.executable, "-c", _SCIKIT_BUILD]
-        environ |= {"SKBUILD_BUILD_DIR": _without_fields(folder), "SKBUILD_BUILD_TARGETS": _NO_TARGET}
+        environ |= {"SKBUILD_BUILD_DIR": _without_fields(directory), "SKBUILD_BUILD_TARGETS": _NO_TARGET}
     else:
         name = "CMake"
         package = Path(__file__).parents[1]
-        command = [*_cmake(), f"-B{folder}", f"-Darchbuild_ROOT={package}", f"-DARCHBUILD_PYTHON={sys.executable}", "."]
+        command = [
+            *_cmake(),
+            f"-B{directory}",
+            f"-Darchbuild_ROOT={package}",
+            f"-DARCHBUILD_PYTHON={sys.executable}",
+            ".",
+        ]
 
-    cure = "Install the build's requirements here, or build once and name its commands with --compile-commands."
+    fix = "Install the build's requirements here, or build once and name its commands with --compile-commands."
     try:
-        finished = process.run(command, environ, folder=root)
+        finished = process.run(command, environ, directory=root)
     except process.NoAnswer as problem:
-        raise ArchbuildError(f"{problem.describe(command[0])}\n{cure}") from None
-    if os.path.isfile(folder / database.NAME):
-        return folder
+        raise ArchbuildError(f"{problem.describe(command[0])}\n{fix}") from None
+    if os.path.isfile(directory / database.NAME):
+        return directory
     if not finished.succeeded:
         failure = process.NoAnswer("did not give archbuild the commands of this build", finished.output)
-        raise ArchbuildError(f"{failure.describe(name)}\n{cure}")
+        raise ArchbuildError(f"{failure.describe(name)}\n{fix}")
     return None
 
 
-def _without_fields(folder: Path) -> str:
+def _without_fields(directory: Path) -> str:
     """scikit-build-core fills in what stands between braces."""
-    return str(folder).replace("{", "{{").replace("}", "}}")
+    return str(directory).replace("{", "{{").replace("}", "}}")
 
 
 def _cmake() -> list[str]:

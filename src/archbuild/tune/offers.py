@@ -55,7 +55,7 @@ class Candidates:
         """The records that may hold. If there is none, the text is a clause that says why."""
         compiler = self._resolved.compiler
         if not compiler.shares_front_ends:
-            return [], f"{compiler.toolkit} cannot share front ends"
+            return [], f"{compiler.toolkit} cannot share runs of cicc"
         checkable = [record for record in records if record.basis]
         if not checkable:
             return [], "an earlier release of archbuild made it, and did not record what a build must check"
@@ -143,7 +143,7 @@ def _plainly_stale(record: Record, source: SourcePlan, resolved: Resolved, reade
     """What the project's files and declarations show, if anything."""
     basis = record.basis
     assert basis
-    declared = resolved.compiler.in_effect(source.group_flags).words
+    declared = resolved.compiler.in_effect(source.group_flags).arguments
     command = CompileCommand.parse("nvcc", ["nvcc", *declared], resolved.build.root).as_text()
     if new := [option for option in described_options(command, basis.unread_macros) if option not in basis.options]:
         return f"the options have changed ({series([f'{option} is new' for option in new], limit=3)})"

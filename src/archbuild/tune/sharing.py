@@ -12,13 +12,13 @@ from pathlib import Path
 
 from archbuild.analysis.listings import VERSIONED_NAMESPACE, unversioned
 from archbuild.analysis.pool import CompilePool
-from archbuild.analysis.preprocessed import Preprocessed, foreign_folders, read_output, read_preprocessed
+from archbuild.analysis.preprocessed import Preprocessed, foreign_dirs, read_output, read_preprocessed
 from archbuild.analysis.probe import Probe
 from archbuild.binaries.cubin import image_of
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.names import PTX_KERNEL, is_cubs_empty_kernel, last_name, plain_name
 from archbuild.compilers.commands import CompileCommand
-from archbuild.compilers.failures import is_mishap
+from archbuild.compilers.failures import is_machine_failure
 from archbuild.digests import digest
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.tuning import READS_PTX_VERSION, Classes, Sharing, classes_among, plain_sass, sharing_for
@@ -68,37 +68,37 @@ class TrialSource:
 
 
 def run_trial(subject: TrialSource, shared: Sharing, pool: CompilePool, threads: int) -> Trial:
-    folder = Path(tempfile.mkdtemp(dir=pool.folder))
+    directory = Path(tempfile.mkdtemp(dir=pool.directory))
     try:
         architectures = pool.compiler.sharing_options(subject.images, shared)
-        command = subject.command.for_trial(architectures, folder, folder / _STEP_TIMES).arguments
+        command = subject.command.for_trial(architectures, directory, directory / _STEP_TIMES).arguments
         title = f"{subject.name}, {'with' if shared else 'without'} sharing"
-        if errors := pool.run(command, title, threads=threads, folder=subject.command.directory).errors:
+        if errors := pool.run(command, title, threads=threads, directory=subject.command.directory).errors:
             raise Failed(errors)
-        return _read_trial(folder, subject, pool, tell_probe=not shared)
+        return _read_trial(directory, subject, pool, tell_probe=not shared)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
 
 
-def _read_trial(folder: Path, subject: TrialSource, pool: CompilePool, *, tell_probe: bool) -> Trial:
+def _read_trial(directory: Path, subject: TrialSource, pool: CompilePool, *, tell_probe: bool) -> Trial:
     # nvcc makes up a name for the file, which may hold the time.
-    module_id = "".join(read_output(path).strip() for path in folder.glob("*.module_id"))
+    module_id = "".join(read_output(path).strip() for path in directory.glob("*.module_id"))
 
     def comparable(text: str) -> str:
         text = _LENGTH_OF_PRIVATE_NAME.sub("", unversioned(text))
         return text.replace(module_id, "_file_") if module_id else text
 
-    foreign = foreign_folders(pool.plan.toolkit)
+    foreign = foreign_dirs(pool.plan.toolkit)
     texts: dict[str, Preprocessed] = {}
     names_ptx_version = False
-    for path in folder.glob("*.ii"):
+    for path in directory.glob("*.ii"):
         text = read_output(path)
         texts[path.name] = read_preprocessed(text, foreign, subject.command.directory)
         names_ptx_version = names_ptx_version or ("ptxVersion" in text and bool(READS_PTX_VERSION.search(text)))
 
     ptx = {}
     kernels: set[str] = set()
-    for path in folder.glob("*.ptx"):
+    for path in directory.glob("*.ptx"):
         text = read_output(path)
         if target := _TARGET.search(text):
             ptx[target[1]] = digest(comparable(_TARGET.sub("", text)))
@@ -108,14 +108,14 @@ def _read_trial(folder: Path, subject: TrialSource, pool: CompilePool, *, tell_p
                 subject.probe.learn(CudaImage.named(target[1]), source_text, text)
 
     sass = defaultdict(set)
-    for path in folder.glob("*.cubin"):
+    for path in directory.glob("*.cubin"):
         cubin = DeviceElf(path.read_bytes())
         parts = []
         for prefix in (".text.", ".nv.constant", ".nv.global.init", ".nv.info."):
             parts += [f"{comparable(name)} {sha256(body).hexdigest()}" for name, body in cubin.sections(prefix)]
         sass[image_of(cubin)].add(digest("\n".join(sorted(parts))))
 
-    host = _FILE_NAMES.sub("", _FAT_BINARY.sub("", read_output(folder / "host.s")))
+    host = _FILE_NAMES.sub("", _FAT_BINARY.sub("", read_output(directory / "host.s")))
     asks_for_attributes = "cudaFuncGetAttributes" in host
     return Trial(
         ptx=ptx,
@@ -125,14 +125,14 @@ def _read_trial(folder: Path, subject: TrialSource, pool: CompilePool, *, tell_p
         crossing_symbols=_crossing_symbols(host),
         reads_ptx_version=(asks_for_attributes and names_ptx_version) or bool(_ASKS_THE_DRIVER.search(host)),
         files_read=sorted({path for each in texts.values() for path in each.files}),
-        seconds=_seconds_in(folder / _STEP_TIMES),
+        seconds=_seconds_in(directory / _STEP_TIMES),
     )
 
 
 def _crossing_symbols(assembly: str) -> list[str]:
     """Thrust and CUB put the list of front ends into the names of their types, and so into symbols that use those."""
     code = re.sub(r"(?m)^\s*\.(?:string|asci[iz])\s.*", "", assembly)
-    symbols = {word for word in re.findall(r"\b_Z\w+", code) if VERSIONED_NAMESPACE.search(word)}
+    symbols = {argument for argument in re.findall(r"\b_Z\w+", code) if VERSIONED_NAMESPACE.search(argument)}
     exported = set(re.findall(r"(?m)^\s*\.(?:globl|weak)\s+(\w+)", code))
     defined = set(re.findall(r"(?m)^(\w+)[\w.]*:", code)) | set(re.findall(r"(?m)^\s*\.(?:local|set)\s+(\w+)", code))
     # Each file that includes the libraries gets these: tags that hold nothing, such as thrust::seq, and a kernel that
@@ -148,7 +148,7 @@ def _crossing_symbols(assembly: str) -> list[str]:
 
 
 def _seconds_in(path: Path) -> float:
-    """Each row ends with a time and its unit, milliseconds."""
+    """Each row ends with a time and its fatbin, milliseconds."""
     rows = csv.reader(read_output(path).splitlines())
     return sum(float(row[-2]) for row in rows if row and row[-1].strip() == "ms") / 1000
 
@@ -181,7 +181,7 @@ def find_sharing(subject: TrialSource, pool: CompilePool, threads: int) -> Findi
         classes = classes_among(subject.images, tuple(map(tuple, by_ptx.values())))
         obstacle = "its PTX differs for every architecture"
         if any(len(same) > 1 for same in by_ptx.values()):
-            obstacle = "the images that have the same PTX each need their own front end"
+            obstacle = "the images that have the same PTX each need their own run of cicc"
         while classes:
             shared = _run_shared(subject, classes, pool, threads)
             differing = _other_sass(subject, classes, plain, shared)
@@ -233,9 +233,9 @@ def _run_shared(subject: TrialSource, classes: Classes, pool: CompilePool, threa
     try:
         return run_trial(subject, sharing_for(subject.images, classes), pool, threads)
     except Failed as failure:
-        if is_mishap(str(failure)):
+        if is_machine_failure(str(failure)):
             raise
-        raise _Refuted("it does not compile with fewer front ends") from None
+        raise _Refuted("it does not compile with fewer runs of cicc") from None
 
 
 def _other_sass(subject: TrialSource, classes: Classes, plain: Trial, shared: Trial) -> set[CudaImage]:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from archbuild.analysis.pool import CompilePool
-from archbuild.analysis.preprocessed import ARCH_LIST, foreign_folders
+from archbuild.analysis.preprocessed import ARCH_LIST, foreign_dirs
 from archbuild.compilers.commands import CompileCommand
 from archbuild.files import relative, text_or_nothing
 from archbuild.hardware.images import CudaImage
@@ -95,11 +95,11 @@ class Tuner:
         return self._with_hazards_outside_the_compile(source, finding).obstacle
 
     def _examiner(self, source: TrialSource) -> Examiner:
-        depfile = Path(tempfile.mkdtemp(dir=self._pool.folder), "dependencies")
+        depfile = Path(tempfile.mkdtemp(dir=self._pool.directory), "dependencies")
         return Examiner(source.command, source.command, self._environ, depfile, self._ask)
 
     def _ask(self, command: CompileCommand) -> str | None:
-        finished = process.run(command.arguments, self._environ, folder=command.directory)
+        finished = process.run(command.arguments, self._environ, directory=command.directory)
         return finished.output if finished.succeeded else None
 
     def _fewest_passes(
@@ -126,7 +126,7 @@ class Tuner:
         """What rules sharing out, and takes no compile to see."""
         if source.command.options.relocatable:
             return "its GPU code is relocatable, and so is linked with that of other files"
-        of_toolkit = foreign_folders(self._compiler.toolkit)
+        of_toolkit = foreign_dirs(self._compiler.toolkit)
         for path in (os.path.realpath(source.command.directory / each) for each in files):
             is_careful = path.startswith(of_toolkit) or not _LIBRARIES_THAT_TAKE_CARE.isdisjoint(Path(path).parts)
             if ARCH_LIST in self._names_in(path) and not is_careful:
@@ -137,7 +137,7 @@ class Tuner:
     def _with_hazards_outside_the_compile(self, source: TrialSource, finding: Finding) -> Finding:
         """Any file can ask for the `ptxVersion` of this one's kernels, and a build may have another list of GPUs."""
         obstacle = self._candidates.veto(finding.kernels)
-        if not obstacle and ARCH_LIST in " ".join(source.command.options.expanded().words):
+        if not obstacle and ARCH_LIST in " ".join(source.command.options.expanded().arguments):
             obstacle = f"an option names {ARCH_LIST}, which sharing changes"
         return replace(finding, classes=(), obstacle=obstacle) if finding.classes and obstacle else finding
 
@@ -146,13 +146,13 @@ class Tuner:
         store = self._pool.store
         command = source.command
         key = store.key_of_command(command.arguments, command.directory)
-        folders = [os.path.abspath(command.directory / each) for each in command.include_directories(self._environ)]
-        if kept := store.get_if_files_unchanged(key, folders):
+        directories = [os.path.abspath(command.directory / each) for each in command.include_directories(self._environ)]
+        if kept := store.get_if_files_unchanged(key, directories):
             classes = tuple(tuple(map(CudaImage, numbers)) for numbers in kept.pop("classes"))
             return Finding(classes, **kept)
         finding = find_sharing(source, self._pool, threads)
         numbers = [[image.number for image in members] for members in finding.classes]
-        store.put_watching_files(key, {**asdict(finding), "classes": numbers}, finding.files_read, folders)
+        store.put_watching_files(key, {**asdict(finding), "classes": numbers}, finding.files_read, directories)
         return finding
 
     def _unread_macros(self, source: TrialSource, files: Sequence[str]) -> tuple[str, ...]:
@@ -169,7 +169,7 @@ class Tuner:
             suspects -= suspects & self._names_in(os.path.realpath(command.directory / path))
         if not suspects:
             return ()
-        scratch = Path(tempfile.mkdtemp(dir=self._pool.folder))
+        scratch = Path(tempfile.mkdtemp(dir=self._pool.directory))
         poisoned = command.with_poisoned_macros(sorted(suspects), scratch / "poison.h")
         is_unread = self._ask(poisoned.listing_dependencies(str(scratch / "dependencies"))) is not None
         return tuple(sorted(suspects)) if is_unread else ()

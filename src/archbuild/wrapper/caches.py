@@ -87,6 +87,7 @@ class Caches:
         for name in ("CCACHE_NODEPEND", "CCACHE_NODIRECT", "CCACHE_NOCPP2"):
             result.pop(name, None)
         # ccache stores nothing if a header is under a second old, as generated ones are. The wrapper checks each hit.
+        # https://ccache.dev/manual/latest.html#config_sloppiness
         sloppiness = filter(None, (config["sloppiness"], "include_file_ctime", "include_file_mtime"))
         return result | {
             "CCACHE_DEPEND": "1",

@@ -93,6 +93,7 @@ class Compile:
             sealed = Depfile.read(self._depfile).files
             if seal != InputReader().digest(self.command, sealed, environ) and "CCACHE_RECACHE" not in environ:
                 # ccache does not see a new header that hides an old one.
+                # https://ccache.dev/manual/latest.html#_caveats
                 return self._run_checking_hits(caches, command, environ | {"CCACHE_RECACHE": "1"}, known)
         elif command.family == "clang" and not known and not self._header_list.exists():
             if caches.launcher:
@@ -141,7 +142,7 @@ class Compile:
             return Outcome([], untuned=reason)
         if caches.sccache:
             # It takes nvcc's work apart into steps, and loses each run of ptxas after the first on one PTX file.
-            return Outcome([], untuned="sccache cannot compile a command that shares front ends")
+            return Outcome([], untuned="sccache cannot compile a command that shares runs of cicc")
 
         def ask(question: CompileCommand) -> str | None:
             # Only the number of threads is left in that variable, and with threads nvcc orders its steps differently.
@@ -159,7 +160,7 @@ class Compile:
             tuned = tuned.for_compile_cache(lambda directory: directory)
         status, read = self._run_for_files([*caches.launcher, *tuned.arguments], environ)
         if status:
-            return Outcome([], untuned="it did not compile with shared front ends")
+            return Outcome([], untuned="it did not compile with shared runs of cicc")
         if not set(map(os.path.realpath, read)) <= set(map(os.path.realpath, files)) or self._was_edited(files):
             return Outcome([], untuned="the compile read other text than was checked before it")
         return Outcome(_joined(read, files), shared=offer.in_words)

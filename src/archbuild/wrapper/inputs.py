@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from archbuild.compilers.commands import CompileCommand
 from archbuild.digests import digest
-from archbuild.files import PACKAGE_FOLDERS
+from archbuild.files import PACKAGE_DIRS
 from archbuild.model.records import MACROS_HEADER, OWN_MACRO_PREFIX
 
 _DEPFILE_TOKEN = re.compile(r"(?:\\[ #]|\S)+")
@@ -78,7 +78,7 @@ class InputReader:
 
         https://github.com/torvalds/linux/blob/master/scripts/basic/fixdep.c
         """
-        names = set(_macro_names_in(os.fsencode(" ".join(command.options.expanded().words))))
+        names = set(_macro_names_in(os.fsencode(" ".join(command.options.expanded().arguments))))
         # A precompiled header hands every macro on to the sources that use it.
         if not (command.output or "").endswith((".o", ".obj")):
             names.add(_EVERY_MACRO)
@@ -139,7 +139,7 @@ class InputReader:
         return [name for names in unread.values() for name in names if name != MACROS_HEADER]
 
     def _is_installed(self, directory: str) -> bool:
-        return any(f"/{name}/" in self._real_directory(directory) for name in PACKAGE_FOLDERS)
+        return any(f"/{name}/" in self._real_directory(directory) for name in PACKAGE_DIRS)
 
 
 def _possible_spellings(directory: str, searched: Sequence[str]) -> list[str]:

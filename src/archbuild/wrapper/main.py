@@ -43,6 +43,7 @@ def main() -> NoReturn:
 def _wrap(workspace: Workspace, arguments: Sequence[str]) -> int:
     mark = next((each for each in arguments if each.startswith(COMPILER_MARK)), None)
     # CMake's RULE_LAUNCH_COMPILE brings the compiles of every language here.
+    # https://cmake.org/cmake/help/latest/prop_gbl/RULE_LAUNCH_COMPILE.html
     if not mark:
         return run(arguments, os.environ)[0]
     position = arguments.index(mark)

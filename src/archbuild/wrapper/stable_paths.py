@@ -10,7 +10,7 @@ from pathlib import Path
 
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
-from archbuild.files import package_folder_of, relative
+from archbuild.files import package_dir_of, relative
 
 
 class StablePaths:
@@ -34,7 +34,7 @@ class StablePaths:
 
     def _make_name(self, directory: str) -> str:
         path = Path(os.path.abspath(directory))
-        if site := package_folder_of(path.parent):
+        if site := package_dir_of(path.parent):
             return self._linked(site, path.relative_to(site))
         if not os.path.isabs(directory):
             return directory

@@ -55,8 +55,8 @@ def test_headers_that_are_read_first_see_the_macros(tmp_path):
 
 
 def test_a_command_does_not_grow_with_the_declaring_files(tmp_path):
-    files = {f"a_long_name_for_a_folder/kernel_{n}.cu": kernel(f"k{n}", "needs: cp_async") for n in range(2000)}
-    files["host.cpp"] = 'static_assert(ARCHBUILD_HAVE_A_LONG_NAME_FOR_A_FOLDER_KERNEL_1999 == 1, "");\n'
+    files = {f"a_long_name_for_a_subdir/kernel_{n}.cu": kernel(f"k{n}", "needs: cp_async") for n in range(2000)}
+    files["host.cpp"] = 'static_assert(ARCHBUILD_HAVE_A_LONG_NAME_FOR_A_SUBDIR_KERNEL_1999 == 1, "");\n'
     lists = "file(GLOB sources */*.cu)\nadd_library(k SHARED host.cpp ${sources})\narchbuild_apply(k)\n"
     project = CMakeProject(tmp_path / "p", lists, files, SETTINGS)
     project.configure()

@@ -13,12 +13,12 @@ SEPARABLE = "set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\n"
 
 @pytest.fixture(scope="module")
 def configured(tmp_path_factory):
-    """One build folder for all the cases, since CMake takes seconds to examine a compiler."""
+    """One build directory for all the cases, since CMake takes seconds to examine a compiler."""
     return CMakeProject(tmp_path_factory.mktemp("refusals") / "p", "", FILES, {"targets": "8.0;9.0", "strict": True})
 
 
 @pytest.mark.parametrize(
-    ("lists", "words"),
+    ("lists", "arguments"),
     [
         ("add_library(k MODULE fp4.cu)\narchbuild_apply(k)", ["'k' would hold no GPU code", "no target has fp4_mma"]),
         (
@@ -64,10 +64,10 @@ def configured(tmp_path_factory):
     ],
     ids=lambda value: value[-1][:30] if isinstance(value, list) else "",
 )
-def test_configure_fails(configured, lists, words):
+def test_configure_fails(configured, lists, arguments):
     write(configured.root, {"CMakeLists.txt": START + lists})
     output = configured.configure(ok=False)
-    assert [word for word in words if word not in output] == [], output
+    assert [argument for argument in arguments if argument not in output] == [], output
     assert "Traceback" not in output
 
 

@@ -52,7 +52,7 @@ def test_a_variable_outlives_only_a_configure_that_the_build_tool_starts(tmp_pat
     write(project.root, {"k.cu": kernel("edited")})
     project.build()
     assert binaries.images(project.library("k")) == {"sm_86"}
-    # By hand, it is forgotten. And where the folder's own pyproject.toml has no table, that of its package counts.
+    # By hand, it is forgotten. And where the directory's own pyproject.toml has no table, that of its package counts.
     package = 'tool.scikit-build.cmake.source-dir = ".."\ntool.archbuild.targets = "8.9"'
     write(project.root, {"pyproject.toml": "[tool.ruff]", "python/pyproject.toml": package})
     assert targets(project.configure()) == "8.9, from pyproject.toml"

@@ -26,12 +26,12 @@ from subprocess import check_call
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-def build(folder, names, *options, target="all"):
-    check_call(["cmake", "-S.", f"-B{{folder}}", "-GNinja", f"-DNAMES={{names}}", *options])
-    check_call(["cmake", "--build", folder, "--target", target])
+def build(directory, names, *options, target="all"):
+    check_call(["cmake", "-S.", f"-B{{directory}}", "-GNinja", f"-DNAMES={{names}}", *options])
+    check_call(["cmake", "--build", directory, "--target", target])
 
-def install(folder, prefix, *options):
-    check_call(["cmake", "--install", folder, "--prefix", prefix, *options])
+def install(directory, prefix, *options):
+    check_call(["cmake", "--install", directory, "--prefix", prefix, *options])
 
 class WithCMake(build_ext):
     def build_extensions(self):
@@ -79,7 +79,7 @@ def check_wheel(root):
         "build(temp, 'a;b', f'-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={lib}/pkg')",
         "for n in 'ab': d = tempfile.mkdtemp(dir='.'); build(d, n); install(d, lib); shutil.rmtree(d)",
     ],
-    ids=["by components", "with no install", "two folders that are removed"],
+    ids=["by components", "with no install", "two directories that are removed"],
 )
 def test_a_setup_py_that_runs_cmake(tmp_path, steps):
     build(make(tmp_path, {"setup.py": SETUP.format(steps=steps)}))
@@ -91,7 +91,7 @@ def test_a_setup_py_that_runs_cmake(tmp_path, steps):
     [
         ("build(temp, 'a;b'); install(temp, lib, '--component=a')", "b.cu is not shipped, since libb.so is not in"),
         ("build(temp, 'a;b', target='a'); install(temp, lib, '--component=a')", "since libb.so was not built"),
-        ("build(temp, 'a'); shutil.rmtree(temp)", "could not be checked, since that folder is gone"),
+        ("build(temp, 'a'); shutil.rmtree(temp)", "could not be checked, since that directory is gone"),
     ],
     ids=["not installed", "not built", "gone"],
 )

@@ -30,8 +30,8 @@ def project(tmp_path):
     return SetuptoolsProject(tmp_path / "p", EXTENSIONS, FILES, SETTINGS)
 
 
-def ask(folder):
-    return run(sys.executable, "-S", "-B", "-c", ASK, cwd=folder).stdout.split()
+def ask(directory):
+    return run(sys.executable, "-S", "-B", "-c", ASK, cwd=directory).stdout.split()
 
 
 def test_in_place_an_extension_comes_and_goes_with_the_list(project):

@@ -31,9 +31,9 @@ def test_odd_paths_twin_names_and_odd_text(tmp_path):
     assert compiled(project.build()) == []
 
 
-@pytest.mark.parametrize(("folder", "name"), [("p", "a$b.cu"), ("p", "a,b.cu"), ("p`touch x`", "k.cu")])
-def test_paths_that_nvcc_cannot_take(tmp_path, folder, name):
-    project = SetuptoolsProject(tmp_path / folder, f"ext_modules=[Extension('ext', ['{name}'])]", {name: ""}, {})
+@pytest.mark.parametrize(("directory", "name"), [("p", "a$b.cu"), ("p", "a,b.cu"), ("p`touch x`", "k.cu")])
+def test_paths_that_nvcc_cannot_take(tmp_path, directory, name):
+    project = SetuptoolsProject(tmp_path / directory, f"ext_modules=[Extension('ext', ['{name}'])]", {name: ""}, {})
     assert "nvcc cannot take the path" in project.build(ok=False)
     assert not (project.root / "x").exists()
 

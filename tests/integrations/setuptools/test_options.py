@@ -1,4 +1,4 @@
-"""Options, jobs, folders and the debug log, in real setuptools builds."""
+"""Options, jobs, directories and the debug log, in real setuptools builds."""
 
 import json
 import zipfile
@@ -45,12 +45,12 @@ def test_one_job_is_one_job_and_the_log_says_why(tmp_path):
     alone = script(tmp_path / "alone", f'mkdir {tmp_path}/busy && "$@" && rmdir {tmp_path}/busy')
     output = project.build("-j1", env={"ARCHBUILD_LAUNCHER": alone, "MAX_JOBS": "4", "ARCHBUILD_LOG": "debug"})
     assert sorted(compiled(output)) == ["a.cu", "b.cu"]
-    for line in ("CUDA_HOME is the first place", "--dryrun", "a.cu gets sm_80", "since a limit of 1 was asked for"):
+    for line in ("CUDA_HOME is the first location", "--dryrun", "a.cu gets sm_80", "since a limit of 1 was asked for"):
         assert line in output
 
 
 @pytest.mark.parametrize("variables", [{"XDG_CACHE_HOME": "{}/my cache"}, {"XDG_CACHE_HOME": "", "HOME": "/proc/none"}])
-def test_an_unfit_cache_folder_leaves_nothing_behind(tmp_path, variables):
+def test_an_unfit_cache_directory_leaves_nothing_behind(tmp_path, variables):
     (tmp_path / "temporary").mkdir()
     environ = {name: value.format(tmp_path) for name, value in variables.items()} | {"TMPDIR": tmp_path / "temporary"}
     arguments = "ext_modules=[Extension('ext', ['k.cu'])]"

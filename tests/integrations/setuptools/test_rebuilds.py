@@ -54,7 +54,7 @@ def test_a_compiler_replaced_behind_the_same_path(project, tmp_path):
         assert project.evaluate(ask) == release[-1]
 
 
-def test_a_compile_error_and_then_its_cure(project):
+def test_a_compile_error_and_then_its_fix(project):
     write(project.root, {"plain.h": "no_such_type x;"})
     assert 'identifier "no_such_type" is undefined' in project.build(ok=False)
     write(project.root, {"plain.h": ""})

@@ -56,9 +56,9 @@ def test_a_source_on_another_drive(windows, tmp_path):
 def test_inspect_gives_what_it_does_on_linux(windows):
     wheel = toolchains.bitsandbytes_wheel_for_windows()
     here, there = archbuild("inspect", "--json", wheel), windows.archbuild("inspect", "--json", windows_path(wheel))
-    units = [{file["path"]: file["units"] for file in json.loads(each.stdout)["files"]} for each in (here, there)]
-    assert units[0]
-    assert units[0] == units[1]
+    fatbins = [{file["path"]: file["units"] for file in json.loads(each.stdout)["files"]} for each in (here, there)]
+    assert fatbins[0]
+    assert fatbins[0] == fatbins[1]
 
 
 def test_cmake_finds_the_package_its_python_and_nvcc(windows, tmp_path):

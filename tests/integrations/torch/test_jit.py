@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from support import binaries, standins, toolchains
+from support import binaries, mocks, toolchains
 from support.extensions import MODULE, SetuptoolsProject
 from support.plans import pyproject
 from support.projects import guarded_kernel, kernel, run, write
@@ -32,8 +32,8 @@ import ctypes, glob, inspect, json, os, sys, warnings
 from torch.utils import cpp_extension
 from archbuild import ArchbuildError
 from archbuild.hooks.torch import load, load_inline
-def load_folder(folder):
-    return load("ext", sorted(glob.glob(f"{folder}/*")), is_python_module=False)
+def load_directory(directory):
+    return load("ext", sorted(glob.glob(f"{directory}/*")), is_python_module=False)
 def say(*values):
     print("said", json.dumps(values))
 """
@@ -52,9 +52,9 @@ def evaluate(tmp_path, with_torch):
 def test_each_file_gets_its_images_and_another_list_builds_again(tmp_path, evaluate):
     write(tmp_path / "my project", {"pyproject.toml": pyproject({"targets": "7.5", "kernels": KERNELS}), **FILES})
     code = """
-first = load_folder("my project/csrc")
+first = load_directory("my project/csrc")
 os.environ["TORCH_CUDA_ARCH_LIST"] = "10.0f"
-second = load_folder("my project/csrc")
+second = load_directory("my project/csrc")
 say(first, second, [ctypes.CDLL(first).serves(8, minor) for minor in (6, 9)])
 say([inspect.signature(f) == inspect.signature(getattr(cpp_extension, f.__name__)) for f in (load, load_inline)])
 """
@@ -65,7 +65,7 @@ say([inspect.signature(f) == inspect.signature(getattr(cpp_extension, f.__name__
 
 
 def test_an_installed_package_keeps_its_table_and_builds_for_this_machine(tmp_path, evaluate):
-    """The driver is a stand-in."""
+    """The driver is a mock."""
     files = {f"src/pkg/{name}": text for name, text in FILES.items()} | {"src/pkg/__init__.py": ""}
     kernels = {name: group | {"sources": group["sources"].replace("**", "src/pkg")} for name, group in KERNELS.items()}
     arguments = "packages=['pkg'], package_dir={'': 'src'}, package_data={'pkg': ['csrc/*']}"
@@ -73,8 +73,8 @@ def test_an_installed_package_keeps_its_table_and_builds_for_this_machine(tmp_pa
     with zipfile.ZipFile(project.wheel()) as wheel:
         wheel.extractall(tmp_path / "site-packages")
     code = f"""
-os.environ |= {{"LD_LIBRARY_PATH": {standins.driver(tmp_path / "driver", [89])!r}, "CUDA_VISIBLE_DEVICES": "0"}}
-say(load_folder("site-packages/pkg/csrc"))
+os.environ |= {{"LD_LIBRARY_PATH": {mocks.driver(tmp_path / "driver", [89])!r}, "CUDA_VISIBLE_DEVICES": "0"}}
+say(load_directory("site-packages/pkg/csrc"))
 """
     (library,) = evaluate(code)
     assert binaries.image_counts(library) == {"sm_89": 2}

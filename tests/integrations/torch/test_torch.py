@@ -88,7 +88,7 @@ def test_cmake_gives_the_same_images_and_torchs_flags_stay_with_other_targets(tm
         add_library(other SHARED other.cu)
         archbuild_apply(managed)
     """
-    # torch's package wants cuBLAS and the like beside the compiler, as they are when the wheels share a folder.
+    # torch's package wants cuBLAS and the like beside the compiler, as they are when the wheels share a directory.
     site = toolchains.torch()
     environ = {"CUDA_HOME": site / "nvidia/cu13", "TORCH_CUDA_ARCH_LIST": "7.5"}
     project = CMakeProject(tmp_path / "p", lists, FILES | {"other.cu": kernel("other")}, {}, env=environ)

@@ -32,19 +32,19 @@ def after_link(listing: Path, target: str) -> None:
 def after_install(listing: Path, prefix: str, component: str) -> None:
     tree = BuildTree(listing)
     notes = tree.notes
-    if not notes.metadata_folder and (waiting := Handover.of(listing.parent)):
+    if not notes.metadata_dir and (waiting := Handover.of(listing.parent)):
         _hand_over(tree, waiting)
         return
-    check_prefix(prefix, notes.wheel_folders)
+    check_prefix(prefix, notes.wheel_dirs)
 
     # An editable install that rebuilds on import has no wheel any more.
-    makes_wheel = os.path.isdir(notes.metadata_folder)
-    staged = staged_code(notes.wheel_folders) if makes_wheel else {}
+    makes_wheel = os.path.isdir(notes.metadata_dir)
+    staged = staged_code(notes.wheel_dirs) if makes_wheel else {}
     products = list(_products(tree, {Path(path).name for path in staged}))
     copies = find_copies(products, staged)
     in_wheel = {name for each in products if copies.get(each.path) for name in each.sources}
     for product in products:
-        # A later component may install it; or it lies in a package's own folder, which is copied after the install.
+        # A later component may install it; or it lies in a package's own directory, which is copied after the install.
         may_ship_unseen = bool(component) or not Path(product.path).is_relative_to(listing.parents[1])
         is_needed = product.result and not copies[product.path] and not in_wheel.issuperset(product.sources)
         if is_needed and (may_ship_unseen or not makes_wheel):
@@ -56,13 +56,13 @@ def after_install(listing: Path, prefix: str, component: str) -> None:
     shown = {found for product in products if product.result for found in product.result.findings}
     _announce(notes, [found for found in findings if found not in shown])
     if makes_wheel:
-        write_manifest(manifest, Path(notes.metadata_folder))
+        write_manifest(manifest, Path(notes.metadata_dir))
     if notes.python_module:
         _install_python_module(notes, prefix)
 
 
 def outcome_for_setup_py(waiting: Handover) -> Outcome | None:
-    """Audits a build folder, unless an install has seen to that. None if it has not, and the folder is gone."""
+    """Audits a build directory, unless an install has seen to that. None if it has not, and the directory is gone."""
     trees = list(map(BuildTree, sorted(waiting.scratch.glob("files-*"))))
     # Of several configurations, an install has named the one that counts. Otherwise it is the one that was built.
     if trees and (len(trees) == 1 or not waiting.read()):
@@ -70,15 +70,15 @@ def outcome_for_setup_py(waiting: Handover) -> Outcome | None:
     return waiting.read()
 
 
-def check_prefix(prefix: str, wheel_folders: Sequence[str]) -> None:
-    """Raises ArchbuildError if a wheel is being made from a build folder that was configured for another wheel."""
-    if not wheel_folders:
+def check_prefix(prefix: str, wheel_dirs: Sequence[str]) -> None:
+    """Raises ArchbuildError if a wheel is being made from a build directory that was configured for another wheel."""
+    if not wheel_dirs:
         return
-    own = Path(wheel_folders[0])
+    own = Path(wheel_dirs[0])
     is_for_a_wheel = f"/{own.parent.name}/{own.name}/" in f"{Path(prefix).as_posix()}/"
     if own.parent.name == "wheel" and is_for_a_wheel and not Path(prefix).resolve().is_relative_to(own.resolve()):
         raise ArchbuildError(
-            "Another build has configured this build folder since this one began, so the wheel would get its code.\n"
+            "Another build has configured this build directory since this one began, so the wheel would get its code.\n"
             'Give each build its own `build-dir`, or set build-backend = "archbuild.hooks.scikit_build", which waits.'
         )
 
@@ -129,7 +129,7 @@ def _audited(tree: BuildTree, link: Link) -> LinkResult:
 
 
 def _announce(notes: Notes, findings: Sequence[Diagnostic]) -> None:
-    has_installer = bool(notes.metadata_folder or os.environ.get(handover.VARIABLE))
+    has_installer = bool(notes.metadata_dir or os.environ.get(handover.VARIABLE))
     announce_findings(findings, strict=notes.promises.strict, has_installer=has_installer)
 
 
@@ -138,12 +138,12 @@ def _install_python_module(notes: Notes, prefix: str) -> None:
 
     assert notes.python_module
     module = PythonModule(**notes.python_module)
-    if notes.wheel_folders and os.path.isdir(notes.wheel_folders[0]):
-        module.write(Path(notes.wheel_folders[0], module.path))
+    if notes.wheel_dirs and os.path.isdir(notes.wheel_dirs[0]):
+        module.write(Path(notes.wheel_dirs[0], module.path))
         return
     # This is plain CMake, or an editable install that builds again on import.
     path = Path(os.path.normpath(Path(os.environ.get("DESTDIR", "") + prefix, notes.packages_from_prefix, module.path)))
     if path.parent.is_dir():
         module.write(path)
     else:
-        print(f"-- archbuild: {module.name} is not installed, since there is no folder {path.parent}", flush=True)
+        print(f"-- archbuild: {module.name} is not installed, since there is no directory {path.parent}", flush=True)

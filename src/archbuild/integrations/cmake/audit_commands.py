@@ -16,7 +16,7 @@ from archbuild.outputs.python_module import python_module_of, refuse_to_replace
 from archbuild.pipeline import Resolved
 from archbuild.wrapper.workspace import Workspace
 
-_FOLDERS_OF_WHEEL = ("SKBUILD_PLATLIB_DIR", "SKBUILD_PURELIB_DIR", "SKBUILD_DATA_DIR", "SKBUILD_SCRIPTS_DIR")
+_DIRS_OF_WHEEL = ("SKBUILD_PLATLIB_DIR", "SKBUILD_PURELIB_DIR", "SKBUILD_DATA_DIR", "SKBUILD_SCRIPTS_DIR")
 _HOMES_OF_PACKAGES = ("src", "python", ".")
 """Where scikit-build-core looks."""
 
@@ -28,11 +28,11 @@ def audit_commands(cmake: Description, resolved: Resolved, workspace: Workspace 
         Promises.of(resolved, workspace),
         targets={target.name: _notes_on(target, cmake, plan) for target in targets},
         in_groups=[name for name, source in plan.sources.items() if source.groups],
-        wheel_folders=[cmake.value(name) for name in _FOLDERS_OF_WHEEL if cmake.value(name)],
-        metadata_folder=cmake.value("SKBUILD_METADATA_DIR"),
+        wheel_dirs=[cmake.value(name) for name in _DIRS_OF_WHEEL if cmake.value(name)],
+        metadata_dir=cmake.value("SKBUILD_METADATA_DIR"),
     )
     notes = _with_python_module(notes, cmake, resolved)
-    if notes.metadata_folder:
+    if notes.metadata_dir:
         note_call()
     else:
         Handover.of(cmake.scratch)
@@ -68,8 +68,8 @@ def _with_python_module(notes: Notes, cmake: Description, resolved: Resolved) ->
     if cmake.value("SKBUILD_STATE") == "editable" and cmake.binary_dir.resolve() == cmake.source_dir.resolve():
         module.write(home / module.path)
     notes = replace(notes, python_module=asdict(module))
-    if notes.wheel_folders and (prefix := cmake.value("CMAKE_INSTALL_PREFIX")):
-        notes = replace(notes, packages_from_prefix=relative(notes.wheel_folders[0], prefix))
+    if notes.wheel_dirs and (prefix := cmake.value("CMAKE_INSTALL_PREFIX")):
+        notes = replace(notes, packages_from_prefix=relative(notes.wheel_dirs[0], prefix))
     return notes
 
 
@@ -87,5 +87,5 @@ def _notes_on(target: CMakeTarget, cmake: Description, plan: Plan) -> TargetNote
             if source.is_undecided:
                 undecided.append(name)
     parts = [part.name for part in description.parts_of(cmake, target) if part.type != "INTERFACE_LIBRARY"]
-    folders = [str(target.source_dir), str(target.binary_dir)]
-    return TargetNotes(target.type, target.managed, folders, sources, undecided, left_out, parts)
+    directories = [str(target.source_dir), str(target.binary_dir)]
+    return TargetNotes(target.type, target.managed, directories, sources, undecided, left_out, parts)

@@ -52,7 +52,7 @@ def _ask(answer: _Answer, cmake: Description) -> str:
     if untold:
         return command("_archbuild_tell_of_variables", as_list(untold))
     queried = tuple(cmake.queries)
-    build = Build(root, Purpose.LINK, queried=queried, build_dir=cmake.binary_dir, lasting_folder=cmake.scratch)
+    build = Build(root, Purpose.LINK, queried=queried, build_dir=cmake.binary_dir, lasting_dir=cmake.scratch)
     return "".join(answer(cmake, build, settings.make_request(cmake, environ, configuration)))
 
 
@@ -81,7 +81,7 @@ def _find_compiler(cmake: Description, build: Build, request: Request) -> Iterat
     yield command("set", "language", language_of(compiler.toolkit.platform))
     yield command("set", "compiler", needs.program.as_posix())
     yield command("set", "options", command_line(needs.options))
-    yield command("set", "package_dirs", as_list(folder.as_posix() for folder in needs.package_folders))
+    yield command("set", "package_dirs", as_list(directory.as_posix() for directory in needs.package_dirs))
     yield command("set", "defaults", as_list(needs.variables))
     for name, value in needs.variables.items():
         yield command("set", f"default_{name}", value)

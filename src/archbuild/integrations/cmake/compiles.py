@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from archbuild.compilers.flags import include_folders_in, without_options_holding
+from archbuild.compilers.flags import include_dirs_in, without_options_holding
 from archbuild.compilers.splitting import split_as_shell
 from archbuild.hardware.facts import Platform, language_of
 from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.script import is_true
-from archbuild.model.build import Build, GpuCompile, Link, OptionList, all_words
+from archbuild.model.build import Build, GpuCompile, Link, OptionList, all_arguments
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import BuildFile, Project
 from archbuild.pipeline import Resolved
 from archbuild.wording import series
 
 _UNDECIDED = "archbuild-undecided"
-_CURE_IF_EMPTY = "Add a target GPU that they serve, or create it only if archbuild_query(<group> BUILT ...) says so."
+_FIX_IF_EMPTY = "Add a target GPU that they serve, or create it only if archbuild_query(<group> BUILT ...) says so."
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Compiles:
         common = self._options_of_target(target) if sources else []
         compiles = []
         for source in sources:
-            place = f"A compile property of {source.path.name}"
+            location = f"A compile property of {source.path.name}"
             own = [
-                *self._options(place, source.compile_flags),
-                *self._options(place, source.compile_options, is_list=True),
+                *self._options(location, source.compile_flags),
+                *self._options(location, source.compile_options, is_list=True),
             ]
             compiles.append(GpuCompile(source.path, (*common, *own), self._is_separable(target)))
         return compiles
@@ -62,7 +62,7 @@ class Compiles:
             lists += self._options(f"{name} of the target '{other.name}'", other.settings[name], is_list=True)
         return lists
 
-    def _options(self, place: str, text: str, *, is_list: bool = False) -> list[OptionList]:
+    def _options(self, location: str, text: str, *, is_list: bool = False) -> list[OptionList]:
         """A list has one argument in each item, unless that starts with `SHELL:`. A shell splits any other text."""
         arguments: list[str] = []
         for item, is_decided in self.cmake.expressions.items(text, language_of(self.platform)):
@@ -71,7 +71,7 @@ class Compiles:
             arguments += [item] if is_one_argument else split_as_shell(item.removeprefix("SHELL:"))
         # What is not decided may be the value of the option before it.
         known = without_options_holding(_UNDECIDED, arguments, self.platform)
-        return [OptionList(place, known)] if known else []
+        return [OptionList(location, known)] if known else []
 
     def _is_separable(self, target: CMakeTarget) -> bool:
         match self.platform:
@@ -92,15 +92,15 @@ def with_targets(build: Build, compiles: Compiles, ruled_out: Iterable[Path]) ->
     for target in cmake.managed:
         name = f"the target '{target.name}'"
         if target not in within_another:
-            binaries.append(Link(name, compiles.of(parts[target]), _CURE_IF_EMPTY))
+            binaries.append(Link(name, compiles.of(parts[target]), _FIX_IF_EMPTY))
         if description.links_device_code(target):
             device_links.append(Link(name, compiles.of(description.unlinked_parts(cmake, target))))
     lists = dict.fromkeys(options for each in compiles.of(cmake.managed) for options in each.options)
-    options = all_words(lists)
+    options = all_arguments(lists)
     return replace(
         build,
         files=(*_files_of_other_targets(cmake), *map(BuildFile, ruled_out), *_managed_files(cmake)),
-        include_folders=(*_include_folders(cmake, language_of(compiles.platform)), *include_folders_in(options)),
+        include_dirs=(*_include_dirs(cmake, language_of(compiles.platform)), *include_dirs_in(options)),
         compiles=compiles.of(cmake.managed),
         binaries=tuple(binaries),
         device_links=tuple(device_links),
@@ -121,13 +121,13 @@ def _files_of_other_targets(cmake: Description) -> list[BuildFile]:
     return [BuildFile(source.path, generated=source.generated, compiled=False) for source in sources]
 
 
-def _include_folders(cmake: Description, language: str) -> tuple[str, ...]:
+def _include_dirs(cmake: Description, language: str) -> tuple[str, ...]:
     lists = []
     for target in cmake.managed:
         lists.append(target.settings["INCLUDE_DIRECTORIES"])
         lists += [other.settings["INTERFACE_INCLUDE_DIRECTORIES"] for other in description.dependencies(cmake, target)]
-    folders = [item.text for text in lists for item in cmake.expressions.items(text, language) if item.is_decided]
-    return tuple(dict.fromkeys(folders))
+    directories = [item.text for text in lists for item in cmake.expressions.items(text, language) if item.is_decided]
+    return tuple(dict.fromkeys(directories))
 
 
 def check_targets(compiles: Compiles, resolved: Resolved) -> Iterator[Diagnostic]:
@@ -153,7 +153,7 @@ def _check_own_architectures(cmake: Description, target: CMakeTarget, language: 
             "warning",
             f"The target '{target.name}' has {language}_ARCHITECTURES of its own, '{own}'.",
             cost="archbuild overrides that, and builds the target from its list like any other.",
-            cure="Remove the property, and narrow those files with `needs` or `images`.",
+            fix="Remove the property, and narrow those files with `needs` or `images`.",
         )
 
 
@@ -165,14 +165,14 @@ def _check_link_is_managed(cmake: Description, target: CMakeTarget, inputs: list
         return
     if unmanaged:
         summary = f"archbuild plans only a part of the device link of '{target.name}'."
-        cure = f"Call archbuild_apply({' '.join(unmanaged)})."
+        fix = f"Call archbuild_apply({' '.join(unmanaged)})."
     elif not cmake.device_link_takes_options:
         summary = f"Under the old policy CMP0105, CMake gives no options to the device link of '{target.name}'."
-        cure = "Begin the project with cmake_minimum_required(VERSION 3.25)."
+        fix = "Begin the project with cmake_minimum_required(VERSION 3.25)."
     else:
         return
     cost = "The link would take other images than the code has, and leave the kernels out."
-    yield Diagnostic("mixed-device-link", "error", summary, cost=cost, cure=cure)
+    yield Diagnostic("mixed-device-link", "error", summary, cost=cost, fix=fix)
 
 
 def _check_declarations_are_applied(compiles: Compiles, project: Project) -> Iterator[Diagnostic]:
@@ -185,5 +185,5 @@ def _check_declarations_are_applied(compiles: Compiles, project: Project) -> Ite
                 "warning",
                 f"The target '{target.name}' compiles {series(missed, limit=3)} without archbuild.",
                 cost="The declarations have no effect there, so a kernel may be missing or hollow.",
-                cure=f"Call archbuild_apply({target.name}).",
+                fix=f"Call archbuild_apply({target.name}).",
             )

@@ -122,7 +122,7 @@ class Description:
 
     @property
     def has_several_configurations(self) -> bool:
-        """Whether one build folder serves Debug, Release and the others."""
+        """Whether one build directory serves Debug, Release and the others."""
         return self.generator != "Ninja" and not self.generator.endswith("Makefiles")
 
     @property
@@ -137,8 +137,10 @@ class Description:
 def read_description(path: Path) -> Description:
     first, *records = _with_facts(list(_records(path)))
     _, source_dir, calling_dir, binary_dir, languages, policy, generator = first
-    folders = Path(source_dir), Path(calling_dir), Path(binary_dir)
-    cmake = Description(*folders, languages.split(";"), device_link_takes_options=policy == "NEW", generator=generator)
+    directories = Path(source_dir), Path(calling_dir), Path(binary_dir)
+    cmake = Description(
+        *directories, languages.split(";"), device_link_takes_options=policy == "NEW", generator=generator
+    )
     for record in records:
         match record:
             case ["variable", name, value, help_text]:
@@ -234,8 +236,8 @@ def _target(
     name: str, kind: str, managed: str, source_dir: str, binary_dir: str, separable: str, resolves: str
 ) -> CMakeTarget:
     resolves_device_symbols = is_true(resolves) if resolves else None
-    folders = Path(source_dir), Path(binary_dir)
-    return CMakeTarget(name, kind, is_true(managed), *folders, is_true(separable), resolves_device_symbols)
+    directories = Path(source_dir), Path(binary_dir)
+    return CMakeTarget(name, kind, is_true(managed), *directories, is_true(separable), resolves_device_symbols)
 
 
 class _SourceList:

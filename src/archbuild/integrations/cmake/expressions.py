@@ -83,7 +83,7 @@ class Expressions:
         # Nothing is built, so any program will do for make. The user's toolchain file and generator must stay out.
         arguments = [cmake, "-S.", "-Bout", "-GUnix Makefiles", f"-DCMAKE_MAKE_PROGRAM={cmake}"]
         environ = {name: value for name, value in os.environ.items() if not name.startswith("CMAKE_")}
-        succeeded = process.run(arguments, environ, folder=scratch).succeeded
+        succeeded = process.run(arguments, environ, directory=scratch).succeeded
 
         values = {}
         for language in languages if succeeded else ():

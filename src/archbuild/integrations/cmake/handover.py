@@ -1,6 +1,7 @@
 """What a CMake build leaves for the setup.py that started it, which alone knows what goes into the wheel.
 
-setup.py names a folder in the environment. Each build folder that is configured or installed gets a subfolder there.
+setup.py names a directory in the environment. Each build directory that is configured or installed gets a
+subdirectory there.
 """
 
 import json
@@ -24,7 +25,7 @@ _OUTCOME_FILE = "outcome.json"
 
 @dataclass(frozen=True)
 class Outcome:
-    """One build folder's audited binaries, for setup.py to look for in the wheel."""
+    """One build directory's audited binaries, for setup.py to look for in the wheel."""
 
     manifest: "Manifest"
     products: "list[Product]"
@@ -40,43 +41,43 @@ def note_call() -> None:
 
 @dataclass(frozen=True)
 class Handover:
-    """The subfolder for one build folder."""
+    """The subdirectory for one build directory."""
 
-    folder: Path
+    directory: Path
 
     @classmethod
     def of(cls, scratch: Path) -> "Handover | None":
-        """Registers archbuild's folder within a build folder. None unless a setup.py is waiting for the result."""
+        """Registers archbuild's directory within a build directory. None unless a setup.py awaits the result."""
         waiting = os.environ.get(VARIABLE, "")
         if not os.path.isdir(waiting):
             return None
         handover = cls(Path(waiting, fingerprint([os.path.realpath(scratch)])))
-        write_if_changed(handover.folder / _SCRATCH_FILE, os.path.realpath(scratch))
+        write_if_changed(handover.directory / _SCRATCH_FILE, os.path.realpath(scratch))
         return handover
 
     @classmethod
-    def all_in(cls, folder: Path) -> list["Handover"]:
-        """Every handover in a folder, in the order of the build folders' paths, which is the same each time."""
-        return sorted(map(cls, filter(Path.is_dir, folder.iterdir())), key=lambda handover: handover.scratch)
+    def all_in(cls, directory: Path) -> list["Handover"]:
+        """Every handover in a directory, in the order of the build directories' paths, which is the same each time."""
+        return sorted(map(cls, filter(Path.is_dir, directory.iterdir())), key=lambda handover: handover.scratch)
 
     @property
     def scratch(self) -> Path:
-        return Path(os.fsdecode((self.folder / _SCRATCH_FILE).read_bytes()))
+        return Path(os.fsdecode((self.directory / _SCRATCH_FILE).read_bytes()))
 
     def read(self) -> Outcome | None:
         # Every setup.py loads this module, and few of them run CMake.
         from archbuild.audit.shipping import Product
         from archbuild.outputs.manifest import FILE_NAME, parse_manifest
 
-        if not (self.folder / _OUTCOME_FILE).is_file():
+        if not (self.directory / _OUTCOME_FILE).is_file():
             return None
-        products, strict, python_module = json.loads((self.folder / _OUTCOME_FILE).read_bytes())
-        manifest = parse_manifest((self.folder / FILE_NAME).read_bytes(), self.folder)
+        products, strict, python_module = json.loads((self.directory / _OUTCOME_FILE).read_bytes())
+        manifest = parse_manifest((self.directory / FILE_NAME).read_bytes(), self.directory)
         return Outcome(manifest, list(map(Product.from_json, products)), strict, python_module)
 
     def write(self, outcome: Outcome) -> None:
         from archbuild.outputs.manifest import write_manifest
 
-        write_manifest(outcome.manifest, self.folder)
+        write_manifest(outcome.manifest, self.directory)
         fields = [list(map(asdict, outcome.products)), outcome.strict, outcome.python_module]
-        write_if_changed(self.folder / _OUTCOME_FILE, json.dumps(fields))
+        write_if_changed(self.directory / _OUTCOME_FILE, json.dumps(fields))

@@ -7,7 +7,7 @@ import sys
 if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036 - CMake may have found any Python
         sys.exit("error: archbuild needs Python 3.10 or later. Pass -DARCHBUILD_PYTHON=<such a Python> to CMake.")
-    # Python has put this folder on the path, where its modules could hide others of the same names.
+    # Python has put this directory on the path, where its modules could hide others of the same names.
     here = os.path.dirname(os.path.abspath(__file__))
     site = os.path.dirname(os.path.dirname(os.path.dirname(here)))
     sys.path[:] = [site, *(entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here))]

@@ -48,22 +48,22 @@ def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
 
 
 def _own_threads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -> int | None:
-    lists = {options.words for each in compiles.of(targets) for options in each.options}
+    lists = {options.arguments for each in compiles.of(targets) for options in each.options}
     lists.update(source.group_flags for source in resolved.plan.sources.values())
-    given = [resolved.compiler.in_effect(words).threads for words in lists]
+    given = [resolved.compiler.in_effect(arguments).threads for arguments in lists]
     return max((threads for threads in given if threads is not None), default=None)
 
 
 def _loads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -> list[schedule.Load]:
     estimate = Loads(resolved.includes, resolved.build_compiler)
     # Installed headers are left out, since to read those of torch would take longer than all the rest.
-    folders = resolved.includes.folders
+    directories = resolved.includes.directories
     loads = []
     for target in targets:
         for source in description.sources_of(compiles.cmake, target):
             planned = resolved.plan.source_at(source.path)
             if not source.on_gpu:
-                loads.append(estimate.on_host(str(source.path), folders))
+                loads.append(estimate.on_host(str(source.path), directories))
             elif planned and planned.built:
-                loads.append(estimate.on_gpu(str(source.path), folders, planned))
+                loads.append(estimate.on_gpu(str(source.path), directories, planned))
     return loads

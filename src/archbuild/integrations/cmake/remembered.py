@@ -1,4 +1,4 @@
-"""What archbuild remembers in a build folder, so that a later configure comes to the same commands."""
+"""What archbuild remembers in a build directory, so that a later configure comes to the same commands."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def environment(cmake: Description) -> dict[str, str]:
     if remembered.pop("stamp", None) != _stamp(cmake) or started_by_build_tool() is False:
         remembered = {}
     for name in remembered.keys() - os.environ.keys():
-        log.debug("%s is '%s', as it was when this folder was last configured.", name, remembered[name])
+        log.debug("%s is '%s', as it was when this directory was last configured.", name, remembered[name])
     return remembered | {name: value for name, value in os.environ.items() if name not in _NOT_FROM_ENVIRONMENT}
 
 
@@ -74,7 +74,7 @@ def users_architectures(cmake: Description, environ: Mapping[str, str], compiler
     write_if_changed(path, json.dumps(first))
 
     if value and first[name] == value:
-        log.debug("%s is passed over, since '%s' is what CMake puts there.", name, value)
+        log.debug("%s is skipped, since '%s' is what CMake puts there.", name, value)
         return {}
     return {name: value} if value else {}
 
@@ -93,10 +93,10 @@ def started_by_build_tool() -> bool | None:
     return None
 
 
-def python_folder() -> Path | None:
-    """The working folder of the nearest Python above CMake, not counting the script in which PyPI wraps CMake."""
+def python_dir() -> Path | None:
+    """The working directory of the nearest Python above CMake, not counting the script in which PyPI wraps CMake."""
     for process in islice(proc.lineage(), 1, _NEAR_ANCESTORS):
-        names = [os.path.basename(word) for word in process.arguments[:2]]
-        if names[0].startswith(("python", "pypy")) and "cmake" not in names and process.folder:
-            return Path(process.folder)
+        names = [os.path.basename(argument) for argument in process.arguments[:2]]
+        if names[0].startswith(("python", "pypy")) and "cmake" not in names and process.directory:
+            return Path(process.directory)
     return None

@@ -19,7 +19,7 @@ from archbuild.integrations.cmake.script import as_list, command, conditional, i
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.machine.process import command_line
 from archbuild.machine.resources import is_windows
-from archbuild.model.build import all_words
+from archbuild.model.build import all_arguments
 from archbuild.model.records import MACROS_HEADER
 from archbuild.outputs import header
 from archbuild.outputs.header import write_headers
@@ -53,7 +53,7 @@ class Reply:
         self._compiler = resolved.build_compiler
         self._plan = plan = resolved.plan
         self._language = language_of(plan.toolkit.platform)
-        self._header_folder = cmake.scratch / "include"
+        self._header_dir = cmake.scratch / "include"
         self._launcher = self._own_launcher()
         self._pool = make_pool(compiles, resolved)
         # Windows has no shell for the wrapper's script, and other generators have no launchers.
@@ -62,8 +62,8 @@ class Reply:
 
     def prepare(self) -> list[Path]:
         """Writes the files that the compiles need. Returns those on whose change CMake must configure again."""
-        write_headers(self._plan, self._header_folder)
-        write_if_changed(self._header_folder / _GUARD_NAME, _GUARD)
+        write_headers(self._plan, self._header_dir)
+        write_if_changed(self._header_dir / _GUARD_NAME, _GUARD)
         if not self.workspace:
             return []
         # The number of threads stays out of the commands, so that another number neither recompiles nor misses a cache.
@@ -119,9 +119,9 @@ class Reply:
         guard = conditional(f"$<COMPILE_LANGUAGE:{self._language}>", [self._compiler.pre_include_option(_GUARD_NAME)])
         link_options = conditional(_device_link_condition(self._plan.toolkit.platform), self._link_options(target))
         definitions, options = as_list(macros.definitions()), ";".join([*macros.options(), guard])
-        folder = literal(self._header_folder.as_posix())
+        directory = literal(self._header_dir.as_posix())
         yield command(
-            "_archbuild_manage_target", target.name, self._language, definitions, options, link_options, folder
+            "_archbuild_manage_target", target.name, self._language, definitions, options, link_options, directory
         )
 
     def _link_options(self, target: CMakeTarget) -> list[str]:
@@ -139,7 +139,7 @@ class Reply:
         if not images:
             return []
         first, planned = next(pair for pair in zip(linked, sources, strict=True) if pair[1].built)
-        source_options = [*all_words(first.options), *planned.group_flags]
+        source_options = [*all_arguments(first.options), *planned.group_flags]
         options = self._compiler.device_link_options(images, source_options, bool(relocatable))
         return [*options, *plan.compression_flags]
 
@@ -172,7 +172,7 @@ class Reply:
     def _claim(self, target: CMakeTarget, source: CMakeSource) -> Iterator[str]:
         """Makes sure that the GPU's compiler gets a source, and can take it."""
         self._compiler.check_paths(source.spelt)
-        # Left to its suffix, a source of the other vendor's kind would be passed over in silence.
+        # Left to its suffix, a source of the other vendor's kind would be skipped in silence.
         if source.path.suffix != _own_suffix(self._plan.toolkit.platform) and source.language != self._language:
             yield command("_archbuild_set_language", target.name, as_list([source.spelt]), self._language)
 

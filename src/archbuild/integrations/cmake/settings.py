@@ -25,17 +25,17 @@ from archbuild.model.toolkit import ChosenBy, Origin
 from archbuild.pipeline import Request, choose_platform, project_root
 from archbuild.sources.globs import walk
 
-_CURE = "Set the CMake variable ARCHBUILD_PROJECT_DIR to the folder whose pyproject.toml this build follows."
+_FIX = "Set the CMake variable ARCHBUILD_PROJECT_DIR to the directory whose pyproject.toml this build follows."
 _SEARCH_DEPTH = 2
 
 
 def make_request(cmake: Description, environ: Mapping[str, str], configuration: Configuration) -> Request:
-    """CMake's variables outrank those of the environment that have the same names."""
+    """CMake's variables override those of the environment that have the same names."""
     variables = dict(environ)
     for name, variable in cmake.variables.items():
         is_switch = name in ("ARCHBUILD_PLATFORM", "ARCHBUILD_STRICT")
-        is_customary_list = name in LIST_VARIABLES and name != OWN_VARIABLE
-        if is_switch or (is_customary_list and not variable.may_be_made_up):
+        is_other_tools_list = name in LIST_VARIABLES and name != OWN_VARIABLE
+        if is_switch or (is_other_tools_list and not variable.may_be_made_up):
             variables[name] = variable.value
     variables.update((name, value) for name, value in cmake.own_variables.items() if value)
 
@@ -83,7 +83,7 @@ def _with_cmakes_compiler(request: Request, cmake: Description, configuration: C
     if platform not in given:
         raise ArchbuildError(
             f"ARCHBUILD_PLATFORM is {platform}, but CMake is set up for {language_of(given[0])}.\n"
-            "Unset it, or use archbuild_enable_language() in a fresh build folder."
+            "Unset it, or use archbuild_enable_language() in a fresh build directory."
         )
     return replace(request, build_platform=platform, compiler=_candidate(cmake, language_of(platform)))
 
@@ -108,37 +108,35 @@ def find_project(cmake: Description, environ: Mapping[str, str]) -> Path:
     if not roots:
         roots = [package] if package else _packages_that_point_here(cmake.source_dir)
     if len(roots) > 1:
-        raise ArchbuildError(
-            f"Both {roots[0]} and {roots[1]} have [tool.archbuild], and a build has one plan.\n{_CURE}"
-        )
+        raise ArchbuildError(f"Both {roots[0]} and {roots[1]} have [tool.archbuild], and a build has one plan.\n{_FIX}")
     if roots:
         return project_root(roots[0])
 
     # A project needs no table if its sources declare for themselves.
-    for folder in (cmake.source_dir, *cmake.source_dir.parents):
-        if (folder / FILE_NAME).exists():
-            return project_root(folder)
+    for directory in (cmake.source_dir, *cmake.source_dir.parents):
+        if (directory / FILE_NAME).exists():
+            return project_root(directory)
     if cmake.value("SKBUILD"):
-        raise ArchbuildError(f"There is no pyproject.toml at or above {cmake.source_dir}.\n{_CURE}")
+        raise ArchbuildError(f"There is no pyproject.toml at or above {cmake.source_dir}.\n{_FIX}")
     return project_root(cmake.source_dir)
 
 
 def _package_being_built(cmake: Description) -> Path | None:
-    """The folder of the backend or the setup.py that started CMake, if it has the table."""
+    """The directory of the backend or the setup.py that started CMake, if it has the table."""
     record = cmake.binary_dir / "CMakeFiles" / "archbuild-package.txt"
     if remembered.started_by_build_tool():
-        folder = Path(os.fsdecode(record.read_bytes())) if record.is_file() else None
-        return folder if folder and has_table(folder) else None
-    folder = remembered.python_folder()
-    if folder and (cmake.value("SKBUILD") or (folder / "setup.py").exists()) and has_table(folder):
-        write_if_changed(record, str(folder))
-        return folder
+        directory = Path(os.fsdecode(record.read_bytes())) if record.is_file() else None
+        return directory if directory and has_table(directory) else None
+    directory = remembered.python_dir()
+    if directory and (cmake.value("SKBUILD") or (directory / "setup.py").exists()) and has_table(directory):
+        write_if_changed(record, str(directory))
+        return directory
     record.unlink(missing_ok=True)
     return None
 
 
 def _preferring(package: Path, roots: list[Path], source_dir: Path) -> list[Path]:
-    """The package's own table outranks that of the monorepo around it, but not that of a dependency within it."""
+    """The package's own table overrides that of the monorepo around it, but not that of a dependency within it."""
     preferred = []
     for root in roots:
         if source_dir.is_relative_to(root) and root.resolve() != package.resolve():
@@ -155,7 +153,7 @@ def _tables_above_targets(cmake: Description) -> list[Path]:
 
 
 def _packages_that_point_here(source_dir: Path) -> list[Path]:
-    """The packages below the folder or beside it that have the table, and name it as their `cmake.source-dir`."""
+    """The packages below the directory or beside it that have the table, and name it as their `cmake.source-dir`."""
     candidates = [source_dir / name for name in walk(source_dir, depth=_SEARCH_DEPTH)]
     candidates += source_dir.parent.glob(f"*/{FILE_NAME}")
     packages = []

@@ -27,8 +27,8 @@ class TargetNotes:
 
     type: str
     managed: bool
-    folders: list[str]
-    """Its source folder and its build folder."""
+    directories: list[str]
+    """Its source directory and its build directory."""
     sources: dict[str, str]
     """The name of each GPU source that it compiles, by the path that CMake knows it by."""
     undecided: list[str]
@@ -47,28 +47,28 @@ class Notes:
     targets: dict[str, TargetNotes]
     in_groups: list[str]
     """The names of the sources for which a macro or the header makes a promise."""
-    wheel_folders: list[str]
+    wheel_dirs: list[str]
     """Where scikit-build-core puts the wheel's files together, that of its packages first. None under plain CMake."""
-    metadata_folder: str
+    metadata_dir: str
     python_module: dict[str, Any] | None = None
     """The fields of a PythonModule."""
     packages_from_prefix: str = "."
-    """The way from the install prefix to the folder that holds the packages."""
+    """The way from the install prefix to the directory that holds the packages."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Notes":
-        fields = json.loads((folder / NOTES_FILE).read_bytes())
+    def read(cls, directory: Path) -> "Notes":
+        fields = json.loads((directory / NOTES_FILE).read_bytes())
         promises = fields["promises"]
-        promises["manifest"] = parse_manifest((folder / FILE_NAME).read_bytes(), folder)
+        promises["manifest"] = parse_manifest((directory / FILE_NAME).read_bytes(), directory)
         promises["left_out"] = [LeftOut(**each) for each in promises["left_out"]]
         targets = {name: TargetNotes(**each) for name, each in fields["targets"].items()}
         return cls(**{**fields, "promises": Promises(**promises), "targets": targets})
 
-    def write(self, folder: Path) -> None:
-        write_manifest(self.promises.manifest, folder)
+    def write(self, directory: Path) -> None:
+        write_manifest(self.promises.manifest, directory)
         promises = {**vars(self.promises), "manifest": None, "left_out": list(map(asdict, self.promises.left_out))}
         targets = {name: vars(target) for name, target in self.targets.items()}
-        write_if_changed(folder / NOTES_FILE, json.dumps({**vars(self), "promises": promises, "targets": targets}))
+        write_if_changed(directory / NOTES_FILE, json.dumps({**vars(self), "promises": promises, "targets": targets}))
 
     def holders(self, name: str) -> list[str]:
         """The libraries, modules and programs that a target's code is linked into."""
@@ -98,7 +98,7 @@ class Notes:
 
 
 class BuildTree:
-    """One configuration of a build folder, with the files that CMake's generator has named for each target."""
+    """One configuration of a build directory, with the files that CMake's generator has named for each target."""
 
     def __init__(self, listing: Path) -> None:
         self.listing = listing
@@ -134,7 +134,7 @@ class BuildTree:
             not_identified=sorted(without_object - undecided) if is_an_end else (),
             unmanaged={part: self._objects[part] for part in unmanaged} if is_an_end else {},
             left_out=[source for part in parts.values() for source in part.left_out],
-            library_folders=list(dict.fromkeys(str(path.parent) for path in self.files.values())),
+            library_dirs=list(dict.fromkeys(str(path.parent) for path in self.files.values())),
         )
 
     @cached_property
@@ -150,35 +150,36 @@ class BuildTree:
         known = {path: Path(record.source) for path in objects if (record := ObjectRecord.of(path))}
         if others := set(objects).difference(known):
             known |= database.sources_by_object(self.listing.parents[1] / database.NAME, others)
-        return name_objects(objects, target.sources, target.folders, known)
+        return name_objects(objects, target.sources, target.directories, known)
 
 
 def name_objects(
-    objects: Sequence[Path], planned: Mapping[str, str], folders: Sequence[str], recorded: Mapping[Path, Path]
+    objects: Sequence[Path], planned: Mapping[str, str], directories: Sequence[str], recorded: Mapping[Path, Path]
 ) -> dict[Path, str]:
     """The objects of GPU sources, each with its source's name.
 
-    `planned` has those names by path, and `folders` are the target's. `recorded` has the sources that are known.
+    `planned` has those names by path, and `directories` are the target's. `recorded` has the sources that are known.
     """
     names = {location(Path(spelt)): name for spelt, name in planned.items()}
     sources = {path: name for path in objects if path in recorded and (name := names.get(location(recorded[path])))}
     # Only Ninja and make have launchers and compile_commands.json. The others name an object after its source.
+    # https://cmake.org/cmake/help/latest/prop_tgt/LANG_COMPILER_LAUNCHER.html
     if unknown := [path for path in objects if path not in recorded]:
-        sources.update(_by_ending(unknown, _endings_of_sources(planned, folders)))
+        sources.update(_by_ending(unknown, _endings_of_sources(planned, directories)))
     return sources
 
 
-def _endings_of_sources(planned: Mapping[str, str], folders: Sequence[str]) -> dict[str, str]:
-    """CMake names an object by its source's path from the target's folders, or by some last part of that path."""
+def _endings_of_sources(planned: Mapping[str, str], directories: Sequence[str]) -> dict[str, str]:
+    """CMake names an object by its source's path from the target's directories, or by some last part of that path."""
     names = {Path(spelt): name for spelt, name in planned.items()}
     endings = {}
     for path, name in names.items():
         endings.update(dict.fromkeys(_endings_of(path), name))
     # Where two sources end alike, the ending stands for the one that CMake would name so.
-    for folder in folders:
+    for directory in directories:
         for path, name in names.items():
-            if path.is_relative_to(folder):
-                endings[_endings_of(path.relative_to(folder))[0]] = name
+            if path.is_relative_to(directory):
+                endings[_endings_of(path.relative_to(directory))[0]] = name
     return endings
 
 

@@ -25,23 +25,23 @@ _placed: WeakKeyDictionary[object, PythonModule] = WeakKeyDictionary()
 
 
 class Modules:
-    """The list of the modules that builds with GPU code have put into one folder."""
+    """The list of the modules that builds with GPU code have put into one directory."""
 
     def __init__(self, command: Any) -> None:
-        self._folder = Path(command.build_lib).absolute()
+        self._directory = Path(command.build_lib).absolute()
         base = command.get_finalized_command("build").build_base
-        self._list = Path(base, f"archbuild-modules-{fingerprint([relative(self._folder)])}.json")
+        self._list = Path(base, f"archbuild-modules-{fingerprint([relative(self._directory)])}.json")
 
     def add(self, module: Path) -> None:
-        if module.absolute().is_relative_to(self._folder):
-            names = {*self._names(), module.absolute().relative_to(self._folder).as_posix()}
+        if module.absolute().is_relative_to(self._directory):
+            names = {*self._names(), module.absolute().relative_to(self._directory).as_posix()}
             write_if_changed(self._list, json.dumps(sorted(names)))
 
     def remove_earlier(self) -> list[Path]:
         """Removes the listed modules, and gives their paths. That costs nothing, since every build links them again."""
         removed = []
         for name in self._names():
-            module = self._folder / name
+            module = self._directory / name
             if os.pardir not in module.parts and module.is_file():
                 module.unlink()
                 removed.append(module)
@@ -69,7 +69,7 @@ def without_earlier_modules(command: Any) -> Iterator[None]:
 
 def note_module(command: Any, ext: Any) -> None:
     """Called before an extension is built, so that even an interrupted build leaves no module that is not listed."""
-    # An editable build has a temporary folder.
+    # An editable build has a temporary directory.
     if has_gpu_sources(command.extensions) and not getattr(command, "editable_mode", False):
         Modules(command).add(Path(command.get_ext_fullpath(ext.name)))
 
@@ -81,34 +81,34 @@ def check_leftover_modules(command: Any) -> Iterator[Diagnostic]:
     """
     if "bdist_wheel" not in command.distribution.command_obj or getattr(command, "editable_mode", False):
         return
-    folder = Path(command.build_lib)
+    directory = Path(command.build_lib)
     names = [command.get_ext_filename(command.get_ext_fullname(ext.name)) for ext in command.extensions]
-    expected = {folder / name for name in names}
+    expected = {directory / name for name in names}
     # A bare ".so" is the suffix of any library.
     suffixes = tuple(suffix for suffix in EXTENSION_SUFFIXES if suffix.count(".") > 1)
-    others = {path for path in folder.rglob("*") if path.name.endswith(suffixes)} - expected
+    others = {path for path in directory.rglob("*") if path.name.endswith(suffixes)} - expected
     old = {path for path in others if path.stat().st_ctime < lock.START_TIME}
     if old:
         old -= set(map(Path, command.get_finalized_command("build_py").get_outputs()))
-    for binary in Reader().read_all({path.relative_to(folder).as_posix(): path for path in sorted(old)}):
+    for binary in Reader().read_all({path.relative_to(directory).as_posix(): path for path in sorted(old)}):
         yield Diagnostic(
             "unchecked",
             "warning",
             f"{binary.path} would be shipped, but this build did not make it.",
             cost="It seems to be left from an earlier build, and may be for other GPUs.",
-            cure="Remove the folder `build`, and build again.",
+            fix="Remove the directory `build`, and build again.",
         )
 
 
-def place(module: PythonModule, distribution: Any, wheel_folder: Path | None = None) -> None:
+def location(module: PythonModule, distribution: Any, wheel_dir: Path | None = None) -> None:
     """Writes it beside the extensions: in the source tree, in build/lib, or in a wheel that is being put together."""
     if distribution in _placed:
         module = _placed[distribution].joined_with(module)
     _placed[distribution] = module
     command = _build_ext(distribution)
     check_name_is_free(module, distribution)
-    if wheel_folder:
-        module.write(wheel_folder / module.path)
+    if wheel_dir:
+        module.write(wheel_dir / module.path)
     elif command.inplace:
         module.write(path_in_source(module.path, distribution))
     else:

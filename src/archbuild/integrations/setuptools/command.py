@@ -61,8 +61,8 @@ class PlannedBuild(_Base):
         if not session:
             return
         if getattr(self, "editable_mode", False):
-            for folder in patches.editable_metadata_folders(self.distribution):
-                session.write_manifest(folder)
+            for directory in patches.editable_metadata_dirs(self.distribution):
+                session.write_manifest(directory)
         for name in session.not_built:
             Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
 

@@ -71,10 +71,10 @@ class Dialect:
             )
         objects = []
         for source in alike.sources:
-            objects.append(str(alike.folder / f"{fingerprint([source])}{recorder.host.obj_extension}"))
+            objects.append(str(alike.directory / f"{fingerprint([source])}{recorder.host.obj_extension}"))
             planned = CompileJob(cxx.source_argument(from_here(source)), objects[-1], alike.options)
             compiler.check_paths(planned.source)
-            command = self.gpu_command(recorder, job, planned, compiler).words
+            command = self.gpu_command(recorder, job, planned, compiler).arguments
             show(f"archbuild: compiling {printable(source)}\n")
             output = Tail()
             if not run_aloud(command, compiler.environment(os.environ), output):
@@ -90,6 +90,6 @@ class Dialect:
         if job.debug:
             options.append(cxx.DEBUG_INFORMATION)
         options += [*job.macro_options(), *macro_options(host.macros)]
-        for folder in [*(job.include_dirs or ()), *host.include_dirs]:
-            options.append(cxx.include_option(folder))
+        for directory in [*(job.include_dirs or ()), *host.include_dirs]:
+            options.append(cxx.include_option(directory))
         return [*options, *(job.extra_preargs or ())]

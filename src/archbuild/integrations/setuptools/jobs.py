@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from archbuild.compilers import cxx
-from archbuild.compilers.flags import include_folders_in
+from archbuild.compilers.flags import include_dirs_in
 from archbuild.errors import ArchbuildError
 from archbuild.integrations.setuptools import patches
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
@@ -77,10 +77,10 @@ class Job:
         return isinstance(self.extra_postargs, Mapping)
 
     @property
-    def all_include_folders(self) -> list[str]:
-        """The job's include folders, with those among its arguments."""
+    def all_include_dirs(self) -> list[str]:
+        """The job's include directories, with those among its arguments."""
         arguments = [*self.arguments_for("cxx"), *self.arguments_for("nvcc")]
-        return [*map(os.fspath, self.include_dirs or ()), *include_folders_in(arguments)]
+        return [*map(os.fspath, self.include_dirs or ()), *include_dirs_in(arguments)]
 
     def macro_options(self) -> list[str]:
         return macro_options(self.macros or ())
@@ -97,7 +97,7 @@ class AlikeSources:
 
     sources: Sequence[str]
     options: Sequence[str]
-    folder: Path
+    directory: Path
     """Where their objects go."""
     device_link: Sequence[str] | None = None
     """The options of their device link, if they need one."""
@@ -116,11 +116,11 @@ class Recorder:
         self._compile = host.compile
         self._scratch = scratch
 
-    def compile(self, job: Job, sources: Sequence[str], folder: str, arguments: Arguments) -> list[str]:
+    def compile(self, job: Job, sources: Sequence[str], directory: str, arguments: Arguments) -> list[str]:
         """Runs the build system's own compile step on some of a job's sources, and gives their objects."""
         objects = self._compile(
             list(sources),
-            output_dir=folder,
+            output_dir=directory,
             macros=list(job.macros or ()),
             include_dirs=list(job.include_dirs or ()),
             debug=job.debug,

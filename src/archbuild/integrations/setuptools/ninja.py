@@ -37,7 +37,7 @@ rule link
 
 @dataclass(frozen=True)
 class Step:
-    """One command. Its paths start from the working folder."""
+    """One command. Its paths start from the working directory."""
 
     title: str
     output: str
@@ -62,7 +62,7 @@ def find_ninja() -> str | None:
 def write_database(path: Path, steps: Iterable[Step]) -> None:
     """Writes a compile_commands.json, for editors and for `archbuild check`."""
     entries = [
-        {"directory": os.getcwd(), "file": step.inputs[0], "output": step.output, "arguments": step.command.words}
+        {"directory": os.getcwd(), "file": step.inputs[0], "output": step.output, "arguments": step.command.arguments}
         for step in steps
         if step.compiles
     ]
@@ -77,11 +77,11 @@ class Runner:
     job_limit: int | None
     tail: Tail = field(default_factory=Tail)
 
-    def with_ninja(self, ninja: str, folder: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> bool:
+    def with_ninja(self, ninja: str, directory: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> bool:
         """Writes all `steps`, and brings the `wanted` ones up to date."""
-        write_if_changed(folder / "build.ninja", _ninja_file(folder, steps, wanted))
+        write_if_changed(directory / "build.ninja", _ninja_file(directory, steps, wanted))
         jobs, environ = self._parallelism(wanted)
-        return self._run([ninja, "-f", str(folder / "build.ninja"), f"-j{jobs}"], environ, "Install ninja again.")
+        return self._run([ninja, "-f", str(directory / "build.ninja"), f"-j{jobs}"], environ, "Install ninja again.")
 
     def serially(self, wanted: Sequence[Step]) -> bool:
         """Runs the steps one by one. Nothing records what is current, so everything is compiled."""
@@ -90,15 +90,15 @@ class Runner:
             show(f"[{number}/{len(wanted)}] {printable(step.title)}\n")
             Path(step.output).parent.mkdir(parents=True, exist_ok=True)
             _, environ = self._parallelism([step])
-            if not self._run([*step.command.launcher, *step.command.words], environ, "Check CC and CXX."):
+            if not self._run([*step.command.launcher, *step.command.arguments], environ, "Check CC and CXX."):
                 return False
         return True
 
-    def _run(self, command: Sequence[str], environ: Mapping[str, str], cure: str) -> bool:
+    def _run(self, command: Sequence[str], environ: Mapping[str, str], fix: str) -> bool:
         try:
             return run_aloud(command, environ, self.tail)
         except NoAnswer as problem:
-            raise ArchbuildError(f"{problem.describe(command[0])}\n{cure}") from None
+            raise ArchbuildError(f"{problem.describe(command[0])}\n{fix}") from None
 
     def _parallelism(self, steps: Sequence[Step]) -> tuple[int, dict[str, str]]:
         """The number of jobs, and the environment that gives each its threads."""
@@ -111,24 +111,24 @@ class Runner:
         return chosen.jobs, with_huge_pages(environ)
 
 
-def _ninja_file(folder: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> str:
+def _ninja_file(directory: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> str:
     # Of the steps that are ready, ninja starts the one that stands first, and that should be the longest.
     ordered = sorted(steps, key=lambda step: step.load, reverse=True)
     wanted_outputs = {step.output for step in wanted}
     defaults = [_path(step.output) for step in ordered if step.output in wanted_outputs]
     edges = "".join(map(_edge, ordered))
-    return f"{_RULES}builddir = {_value(str(folder))}\n{edges}default {' '.join(defaults)}\n"
+    return f"{_RULES}builddir = {_value(str(directory))}\n{edges}default {' '.join(defaults)}\n"
 
 
 def _edge(step: Step) -> str:
     depfile = f"{step.output}.d"
-    words = [*step.command.launcher, *step.command.words]
+    arguments = [*step.command.launcher, *step.command.arguments]
     if step.compiles:
-        words += cxx.dependency_options(depfile)
+        arguments += cxx.dependency_options(depfile)
     rule = "compile" if step.compiles else "link"
     return (
         f"build {_path(step.output)}: {rule} {' '.join(map(_path, step.inputs))}\n"
-        f"  command_line = {_value(shlex.join(words))}\n"
+        f"  command_line = {_value(shlex.join(arguments))}\n"
         f"  title = {_value(printable(step.title))}\n"
         f"  dependencies = {_value(depfile)}\n"
     )

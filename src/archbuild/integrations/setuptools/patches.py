@@ -97,7 +97,7 @@ def take_job_limit(command: Any) -> int | None:
 
 
 def when_metadata_is_written(distribution: Any, then: Callable[[Path], None]) -> None:
-    """Calls `then` with the .dist-info folder of the wheel, if this build is for one.
+    """Calls `then` with the .dist-info directory of the wheel, if this build is for one.
 
     `bdist_wheel` has no hook for adding a file there, and a project may have its own class for that command.
     """
@@ -116,7 +116,7 @@ def when_metadata_is_written(distribution: Any, then: Callable[[Path], None]) ->
 def when_editable_is_built(distribution: Any, then: Callable[[], None]) -> None:
     """Calls `then` once the build steps of an editable wheel have run, if this build is for one.
 
-    Its build folder is temporary, and no hook comes between those steps and the closing of the wheel.
+    Its build directory is temporary, and no hook comes between those steps and the closing of the wheel.
     """
     command = _command_if_asked_for(distribution, "editable_wheel")
     theirs = getattr(command, "_run_build_subcommands", None)
@@ -134,8 +134,8 @@ def _command_if_asked_for(distribution: Any, name: str) -> Any:
     return distribution.get_command_obj(name, create=name in distribution.commands)
 
 
-def editable_metadata_folders(distribution: Any) -> list[Path]:
-    """The .dist-info of an editable wheel, which is put together in the folder that `install` has been pointed at."""
+def editable_metadata_dirs(distribution: Any) -> list[Path]:
+    """The .dist-info of an editable wheel, which is put together in the directory that `install` is given."""
     unpacked = getattr(distribution.command_obj.get("install"), "install_platlib", None)
     return list(Path(unpacked).glob("*.dist-info")) if unpacked else []
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from archbuild.compilers import cxx
-from archbuild.compilers.flags import include_folders_in
+from archbuild.compilers.flags import include_dirs_in
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.integrations.setuptools.dialect import Dialect
@@ -28,20 +28,20 @@ def takes_portable_route() -> bool:
     return is_windows() or is_set(os.environ, _FORCING_VARIABLE)
 
 
-def compile_in_sets(job: Job, maker: StepMaker, dialect: Dialect, recorder: Recorder, folder: Path) -> Compilation:
-    """Compiles one extension. Its objects go under `folder`."""
+def compile_in_sets(job: Job, maker: StepMaker, dialect: Dialect, recorder: Recorder, directory: Path) -> Compilation:
+    """Compiles one extension. Its objects go under `directory`."""
     to_compile = maker.to_compile(job)
     host_sources = [source for source, planned in to_compile.items() if not planned]
     on_gpu = {source: planned for source, planned in to_compile.items() if planned}
 
-    # Microsoft's compiler takes -I and -D too. They are absolute, since torch compiles from another folder.
-    for_all = [cxx.include_option(maker.header_folder.absolute()), *cxx.options_for_macros(maker.plan.defines)]
-    own_folder = folder / "objects" / job.name
+    # Microsoft's compiler takes -I and -D too. They are absolute, since torch compiles from another directory.
+    for_all = [cxx.include_option(maker.header_dir.absolute()), *cxx.options_for_macros(maker.plan.defines)]
+    own_dir = directory / "objects" / job.name
     objects = []
     if host_sources:
-        runtime = map(cxx.include_option, include_folders_in(maker.compiler.runtime.cxx_options))
+        runtime = map(cxx.include_option, include_dirs_in(maker.compiler.runtime.cxx_options))
         arguments = [*job.arguments_for("cxx"), *for_all, *runtime]
-        objects += recorder.compile(job, host_sources, str(own_folder / "host"), arguments)
+        objects += recorder.compile(job, host_sources, str(own_dir / "host"), arguments)
 
     sources_by_flags = defaultdict(list)
     for source, planned in on_gpu.items():
@@ -53,8 +53,8 @@ def compile_in_sets(job: Job, maker: StepMaker, dialect: Dialect, recorder: Reco
         if set(sources).intersection(linked):
             _refuse_if_spread(job, linked, sources)
             device_link = _device_link_options(job, on_gpu[sources[0]], maker, dialect)
-        alike = AlikeSources(sources, [*for_all, *flags], own_folder / fingerprint(flags), device_link)
-        alike.folder.mkdir(parents=True, exist_ok=True)
+        alike = AlikeSources(sources, [*for_all, *flags], own_dir / fingerprint(flags), device_link)
+        alike.directory.mkdir(parents=True, exist_ok=True)
         made = dialect.compile_set(recorder, job, alike, maker.compiler)
         objects += made
         for source, path in zip(sources, made, strict=False):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from archbuild.config.settings import Configuration
 from archbuild.errors import ArchbuildError
-from archbuild.files import from_here, package_folder_of
+from archbuild.files import from_here, package_dir_of
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job
 from archbuild.model import tuning
@@ -19,11 +19,11 @@ from archbuild.sources.includes import include_finder
 from archbuild.sources.loader import load_project
 
 
-def more_files(jobs: Sequence[Job], common_folders: Sequence[str], dialect: Dialect) -> Iterator[str]:
+def more_files(jobs: Sequence[Job], common_dirs: Sequence[str], dialect: Dialect) -> Iterator[str]:
     """What the sources may include; and the files that another machine's build may compile, or a pattern expects."""
-    folders = [*common_folders, *(folder for job in jobs for folder in job.all_include_folders)]
-    own_folders = [folder for folder in map(from_here, folders) if _in_project(folder)]
-    build = Build(Path.cwd().resolve(), include_folders=tuple(own_folders))
+    directories = [*common_dirs, *(directory for job in jobs for directory in job.all_include_dirs)]
+    own_dirs = [directory for directory in map(from_here, directories) if _in_project(directory)]
+    build = Build(Path.cwd().resolve(), include_dirs=tuple(own_dirs))
     tree = Tree(build.root)
 
     yield from _tuning_files(build.root)
@@ -58,17 +58,17 @@ def _for_the_other_vendor(sources: Sequence[str], root: Path) -> list[str]:
     """A setup.py may choose between .cu and .hip files. The others lie beside its choice, or have the same names."""
     chosen = [Path(source) for source in sources if source.endswith(GPU_SUFFIXES)]
     stems = {(path.stem, path.suffix) for path in chosen}
-    folders = {(path.parent.resolve(), path.suffix) for path in chosen}
+    directories = {(path.parent.resolve(), path.suffix) for path in chosen}
     found = []
     for name in walk(root):
         if name.endswith(GPU_SUFFIXES):
             path = root / name
             (other_suffix,) = set(GPU_SUFFIXES) - {path.suffix}
-            if (path.stem, other_suffix) in stems or (path.parent, other_suffix) in folders:
+            if (path.stem, other_suffix) in stems or (path.parent, other_suffix) in directories:
                 found.append(str(path))
     return found
 
 
 def _in_project(path: str) -> bool:
     plain = Path(os.path.normpath(path))
-    return not os.path.isabs(path) and os.pardir not in plain.parts and package_folder_of(plain) is None
+    return not os.path.isabs(path) and os.pardir not in plain.parts and package_dir_of(plain) is None

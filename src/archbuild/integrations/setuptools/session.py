@@ -53,11 +53,11 @@ class Session:
         self._dialect = dialect
         self._job_limit = job_limit
         self._base = Path(from_here(command.get_finalized_command("build").build_base))
-        # An editable build's own folder is temporary, and would make each one start afresh.
+        # An editable build's own directory is temporary, and would make each one start afresh.
         editable = getattr(command, "editable_mode", False)
         scratch = self._base / f"editable-{sys.implementation.cache_tag}" if editable else command.build_temp
-        self._folder = Path(from_here(scratch), "archbuild")
-        self._recorder = Recorder(command.compiler, str(self._folder / "objects"))
+        self._directory = Path(from_here(scratch), "archbuild")
+        self._recorder = Recorder(command.compiler, str(self._directory / "objects"))
         self._is_portable = takes_portable_route()
         self._wants_ninja = dialect.use_ninja and not self._is_portable
         self._ninja = ninja.find_ninja() if self._wants_ninja else None
@@ -77,12 +77,12 @@ class Session:
     def has_planned(self) -> bool:
         return self._maker is not None
 
-    def write_manifest(self, folder: Path) -> None:
+    def write_manifest(self, directory: Path) -> None:
         """A build with no GPU source has none."""
         self.conclude()
         if self._manifest:
             with exiting_on_error():
-                add_to_manifest(self._manifest, folder)
+                add_to_manifest(self._manifest, directory)
 
     def conclude(self) -> None:
         """Says what the audit has found, once every extension has had its turn. That may end the build."""
@@ -119,7 +119,7 @@ class Session:
         module = python_module_of(self._maker.plan) if self._maker else None
         if module and not self._describe_into:
             with exiting_on_error():
-                build_lib.place(module, self._command.distribution)
+                build_lib.location(module, self._command.distribution)
 
     def build(self, ext: Any, build_extension: Callable[[Any], None]) -> None:
         """Runs the project's own `build_extension`, with archbuild's compile and link within it."""
@@ -198,7 +198,7 @@ class Session:
         if self._describe_into:
             raise ArchbuildError("`archbuild tune` cannot learn the commands of a build on Windows.\nRun it on Linux.")
         try:
-            self._compilations[job.name] = compile_in_sets(job, maker, self._dialect, self._recorder, self._folder)
+            self._compilations[job.name] = compile_in_sets(job, maker, self._dialect, self._recorder, self._directory)
         except CompileFailed as failure:
             explain_failure(str(failure), maker.plan, maker.compiler.doubts())
             raise CompileError("a compile failed, with the message above") from None
@@ -230,28 +230,28 @@ class Session:
             build_lib.check_name_is_free(module, self._command.distribution)
 
         self._planned_jobs = [job for job in jobs if job.name not in self._to_drop]
-        self._maker = StepMaker(resolved, self._dialect, self._recorder, self._folder)
-        write_headers(plan, self._maker.header_folder)
+        self._maker = StepMaker(resolved, self._dialect, self._recorder, self._directory)
+        write_headers(plan, self._maker.header_dir)
         workspace = None if self._is_portable else self._maker.workspace
         if workspace:
             install_wrapper(resolved, workspace)
         self._promises = Promises.of(resolved, workspace)
         if not earlier and not self._ninja and self._wants_ninja:
-            cure = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
-            print(f"archbuild: found no ninja, so every file is compiled, one at a time. {cure}", file=sys.stderr)
+            fix = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
+            print(f"archbuild: found no ninja, so every file is compiled, one at a time. {fix}", file=sys.stderr)
         return self._maker
 
     def _run(self, wanted: list[Step], maker: StepMaker) -> None:
         steps = [step for compilation in self._compilations.values() for step in compilation.steps]
-        database_folder = self._base if self._folder.is_relative_to(self._base) else self._folder
-        database_folder = Path(self._describe_into or database_folder)
-        ninja.write_database(database_folder / database.NAME, steps)
+        database_dir = self._base if self._directory.is_relative_to(self._base) else self._directory
+        database_dir = Path(self._describe_into or database_dir)
+        ninja.write_database(database_dir / database.NAME, steps)
         if self._describe_into:
             return
         maker.workspace.discard_stale_objects(maker.compiler.environment(os.environ))
         runner = ninja.Runner(maker.compiler, self._job_limit)
         if self._ninja:
-            succeeded = runner.with_ninja(self._ninja, self._folder, steps, wanted)
+            succeeded = runner.with_ninja(self._ninja, self._directory, steps, wanted)
         else:
             succeeded = runner.serially(wanted)
         if not succeeded:
@@ -269,7 +269,7 @@ class Session:
             other_objects=[Path(step.output) for step in made.steps if Path(step.output) not in made.gpu_objects],
             must_hold=set(made.gpu_objects.values()),
             left_out=[name for name, source in sources.items() if not source.built],
-            library_folders=list(map(os.fspath, [*ext.library_dirs, *self._command.compiler.library_dirs])),
+            library_dirs=list(map(os.fspath, [*ext.library_dirs, *self._command.compiler.library_dirs])),
         )
         with removing_on_error([module]):
             self._linked[ext.name] = module, audit_link(self._promises, link)
@@ -282,9 +282,9 @@ class Session:
         compiler = self._maker.compiler
         libraries = list(arguments.get("libraries") or ())
         libraries += compiler.runtime_libraries(libraries, relocatable=made.device_linked)
-        folders = [*(arguments.get("library_dirs") or ()), *map(str, compiler.runtime.folders)]
+        directories = [*(arguments.get("library_dirs") or ()), *map(str, compiler.runtime.directories)]
         try:
-            link({**arguments, "libraries": libraries, "library_dirs": folders, "target_lang": "c++"})
+            link({**arguments, "libraries": libraries, "library_dirs": directories, "target_lang": "c++"})
         except LinkError:
             explain_failure(doubts=compiler.doubts())
             raise

@@ -41,21 +41,21 @@ class Compilation:
 
 
 class StepMaker:
-    """Makes the steps for the extensions of one plan. All that they write goes under `folder`."""
+    """Makes the steps for the extensions of one plan. All that they write goes under `directory`."""
 
-    def __init__(self, resolved: Resolved, dialect: Dialect, recorder: Recorder, folder: Path) -> None:
+    def __init__(self, resolved: Resolved, dialect: Dialect, recorder: Recorder, directory: Path) -> None:
         self.resolved = resolved
         self.plan = resolved.plan
         self.compiler = resolved.build_compiler
-        self.header_folder = folder / "include"
-        self.workspace = Workspace(folder / "wrapper")
+        self.header_dir = directory / "include"
+        self.workspace = Workspace(directory / "wrapper")
         self._dialect = dialect
         self._recorder = recorder
-        self._folder = folder
+        self._directory = directory
         self._paths = StablePaths(self.workspace.links, Path.cwd())
         self._loads = Loads(resolved.includes, self.compiler)
         own_macros = cxx.options_for_macros(self.plan.macros_in_every_command)
-        self._for_every_source = [cxx.include_option(self.header_folder), *own_macros]
+        self._for_every_source = [cxx.include_option(self.header_dir), *own_macros]
 
     def planned(self, source: str) -> SourcePlan | None:
         return self.plan.source_at(self._dialect.location_of(source))
@@ -95,8 +95,8 @@ class StepMaker:
         brought, command = self._dialect.gpu_command(self._recorder, job, from_plan, compiler)
         options = compiler.parse(command)
         options = options.with_first(compiler.parse([compiler.pre_include_option(MACROS_HEADER)]))
-        options = options.renaming_include_folders(self._paths.name_for)
-        compiler.check_paths(source, options.include_folders)
+        options = options.renaming_include_dirs(self._paths.name_for)
+        compiler.check_paths(source, options.include_dirs)
         compiler.check_paths(output)
 
         language = language_of(compiler.toolkit.platform)
@@ -105,8 +105,8 @@ class StepMaker:
             f"{language} {source} for {' '.join(planned.images)}",
             output,
             inputs=(source, *filter(os.path.isfile, job.depends or ())),
-            command=Launched(tuple(self.workspace.prefix(launcher, compiler.family)), tuple(options.words)),
-            load=self._loads.on_gpu(source, options.include_folders, planned),
+            command=Launched(tuple(self.workspace.prefix(launcher, compiler.family)), tuple(options.arguments)),
+            load=self._loads.on_gpu(source, options.include_dirs, planned),
             own_threads=options.threads,
         )
 
@@ -117,24 +117,24 @@ class StepMaker:
         brought, command = self._dialect.host_command(self._recorder, job, source, added)
         options = cxx.parse(cxx.with_output(command, output))
         options = options.with_first(cxx.parse(cxx.pre_include_options(MACROS_HEADER)))
-        options = options.renaming_include_folders(self._paths.name_for)
+        options = options.renaming_include_dirs(self._paths.name_for)
         language = "C" if source.endswith(".c") else "CXX"
         launcher = launcher_for(language, os.environ) or brought
         return Step(
             f"{language} {source}",
             output,
             inputs=(source, *filter(os.path.isfile, job.depends or ())),
-            command=Launched(tuple(self.workspace.prefix(launcher, "host")), tuple(options.words)),
-            load=self._loads.on_host(source, options.include_folders),
+            command=Launched(tuple(self.workspace.prefix(launcher, "host")), tuple(options.arguments)),
+            load=self._loads.on_host(source, options.include_dirs),
         )
 
     def _output(self, job: Job, source: str) -> str:
-        """An object is named after its source, unless that would lead out of the folder or trouble a compiler."""
+        """An object is named after its source, unless that would lead out of the directory or trouble a compiler."""
         name = os.path.normpath(source)
         if os.path.isabs(name) or name.startswith(os.pardir) or re.search(r"[^\w./-]", name, re.ASCII):
             plain_name = re.sub(r"[^A-Za-z0-9.]", "_", os.path.basename(name))
             name = f"{fingerprint([name])}/{plain_name}"
-        return str(self._folder / "objects" / job.name / f"{name}.o")
+        return str(self._directory / "objects" / job.name / f"{name}.o")
 
     def device_linked_among(self, job: Job, sources: list[str]) -> list[str]:
         """The relocatable ones; or all, if none is and the project asks for a device link anyway."""
@@ -153,7 +153,7 @@ class StepMaker:
             job.name,
             objects=list(linked),
             archives=self._archives(job),
-            output=str(self._folder / "objects" / job.name / "device-link.o"),
+            output=str(self._directory / "objects" / job.name / "device-link.o"),
             images=device_link_images(linked.values()),
             compression=self.plan.compression_flags,
             source_options=[*job.arguments_for("nvcc"), *first.group_flags],
@@ -175,8 +175,8 @@ class StepMaker:
         ext = job.extension
         archives = list(map(os.fspath, ext.extra_objects))
         for name in ext.libraries:
-            for folder in [*ext.library_dirs, *self._recorder.host.library_dirs]:
-                path = Path(folder, f"lib{name}.a")
+            for directory in [*ext.library_dirs, *self._recorder.host.library_dirs]:
+                path = Path(directory, f"lib{name}.a")
                 # The compiler adds its own runtime by itself.
                 if path.is_file() and not name.startswith("cuda"):
                     archives.append(str(path))
@@ -228,15 +228,15 @@ def _describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, comm
         links.append(link)
         if not job.extension.optional:
             required.append(link)
-        link_options.append(OptionList(_place(job), tuple(dialect.device_link_options(job) or ())))
+        link_options.append(OptionList(_location(job), tuple(dialect.device_link_options(job) or ())))
 
-    folders = [*(folder for job in jobs for folder in job.all_include_folders), *(command.include_dirs or ())]
+    directories = [*(directory for job in jobs for directory in job.all_include_dirs), *(command.include_dirs or ())]
     return Build(
         Path.cwd(),
         Purpose.LINK,
         tuple(files),
         build_dir=build_dir,
-        include_folders=tuple(map(os.fspath, folders)),
+        include_dirs=tuple(map(os.fspath, directories)),
         compiles=tuple(each for link in links for each in link.compiles),
         binaries=tuple(required),
         device_links=tuple(links),
@@ -246,14 +246,14 @@ def _describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, comm
 
 def describe_extension(job: Job, dialect: Dialect) -> Link:
     compiles = tuple(describe_source(job, source, dialect) for source in job.gpu_sources)
-    cure = 'Add a target GPU that they serve, or set if-empty = "drop-extension" for their group.'
-    return Link(f"the extension {job.name}", compiles, cure)
+    fix = 'Add a target GPU that they serve, or set if-empty = "drop-extension" for their group.'
+    return Link(f"the extension {job.name}", compiles, fix)
 
 
 def describe_source(job: Job, source: str, dialect: Dialect) -> GpuCompile:
-    options = OptionList(_place(job), tuple(job.arguments_for("nvcc")))
+    options = OptionList(_location(job), tuple(job.arguments_for("nvcc")))
     return GpuCompile(dialect.location_of(source), (options,))
 
 
-def _place(job: Job) -> str:
+def _location(job: Job) -> str:
     return f"extra_compile_args of {job.name}"

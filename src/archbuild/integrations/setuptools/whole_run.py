@@ -21,12 +21,12 @@ from archbuild.machine.environment import changed_environment
 @contextmanager
 def watching_commands(distribution: Any) -> Iterator[None]:
     """Lets any CMake that the commands start find archbuild, and takes what that build leaves into the package."""
-    with tempfile.TemporaryDirectory(prefix="archbuild-") as folder:
-        run = _Run(distribution, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
+        run = _Run(distribution, Path(directory))
         patches.when_metadata_is_written(distribution, run.finish_wheel)
         patches.when_editable_is_built(distribution, run.finish_editable)
         variables = {
-            handover.VARIABLE: folder,
+            handover.VARIABLE: directory,
             "archbuild_DIR": os.environ.get("archbuild_DIR") or str(Path(__file__).parents[2]),  # noqa: SIM112
             "_ARCHBUILD_PYTHON": sys.executable,
         }
@@ -38,9 +38,9 @@ def watching_commands(distribution: Any) -> Iterator[None]:
 class _Run:
     """The CMake builds are taken up once, at the last moment before a wheel is closed or the commands end."""
 
-    def __init__(self, distribution: Any, folder: Path) -> None:
+    def __init__(self, distribution: Any, directory: Path) -> None:
         self._distribution = distribution
-        self._folder = folder
+        self._directory = directory
         self._has_taken_builds = False
 
     def finish_wheel(self, metadata: Path) -> None:
@@ -61,26 +61,26 @@ class _Run:
     def _has_been_called(self) -> bool:
         """Whether archbuild has compiled in this process, or has been asked by one that setup.py has started."""
         command = self._distribution.command_obj.get("build_ext")
-        return bool(getattr(command, "archbuild_has_planned", False)) or any(self._folder.iterdir())
+        return bool(getattr(command, "archbuild_has_planned", False)) or any(self._directory.iterdir())
 
     def finish_editable(self) -> None:
-        self.take_cmake_builds(None, patches.editable_metadata_folders(self._distribution))
+        self.take_cmake_builds(None, patches.editable_metadata_dirs(self._distribution))
 
-    def take_cmake_builds(self, wheel_folder: Path | None, metadata_folders: list[Path]) -> None:
+    def take_cmake_builds(self, wheel_dir: Path | None, metadata_dirs: list[Path]) -> None:
         if self._has_taken_builds:
             return
         self._has_taken_builds = True
-        if handovers := Handover.all_in(self._folder) or self._configured_earlier():
+        if handovers := Handover.all_in(self._directory) or self._configured_earlier():
             from archbuild.integrations.setuptools.cmake_builds import take_up
 
             with exiting_on_error():
-                take_up(handovers, self._distribution, wheel_folder, metadata_folders)
+                take_up(handovers, self._distribution, wheel_dir, metadata_dirs)
 
     def _configured_earlier(self) -> list[Handover]:
-        """A setup.py may only run `cmake --build` in a folder that is up to date, and then archbuild never starts."""
+        """A setup.py may only run `cmake --build` in an up-to-date directory, and then archbuild never starts."""
         temporary = getattr(self._distribution.command_obj.get("build_ext"), "build_temp", None)
         if temporary and self._distribution.have_run.get("build_ext"):
             for pattern in ("archbuild/audit.json", "*/archbuild/audit.json"):
                 for notes in Path(temporary).glob(pattern):
                     Handover.of(notes.parent)
-        return Handover.all_in(self._folder)
+        return Handover.all_in(self._directory)

@@ -57,7 +57,7 @@ class TorchDialect(Dialect):
         given = [*job.arguments_for("nvcc"), *planned.options]
         launcher, theirs = split_launcher(recorder.command(job, planned.source, given))
         own = own_nvcc(_platform(), os.environ)
-        if own.words:
+        if own.arguments:
             launcher = own.launcher
         whole = replace(planned, options=compiler.options_in(theirs, planned.source, given))
         return Launched(launcher, tuple(compiler.compile_command(whole)))
@@ -66,7 +66,7 @@ class TorchDialect(Dialect):
         """torch knows what each system's compilers need, and adds no architectures once it sees some."""
         own = job.arguments_for("nvcc")
         # The compiler reads its own variables, but CUDAFLAGS and CUDAHOSTCXX mean nothing to it or to torch.
-        from_variables = Setup.under(self.build_system, os.environ).flags(compiler.toolkit.platform).words
+        from_variables = Setup.under(self.build_system, os.environ).flags(compiler.toolkit.platform).arguments
         host = compiler.host_compiler_options([*own, *alike.options])
         arguments = {"cxx": job.arguments_for("cxx"), "nvcc": [*from_variables, *own, *alike.options, *host]}
         if alike.device_link is not None:
@@ -76,7 +76,7 @@ class TorchDialect(Dialect):
         try:
             # With no compile wrapper on this route, a cache that torch finds on PATH could answer with old code.
             with changed_environment({"TORCH_NO_COMPILER_WRAPPER": "1"}):
-                return recorder.compile(job, alike.sources, str(alike.folder), arguments)
+                return recorder.compile(job, alike.sources, str(alike.directory), arguments)
         except RuntimeError as error:
             raise CompileFailed(str(error)) from None
 

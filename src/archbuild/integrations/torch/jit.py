@@ -1,6 +1,6 @@
 """Gives each source its images in an extension that torch compiles on first use, with `load` or `load_inline`.
 
-torch still writes and runs the ninja file, keeps the build folder and loads the result.
+torch still writes and runs the ninja file, keeps the build directory and loads the result.
 """
 
 import os
@@ -15,13 +15,13 @@ from archbuild import log, pipeline
 from archbuild.audit import link as audit
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import Family
-from archbuild.compilers.flags import include_folders_in
+from archbuild.compilers.flags import include_dirs_in
 from archbuild.compilers.launcher import launcher_for
 from archbuild.compilers.splitting import split_as_shell
 from archbuild.config.settings import FILE_NAME, has_table
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError, CheckFailed
-from archbuild.files import location, package_folder_of, write_if_changed
+from archbuild.files import location, package_dir_of, write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.announce import explain_failure, summary_of
 from archbuild.integrations.compile_wrapper import install_wrapper
@@ -60,12 +60,12 @@ class _Extension:
         self._sources = sources
         self._arguments = arguments
         self._verbose = bool(arguments["verbose"])
-        self._folder = Path(arguments["build_directory"], "archbuild").absolute()
+        self._directory = Path(arguments["build_directory"], "archbuild").absolute()
         self._dialect = TorchDialect(use_ninja=True)
         request = replace(self._dialect.request(), prefers_local_gpus=True)
         self._resolved = pipeline.plan(self._describe(), request)
         self._plan = self._resolved.plan
-        self._workspace = None if is_windows() else Workspace(self._folder / "wrapper")
+        self._workspace = None if is_windows() else Workspace(self._directory / "wrapper")
         if self._verbose:
             for line in summary_of(self._plan, self._plan.names):
                 print(f"archbuild: {line}", file=sys.stderr)
@@ -75,28 +75,31 @@ class _Extension:
     def changed_arguments(self) -> dict[str, Any]:
         """What torch must be told besides: the sources that are left, the macros, and where the runtime is."""
         plan = self._plan
-        write_headers(plan, self._folder / "include")
-        for_all = [cxx.include_option(self._folder / "include"), *cxx.options_for_macros(plan.macros_in_every_command)]
+        write_headers(plan, self._directory / "include")
+        for_all = [
+            cxx.include_option(self._directory / "include"),
+            *cxx.options_for_macros(plan.macros_in_every_command),
+        ]
         for_host = [*for_all, *cxx.pre_include_options(MACROS_HEADER, for_msvc=is_windows())]
-        common = self._resolved.setup.flags(plan.toolkit.platform).words
+        common = self._resolved.setup.flags(plan.toolkit.platform).arguments
         for_gpu = [*for_all, self._resolved.compiler.pre_include_option(MACROS_HEADER), *common]
         # Within one process, torch builds again only if it sees other options, and it does not see those of each file.
-        # This folder stands for them. It goes to the link, so that it recompiles nothing by itself.
-        of_each = [word for name, source in plan.sources.items() for word in (name, *source.flags)]
-        stamp = self._folder / f"plan-{fingerprint([render_header(plan), *of_each])}"
+        # This directory stands for them. It goes to the link, so that it recompiles nothing by itself.
+        of_each = [argument for name, source in plan.sources.items() for argument in (name, *source.flags)]
+        stamp = self._directory / f"plan-{fingerprint([render_header(plan), *of_each])}"
         stamp.mkdir(exist_ok=True)
-        for_link = map(cxx.library_folder_option, (*self._resolved.compiler.runtime.folders, stamp))
+        for_link = map(cxx.library_dir_option, (*self._resolved.compiler.runtime.directories, stamp))
         added = {"extra_cflags": for_host, "extra_cuda_cflags": for_gpu, "extra_ldflags": for_link}
-        changed = {name: [*map(_for_ninja, words), *self._given(name)] for name, words in added.items()}
+        changed = {name: [*map(_for_ninja, arguments), *self._given(name)] for name, arguments in added.items()}
         planned = {source: plan.source_at(location(Path(source).absolute())) for source in self._sources}
         changed["sources"] = [source for source, its_plan in planned.items() if not its_plan or its_plan.built]
         return changed
 
-    def run_ninja(self, folder: Path, run: Callable[[], None]) -> None:
+    def run_ninja(self, directory: Path, run: Callable[[], None]) -> None:
         """Adds each source's options to the ninja file that torch has written, runs that, and checks the result."""
         flags = {source.path: " ".join(map(_for_ninja, source.flags)) for source in self._plan.sources.values()}
         location_of = self._dialect.location_of
-        made = patches.add_flags_to_ninja_file(folder, lambda source: flags.get(location_of(source)))
+        made = patches.add_flags_to_ninja_file(directory, lambda source: flags.get(location_of(source)))
         objects = {path: self._plan.names[location_of(source)] for source, path in made.gpu_objects.items()}
         compiled = self._plan.sources_at(each.path for each in self._resolved.build.compiles)
         missed = [name for name, source in compiled.items() if source.built and name not in objects.values()]
@@ -106,7 +109,7 @@ class _Extension:
                 f"for {some_files(missed) or 'the library'}.\nUpgrade archbuild."
             )
         if self._workspace:
-            self._compile_through_wrapper(folder, self._workspace)
+            self._compile_through_wrapper(directory, self._workspace)
         try:
             run()
         except RuntimeError as error:
@@ -118,14 +121,16 @@ class _Extension:
         with audit.removing_on_error([made.library]):
             self._report(audit.audit_link(audit.Promises.of(self._resolved, self._workspace), link).findings)
 
-    def _compile_through_wrapper(self, folder: Path, workspace: Workspace) -> None:
+    def _compile_through_wrapper(self, directory: Path, workspace: Workspace) -> None:
         def prefix(language: str, family: Family) -> str:
             return " ".join(map(_for_ninja, workspace.prefix(launcher_for(language, os.environ), family)))
 
         install_wrapper(self._resolved, workspace)
         workspace.discard_stale_objects(os.environ)
         for_gpu = prefix(language_of(self._plan.toolkit.platform), self._resolved.build_compiler.family)
-        patches.put_launchers_into_ninja_file(folder, prefix("CXX", "host"), for_gpu, cxx.dependency_options("$out.d"))
+        patches.put_launchers_into_ninja_file(
+            directory, prefix("CXX", "host"), for_gpu, cxx.dependency_options("$out.d")
+        )
 
     def _report(self, diagnostics: Sequence[Diagnostic]) -> None:
         """Reports by warnings and exceptions, and is otherwise quiet, since it runs within someone's program."""
@@ -146,40 +151,40 @@ class _Extension:
         # torch joins the options into a shell's command.
         options = OptionList("extra_cuda_cflags", split_as_shell(" ".join(self._given("extra_cuda_cflags"))))
         compiles = tuple(GpuCompile(path, (options,)) for path in on_gpu)
-        folders = [*map(os.path.abspath, self._given("extra_include_paths")), *include_folders_in(options.words)]
+        directories = [*map(os.path.abspath, self._given("extra_include_paths")), *include_dirs_in(options.arguments)]
 
         names: dict[Path, str] = {}
         root = _project_of(on_gpu)
         if carried := find_carried(on_gpu):
-            root, names = self._folder / "project", carried.names
+            root, names = self._directory / "project", carried.names
             write_if_changed(root / FILE_NAME, carried.table)
-        cure = "Load it only where a GPU has what its files need, or set ARCHBUILD_TARGETS."
+        fix = "Load it only where a GPU has what its files need, or set ARCHBUILD_TARGETS."
         return Build(
             root,
             Purpose.LINK,
             tuple(BuildFile(path, on_gpu=path in on_gpu, name=names.get(path, "")) for path in paths),
             outside_project=bool(carried) or not has_table(root),
             takes_tuning=False,
-            include_folders=tuple(folders),
-            build_dir=self._folder.parent,
-            lasting_folder=self._folder,
+            include_dirs=tuple(directories),
+            build_dir=self._directory.parent,
+            lasting_dir=self._directory,
             compiles=compiles,
-            binaries=(Link(f"the extension {self._arguments['name']}", compiles, cure),),
+            binaries=(Link(f"the extension {self._arguments['name']}", compiles, fix),),
         )
 
 
 def _project_of(sources: Sequence[Path]) -> Path:
-    """The nearest folder above the first source that has the table. Without one, the folder to name files from."""
+    """The nearest directory above the first source that has the table. Without one, the root to name files from."""
     above = list(sources[0].parents)
     # An environment may lie within some other project, whose table is not for the packages in it.
-    installed = package_folder_of(sources[0].parent)
+    installed = package_dir_of(sources[0].parent)
     if installed:
         above = above[: above.index(installed) + 1]
-    marked = [folder for folder in above if any(os.path.isfile(folder / name) for name in _MARKS_OF_A_PROJECT)]
+    marked = [directory for directory in above if any(os.path.isfile(directory / name) for name in _MARKS_OF_A_PROJECT)]
     without_table = [*marked, installed or Path(os.path.commonpath([source.parent for source in sources]))]
     return next(filter(has_table, marked), without_table[0])
 
 
-def _for_ninja(word: str) -> str:
+def _for_ninja(argument: str) -> str:
     """torch puts an option into its ninja file as it is, and ninja hands it to a shell."""
-    return command_line([word]).replace("$", "$$")
+    return command_line([argument]).replace("$", "$$")

@@ -1,4 +1,7 @@
-"""Every change that archbuild makes to torch's extension builder, and every look at its insides, with its reason."""
+"""Every change that archbuild makes to torch's extension builder, and every look at its insides, with its reason.
+
+The insides are undocumented: https://github.com/pytorch/pytorch/blob/main/torch/utils/cpp_extension.py
+"""
 
 import os
 import re
@@ -59,7 +62,7 @@ def original_of(source: str) -> str:
 def taking_over_jit(ours: Callable[[Callable[..., Any], dict[str, Any]], Any]) -> AbstractContextManager[None]:
     """Has `ours` called in place of `_jit_compile`, with that function and its arguments by name.
 
-    Only there are the sources of `load_inline` files, and is the build folder known.
+    Only there are the sources of `load_inline` files, and is the build directory known.
     """
 
     def jit_compile(theirs: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -69,16 +72,16 @@ def taking_over_jit(ours: Callable[[Callable[..., Any], dict[str, Any]], Any]) -
 
 
 def around_jit_ninja(ours: Callable[[Path, Callable[[], None]], None]) -> AbstractContextManager[None]:
-    """Has `ours` called with the build folder and a way to run ninja there, and keeps torch's own GPU list out.
+    """Has `ours` called with the build directory and a way to run ninja there, and keeps torch's own GPU list out.
 
     torch reads its list even where it would not use it, and fails on an `f` target or for want of a GPU.
     """
 
-    def run_ninja_build(theirs: Callable[..., None], folder: str, *arguments: Any, **named: Any) -> None:
-        ours(Path(folder).absolute(), partial(theirs, folder, *arguments, **named))
+    def run_ninja_build(theirs: Callable[..., None], directory: str, *arguments: Any, **named: Any) -> None:
+        ours(Path(directory).absolute(), partial(theirs, directory, *arguments, **named))
 
     def rocm_arch_flags(theirs: Callable[..., list[str]], flags: Sequence[str] | None = None) -> list[str]:
-        # This word has it give only its other options.
+        # This argument has it give only its other options.
         return theirs([*(flags or ()), "offload-arch"])
 
     return _replacing(
@@ -86,9 +89,9 @@ def around_jit_ninja(ours: Callable[[Path, Callable[[], None]], None]) -> Abstra
     )
 
 
-def add_flags_to_ninja_file(folder: Path, flags_for: Callable[[str], str | None]) -> JitFiles:
+def add_flags_to_ninja_file(directory: Path, flags_for: Callable[[str], str | None]) -> JitFiles:
     """Gives each GPU source its own value of a variable that torch has only one of."""
-    path = folder / "build.ninja"
+    path = directory / "build.ninja"
     gpu_objects = {}
     host_objects = []
     library = None
@@ -99,18 +102,18 @@ def add_flags_to_ninja_file(folder: Path, flags_for: Callable[[str], str | None]
             source = _unescaped(edge["source"])
             if flags := flags_for(source):
                 edited.append(f"  cuda_post_cflags = $cuda_post_cflags {flags}")
-                gpu_objects[source] = folder / _unescaped(edge["output"])
+                gpu_objects[source] = directory / _unescaped(edge["output"])
         elif edge := _HOST_EDGE.match(line):
-            host_objects.append(folder / _unescaped(edge["output"]))
+            host_objects.append(directory / _unescaped(edge["output"]))
         elif line.startswith("default "):
-            library = folder / _unescaped(line.removeprefix("default "))
+            library = directory / _unescaped(line.removeprefix("default "))
     path.write_bytes(os.fsencode("\n".join(edited) + "\n"))
     return JitFiles(gpu_objects, host_objects, library)
 
 
-def put_launchers_into_ninja_file(folder: Path, for_host: str, for_gpu: str, depfile_options: Sequence[str]) -> None:
+def put_launchers_into_ninja_file(directory: Path, for_host: str, for_gpu: str, depfile_options: Sequence[str]) -> None:
     """Puts each in front of its rule's command. On ROCm torch tracks no headers, so the GPU's rule gets that too."""
-    path = folder / "build.ninja"
+    path = directory / "build.ninja"
     text = os.fsdecode(path.read_bytes())
     for name, launcher in (("compile", for_host), ("cuda_compile", for_gpu)):
         rule = re.search(rf"(?m)^rule {name}\n(?:  .*\n)*?  command = (?P<command>.*)\n(?:  .*\n)*", text)

@@ -1,4 +1,4 @@
-// A stand-in for a GPU: one thread for each lane, and mma.m16n8k32 for E4M3 with the PTX manual's fragment layout.
+// A mock for a GPU: one thread for each lane, and mma.m16n8k32 for E4M3 with the PTX manual's fragment layout.
 #include <pthread.h>
 
 #include <cmath>

@@ -1,4 +1,4 @@
-"""Stand-ins for what cannot be had: a GPU driver, CUDA before 11.8, and in CI a current ROCm."""
+"""Mocks for what cannot be had: a GPU driver, CUDA before 11.8, and in CI a current ROCm."""
 
 from support import toolchains
 from support.projects import run, script, write
@@ -18,19 +18,19 @@ int cuDeviceGetAttribute(int *value, int key, int device) {
 """
 
 
-def driver(folder, gpus=(), version=13000, init=""):
-    """Builds a stand-in libcuda.so.1, and gives the folder for LD_LIBRARY_PATH. `init` is C for cuInit to run."""
-    write(folder, {"driver.c": _DRIVER})
+def driver(directory, gpus=(), version=13000, init=""):
+    """Builds a mock libcuda.so.1, and gives the directory for LD_LIBRARY_PATH. `init` is C for cuInit to run."""
+    write(directory, {"driver.c": _DRIVER})
     macros = (f"-DGPUS={''.join(f'{gpu},' for gpu in gpus)}", f"-DVERSION={version}", f"-DINIT={init}")
-    run("cc", "-shared", "-fPIC", *macros, "driver.c", "-o", "libcuda.so.1", cwd=folder)
-    return str(folder)
+    run("cc", "-shared", "-fPIC", *macros, "driver.c", "-o", "libcuda.so.1", cwd=directory)
+    return str(directory)
 
 
-def nvcc(folder, release, architectures):
-    """A stand-in that answers --version and --help in the form of old releases, and knows no other option."""
+def nvcc(directory, release, architectures):
+    """A mock that answers --version and --help in the form of old releases, and knows no other option."""
     allowed = ",".join(f"'{kind}_{name}'" for kind in ("compute", "sm") for name in architectures.split())
     return script(
-        folder / "bin/nvcc",
+        directory / "bin/nvcc",
         f"""case "$1" in
 --version) echo 'nvcc: NVIDIA (R) Cuda compiler driver'
   echo 'Cuda compilation tools, release {release}, V{release}.148';;
@@ -40,12 +40,12 @@ esac""",
     )
 
 
-def hipcc_7(folder):
-    """The variables for a stand-in in front of a real clang 22. Like hipcc 7, it prepares to link unless given -c."""
+def hipcc_7(directory):
+    """The variables for a mock in front of a real clang 22. Like hipcc 7, it prepares to link unless given -c."""
     environ = toolchains.new_clang_for_hip()
     clang, libraries = environ.pop("HIPCXX"), environ.pop("HIP_DEVICE_LIB_PATH")
     script(
-        folder / "bin/hipcc",
+        directory / "bin/hipcc",
         f"""link=--hip-link
 for word; do
   case "$word" in
@@ -56,4 +56,4 @@ done
 exec {clang} --driver-mode=g++ -O3 $link --rocm-path=/usr --rocm-device-lib-path={libraries} "$@"
 """,
     )
-    return environ | {"HIPCXX": folder / "bin/hipcc"}
+    return environ | {"HIPCXX": directory / "bin/hipcc"}
