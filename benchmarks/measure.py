@@ -47,7 +47,7 @@ class Row:
     against: str
     ours: Sequence[float]
     theirs: Sequence[float]
-    fatbin: str = "s"
+    unit: str = "s"
     goal: float | None = None
 
     @property
@@ -61,7 +61,7 @@ class Row:
 
     def _with_spread(self, values: Sequence[float]) -> str:
         least, middle, most = map(_rounded, (min(values), median(values), max(values)))
-        return f"{middle} {self.fatbin}" if least == most else f"{middle} {self.fatbin} ({least} to {most})"
+        return f"{middle} {self.unit}" if least == most else f"{middle} {self.unit} ({least} to {most})"
 
 
 def _rounded(value: float) -> str:

@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import analysis
 import builds
 import chart
 import corpora
-import probing
 import tools
 from measure import HEADING, Row
 
@@ -23,8 +23,8 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "plan": tools.planning,
         "generating": tools.generating,
         "inspect": tools.inspecting,
-        "init": probing.inferring,
-        "gsplat": probing.tuning,
+        "init": analysis.inferring,
+        "gsplat": analysis.tuning,
         "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 10, slow_peers),
         "generated-dominant": lambda directory: builds.with_a_dominant_file(
             corpora.generated(), directory, 5, slow_peers

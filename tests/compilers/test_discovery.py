@@ -116,7 +116,7 @@ def test_a_link_to_nvcc_is_refused_with_the_real_path(tmp_path):
     assert str(Path(toolchains.nvcc("13.0")).resolve()) in str(refusal.value)
 
 
-def test_a_stand_in_for_cuda_9_2_is_read_from_its_version_and_help(tmp_path, system):
+def test_a_mock_for_cuda_9_2_is_read_from_its_version_and_help(tmp_path, system):
     plan = plan_one(tmp_path, "6.1;8.6", mocks.nvcc(tmp_path / "old", "9.2", "30 32 35 37 50 52 53 60 61 62 70 72"))
     assert plan.toolkit.architectures == cuda_architectures(plan.toolkit.version)
     assert plan.sources["k.cu"].images == ("sm_61", "compute_70")

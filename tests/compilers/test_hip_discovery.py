@@ -53,9 +53,9 @@ def test_spirv_is_jit(tmp_path):
 
 def test_a_clang_that_writes_code_object_5_is_asked_for_6(tmp_path):
     clang = toolchains.program("clang++-22")
-    stand_in = script(tmp_path / "clang++", f'exec {clang} -mcode-object-version=5 "$@"')
-    assert "-mcode-object-version=6" in plan_one(tmp_path, "gfx11-generic", stand_in).sources["k.cu"].flags
-    assert "-mcode-object-version=6" not in plan_one(tmp_path, "gfx1100", stand_in).sources["k.cu"].flags
+    mock = script(tmp_path / "clang++", f'exec {clang} -mcode-object-version=5 "$@"')
+    assert "-mcode-object-version=6" in plan_one(tmp_path, "gfx11-generic", mock).sources["k.cu"].flags
+    assert "-mcode-object-version=6" not in plan_one(tmp_path, "gfx1100", mock).sources["k.cu"].flags
     assert "-mcode-object-version=6" not in plan_one(tmp_path, "gfx11-generic", clang).sources["k.cu"].flags
 
 
@@ -83,8 +83,8 @@ def test_spirv_goes_through_the_translator_where_there_is_one(tmp_path, monkeypa
     assert "llvm-spirv" in message(without, "spirv-translator-missing")
     assert without.sources["k.cu"].flags == ("--offload-arch=amdgcnspirv",)
 
-    stand_in = script(tmp_path / "bin/llvm-spirv", "exit 1")
-    monkeypatch.setenv("PATH", f"{stand_in.parent}:{os.environ['PATH']}")
+    mock = script(tmp_path / "bin/llvm-spirv", "exit 1")
+    monkeypatch.setenv("PATH", f"{mock.parent}:{os.environ['PATH']}")
     translated = plan_one(tmp_path, "amdgcnspirv", clang)
     assert (translated.sources["k.cu"].flags, translated.diagnostics) == (("--offload-arch=amdgcnspirv",), ())
 
@@ -104,14 +104,14 @@ def test_wheels_that_are_not_expanded_never_link_the_systems_runtime(tmp_path):
 
 
 @pytest.fixture
-def stand_in_topology(tmp_path, monkeypatch):
+def mock_topology(tmp_path, monkeypatch):
     nodes = ["gfx_target_version 0", f"capability {1 << 26}\ngfx_target_version 90010", "gfx_target_version 110001"]
     write(tmp_path / "nodes", {f"{number}/properties": text for number, text in enumerate(nodes)})
     monkeypatch.setattr(gpus, "TOPOLOGY", tmp_path / "nodes")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
 
 
-@pytest.mark.usefixtures("stand_in_topology")
+@pytest.mark.usefixtures("mock_topology")
 def test_local_gpus(tmp_path):
     assert list(map(str, gpus.amd_gpus({}))) == ["gfx90a:sramecc+:xnack-", "gfx1101"]
     assert list(map(str, gpus.amd_gpus({"HSA_XNACK": "1", "HIP_VISIBLE_DEVICES": "0"}))) == ["gfx90a:sramecc+:xnack+"]
@@ -122,7 +122,7 @@ def test_local_gpus(tmp_path):
     assert "runs as gfx90a:sramecc+:xnack-" in message(other_mode, "local-gpu-uncovered")
 
 
-@pytest.mark.usefixtures("stand_in_topology")
+@pytest.mark.usefixtures("mock_topology")
 def test_native_follows_the_override_of_the_gpus_version(tmp_path, monkeypatch):
     for_one_node = gpus.amd_gpus({"HSA_OVERRIDE_GFX_VERSION_2": "11.0.0"})
     assert list(map(str, for_one_node)) == ["gfx90a:sramecc+:xnack-", "gfx1100"]

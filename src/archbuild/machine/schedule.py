@@ -18,7 +18,7 @@ class Load:
     """How much work one compile is."""
 
     cost: float = 0
-    """An estimate of the whole compile's CPU time, in any fatbin."""
+    """An estimate of the whole compile's CPU time, in any unit."""
     parts: int = 1
     """How many threads could share it. nvcc can give each image a thread."""
     is_light: bool = False

@@ -148,7 +148,7 @@ def _crossing_symbols(assembly: str) -> list[str]:
 
 
 def _seconds_in(path: Path) -> float:
-    """Each row ends with a time and its fatbin, milliseconds."""
+    """Each row ends with a time and its unit, milliseconds."""
     rows = csv.reader(read_output(path).splitlines())
     return sum(float(row[-2]) for row in rows if row and row[-1].strip() == "ms") / 1000
 
