@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from archbuild.binaries.names import last_name, plain_name
 from archbuild.binaries.symbols import read_symbols
@@ -24,9 +25,11 @@ from archbuild.machine import process, schedule
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.model.records import ObjectRecord
-from archbuild.pipeline import Resolved
 from archbuild.wording import agree, series, some_files
 from archbuild.wrapper.workspace import Workspace, command_of
+
+if TYPE_CHECKING:
+    from archbuild.pipeline import Resolved
 
 _MAKES_A_MODULE = frozenset({"PYBIND11_MODULE", "NB_MODULE", "PyMODINIT_FUNC"})
 _ENOUGH_FOR_A_MESSAGE = 8
@@ -48,7 +51,7 @@ class LeftOut:
     """What to add to another source's command, in order to compile this one's host code."""
 
 
-def files_left_out(resolved: Resolved) -> list[LeftOut]:
+def files_left_out(resolved: "Resolved") -> list[LeftOut]:
     on_gpu = {each.path for each in resolved.build.compiles}
     left_out = []
     for source in resolved.project.sources:
@@ -63,7 +66,7 @@ def files_left_out(resolved: Resolved) -> list[LeftOut]:
     return left_out
 
 
-def _options_for_host_code(source: Source, resolved: Resolved) -> list[str]:
+def _options_for_host_code(source: Source, resolved: "Resolved") -> list[str]:
     """The file may refuse to compile for a GPU that lacks what it needs, even with no code generated."""
     toolkit = resolved.plan.toolkit
     needs = [need for recipe in source.recipes for need in recipe.needs]

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from archbuild import log
 from archbuild.audit import hollow
@@ -27,10 +27,12 @@ from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.model.manifest import FatbinRecord, Manifest
 from archbuild.model.records import ObjectRecord
 from archbuild.outputs.manifest import start_manifest
-from archbuild.pipeline import Resolved
 from archbuild.planning.selection import is_meant_for
 from archbuild.wording import agree, lines, series, some_files
 from archbuild.wrapper.workspace import Workspace, command_of
+
+if TYPE_CHECKING:
+    from archbuild.pipeline import Resolved
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Promises:
     """The compile wrapper's directory. Empty for a build without it."""
 
     @classmethod
-    def of(cls, resolved: Resolved, workspace: Workspace | None) -> "Promises":
+    def of(cls, resolved: "Resolved", workspace: Workspace | None) -> "Promises":
         plan = resolved.plan
         promised = [gpu for gpu in sorted(plan.listed) if is_meant_for(gpu, plan.settings.recipe, plan.toolkit)]
         listed = [str(gpu) for gpu in promised if pick(plan.toolkit.plain_images, gpu) and plan.list_kind != "guess"]

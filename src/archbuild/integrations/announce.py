@@ -11,14 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from archbuild.config.settings import Configuration
 from archbuild.errors import CheckFailed
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
 from archbuild.model.plan import Plan
 from archbuild.outputs.reports import annotate, images_in_words, overrides_in_words, report_plan
-from archbuild.pipeline import Request, is_strict
 from archbuild.wording import printable, series
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
@@ -55,6 +53,10 @@ def announce_findings(
 
 def announce_for_project(findings: Iterable[Diagnostic]) -> None:
     """The same in a backend that has made no plan. The table in the working directory says what is allowed or fatal."""
+    # Each link's audit under CMake imports this module, and has no use for these.
+    from archbuild.config.settings import Configuration
+    from archbuild.pipeline import Request, is_strict
+
     settings = Configuration(Path.cwd()).before_toolkit(os.environ)
     announce_findings(graded(findings, settings.allow), strict=is_strict(Request(), settings), in_backend=True)
 

@@ -1,5 +1,6 @@
 """The wrapper's program: `archbuild-compile [LAUNCHER...] --archbuild=FAMILY COMPILER ARGUMENT...`."""
 
+import gc
 import os
 import shutil
 import signal
@@ -37,6 +38,8 @@ def main() -> NoReturn:
         status = report(error)
     except OSError as error:
         status = report(ArchbuildError(f"The compile wrapper cannot use {error.filename}: {error.strerror}."))
+    # Each compile waits for this process, so the script turns the collector off. It would still run at the exit.
+    gc.freeze()
     sys.exit(status)
 
 
