@@ -96,9 +96,9 @@ def test_no_other_gpu_is_suggested(text):
 def test_a_name_with_a_wrong_letter_leads_to_no_other_gpu(name, data):
     letters = [match.start() + 1 for match in re.finditer("[A-Za-z]{3}", name)]
     assume(letters)
-    location = data.draw(st.sampled_from(letters))
+    position = data.draw(st.sampled_from(letters))
     try:
-        spelt(f"{name[:location]}q{name[location + 1 :]}")
+        spelt(f"{name[:position]}q{name[position + 1 :]}")
     except ArchbuildError as error:
         if suggested := re.search("Did you mean '(.*?)'", str(error)):
             # What is suggested may be the start of the name alone.

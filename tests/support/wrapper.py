@@ -8,9 +8,9 @@ from support.plans import pyproject
 from support.projects import archbuild, write
 
 
-def per_gpu(argument, condition="__CUDA_ARCH__ >= 860"):
+def per_gpu(word, condition="__CUDA_ARCH__ >= 860"):
     """A kernel that stores four letters where the condition holds. They show in machine code that is not compressed."""
-    number = int.from_bytes(argument.encode(), "little")
+    number = int.from_bytes(word.encode(), "little")
     return f"__global__ void k(int *v) {{\n#if {condition}\n*v = {number};\n#else\n*v = 1;\n#endif\n}}\n"
 
 
@@ -30,13 +30,13 @@ class OneSource:
         self.object.unlink(missing_ok=True)
         return self.compile(*options, **named)
 
-    def arguments(self, *candidates):
+    def stored_words(self, *candidates):
         """Those of some four-letter words that the machine code stores, by the vendor's disassembler."""
         if self.source.endswith(".hip"):
             listing = "".join(text for _, text in binaries.amd_code(self.object))
         else:
             listing = binaries.cuobjdump(self.object, "-sass")
-        return [argument for argument in candidates if hex(int.from_bytes(argument.encode(), "little")) in listing]
+        return [word for word in candidates if hex(int.from_bytes(word.encode(), "little")) in listing]
 
     @property
     def record(self):

@@ -13,13 +13,13 @@ from support.hip import HEADER
 from support.projects import run, script, write
 from support.wrapper import OneSource, per_gpu
 
-ARGUMENTS = ("OLDQ", "NEWQ")
+WORDS = ("OLDQ", "NEWQ")
 IN_HEADER = '#ifdef __gfx90a__\n#include "gpu.h"\n#else\n#define VALUE 1\n#endif\n'
 IN_HEADER += "__global__ void k(int *v) { *v = VALUE; }\n"
 
 
-def value(argument):
-    return f"#define VALUE {int.from_bytes(argument.encode(), 'little')}\n"
+def value(word):
+    return f"#define VALUE {int.from_bytes(word.encode(), 'little')}\n"
 
 
 @pytest.fixture
@@ -40,10 +40,10 @@ def test_ccache_behind_the_compilers_name(tmp_path, ccache, way):
             (links / name).symlink_to(ccache.program)
     environ = ccache.env | {"PATH": f"{links}:{nvcc.parent}:{os.environ['PATH']}"}
     project = OneSource(tmp_path / "a project", {"k.cu": per_gpu("OLDQ")}, compiler="nvcc", env=environ)
-    for argument, hits in (("OLDQ", 0), ("NEWQ", 0), ("OLDQ", 1)):
-        write(project.root, {"k.cu": per_gpu(argument)})
+    for word, hits in (("OLDQ", 0), ("NEWQ", 0), ("OLDQ", 1)):
+        write(project.root, {"k.cu": per_gpu(word)})
         project.compile()
-        assert (project.arguments(*ARGUMENTS), ccache.hits_and_misses()[0]) == ([argument], hits)
+        assert (project.stored_words(*WORDS), ccache.hits_and_misses()[0]) == ([word], hits)
 
 
 def test_a_poisoned_cache_a_hidden_header_and_the_users_own_prefix(tmp_path, ccache):
@@ -52,21 +52,21 @@ def test_a_poisoned_cache_a_hidden_header_and_the_users_own_prefix(tmp_path, cca
     options = ("-Ifirst", "-Iinc")
     project.compile(*options)
     # ccache by itself takes the edit for no change, and stores the old object under the new text.
-    for argument in ARGUMENTS:
-        write(project.root, {"inc/v.h": value(argument)})
+    for word in WORDS:
+        write(project.root, {"inc/v.h": value(word)})
         os.utime(project.root / "inc/v.h", (10**9, 10**9))
         environ = ccache.env | {"CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime"}
         run(ccache.program, *project.record["arguments"], cwd=project.root, env=environ)
-    assert project.arguments(*ARGUMENTS) == ["OLDQ"]
+    assert project.stored_words(*WORDS) == ["OLDQ"]
 
     prefix = script(tmp_path / "distcc", f'touch {tmp_path}/started; exec "$@"')
     write(ccache.env["CCACHE_DIR"], {"ccache.conf": f"prefix_command = {prefix}\ndirect_mode = false\n"})
     project.afresh(*options, launcher=[ccache.program])
-    assert (project.arguments(*ARGUMENTS), (tmp_path / "started").exists()) == (["NEWQ"], True)
+    assert (project.stored_words(*WORDS), (tmp_path / "started").exists()) == (["NEWQ"], True)
 
     write(project.root, {"first/v.h": value("OLDQ")})
     project.compile(*options, launcher=[ccache.program])
-    assert project.arguments(*ARGUMENTS) == ["OLDQ"]
+    assert project.stored_words(*WORDS) == ["OLDQ"]
 
 
 def test_a_macro_that_a_source_cannot_see_costs_no_hit(tmp_path, ccache):
@@ -84,10 +84,10 @@ def test_a_header_that_only_amd_gpus_include(tmp_path, name):
     with started_cache(name) as cache:
         files = {"k.hip": HEADER + IN_HEADER, "gpu.h": ""}
         project = OneSource(tmp_path, files, "gfx908;gfx90a", compiler=environ["HIPCXX"], env=environ | cache.env)
-        for argument, hits in (("OLDQ", 0), ("NEWQ", 0), ("OLDQ", 1), ("NEWQ", 1)):
-            write(tmp_path, {"gpu.h": value(argument)})
+        for word, hits in (("OLDQ", 0), ("NEWQ", 0), ("OLDQ", 1), ("NEWQ", 1)):
+            write(tmp_path, {"gpu.h": value(word)})
             project.compile(*options, launcher=[cache.program])
-            assert (project.arguments(*ARGUMENTS), cache.hits_and_misses()[0]) == ([argument], hits)
+            assert (project.stored_words(*WORDS), cache.hits_and_misses()[0]) == ([word], hits)
 
 
 def test_an_unknown_cache_is_not_trusted_with_hip(tmp_path):
@@ -99,10 +99,10 @@ def test_an_unknown_cache_is_not_trusted_with_hip(tmp_path):
     )
     environ |= {"ARCHBUILD_LAUNCHER": script(tmp_path / "cache", store)}
     project = OneSource(tmp_path, {"k.hip": HEADER + IN_HEADER}, "gfx90a", compiler=environ["HIPCXX"], env=environ)
-    for argument in ARGUMENTS:
-        write(tmp_path, {"gpu.h": value(argument)})
+    for word in WORDS:
+        write(tmp_path, {"gpu.h": value(word)})
         said = project.compile("-x", "hip", *environ["HIPFLAGS"].split()).stderr
-    assert project.arguments(*ARGUMENTS) == ["NEWQ"]
+    assert project.stored_words(*WORDS) == ["NEWQ"]
     assert "note[cache-bypassed]" in said
 
 
@@ -115,8 +115,8 @@ def test_an_sccache_that_hashes_one_pass_is_bypassed_and_that_is_said_once(tmp_p
     assert not (tmp_path / "cache").exists()
 
 
-def stores(library, argument):
-    return hex(int.from_bytes(argument.encode(), "little")) in binaries.cuobjdump(library, "-sass")
+def stores(library, word):
+    return hex(int.from_bytes(word.encode(), "little")) in binaries.cuobjdump(library, "-sass")
 
 
 def test_both_of_cmakes_launchers(tmp_path, ccache):
@@ -131,11 +131,11 @@ def test_both_of_cmakes_launchers(tmp_path, ccache):
     project = CMakeProject(tmp_path / "p", lists, files, {"targets": "8.0;8.6"})
     project.env |= ccache.env
     project.configure()
-    for argument in (*ARGUMENTS, "OLDQ"):
-        write(project.root, {"k.cu": per_gpu(argument)})
+    for word in (*WORDS, "OLDQ"):
+        write(project.root, {"k.cu": per_gpu(word)})
         ccache.hits_and_misses()
         project.build(install=False)
-        assert [stores(project.library(name), argument) for name in ("new", "old")] == [True, True]
+        assert [stores(project.library(name), word) for name in ("new", "old")] == [True, True]
     assert ccache.hits_and_misses() == (2, 0)
 
 
@@ -143,9 +143,9 @@ def test_the_ccache_that_torch_takes_unasked_in_a_jit_build(tmp_path, ccache, wi
     load = "from archbuild.hooks.torch import load\n"
     load += "load('k', ['k.cu'], build_directory='out', is_python_module=False)"
     environ = with_torch | ccache.env | {"TORCH_NO_COMPILER_WRAPPER": "", "ARCHBUILD_TARGETS": "8.0;8.6"}
-    for argument in ARGUMENTS:
+    for word in WORDS:
         shutil.rmtree(tmp_path / "out", ignore_errors=True)
-        write(tmp_path, {"k.cu": per_gpu(argument), "out/keep": ""})
+        write(tmp_path, {"k.cu": per_gpu(word), "out/keep": ""})
         run(sys.executable, "-c", load, cwd=tmp_path, env=environ)
-        assert stores(tmp_path / "out/k.so", argument)
+        assert stores(tmp_path / "out/k.so", word)
     assert ccache.hits_and_misses() == (0, 2)

@@ -171,8 +171,8 @@ class Options:
         """Puts an option before all others that have its role; at the end, if none has."""
         (option,) = added.items
         roles = [each.role for each in self.items]
-        location = roles.index(option.role) if option.role in roles else len(roles)
-        return Options((*self.items[:location], option, *self.items[location:]))
+        position = roles.index(option.role) if option.role in roles else len(roles)
+        return Options((*self.items[:position], option, *self.items[position:]))
 
     @property
     def relocatable(self) -> bool:

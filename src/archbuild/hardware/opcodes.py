@@ -23,8 +23,8 @@ _SELECTOR_BITS: list[int] = NVIDIA["sass"]["selector-bits"]
 def with_selector(instruction: int) -> int:
     """How the table writes an instruction whose opcode it shares with others."""
     digit = 8
-    for location, bit in enumerate(_SELECTOR_BITS):
-        digit += (instruction >> bit & 1) << location
+    for position, bit in enumerate(_SELECTOR_BITS):
+        digit += (instruction >> bit & 1) << position
     return digit << OPCODE_BITS | instruction % (1 << OPCODE_BITS)
 
 

@@ -130,17 +130,17 @@ def _split_off_remarks(body: str) -> tuple[list[str], list[str]]:
 def fix_for(statement: Statement, features: Mapping[str, Feature]) -> str | None:
     """What would make a line count that does not. None if it names no feature and no GPU, and so is prose."""
     words = statement.words[:_MOST_WORDS]
-    all_arguments = [*words, *statement.remark[:_MOST_WORDS]]
-    named = [feature.name for word in all_arguments if (feature := find_feature(word, features))]
-    gpus = _gpus_among(all_arguments, features)
+    all_words = [*words, *statement.remark[:_MOST_WORDS]]
+    named = [feature.name for word in all_words if (feature := find_feature(word, features))]
+    gpus = _gpus_among(all_words, features)
     misspelt = _misspelt_among(words, features, is_surely_meant=bool(named))
     if not (named or gpus or misspelt):
         return None
     # Many a sentence starts with "needs" or "requires". It is taken for a declaration only if the name comes next.
-    if not statement.has_colon and not _starts_with_a_name(words or all_arguments, features):
+    if not statement.has_colon and not _starts_with_a_name(words or all_words, features):
         return None
 
-    folded = {word.casefold() for word in all_arguments}
+    folded = {word.casefold() for word in all_words}
     if folded & _NEGATIONS:
         return "A declaration names only what the code uses. To rule a GPU out, use `exclude-gpus`."
     if folded.intersection(KEYWORDS) - {statement.keyword}:

@@ -132,7 +132,7 @@ def _read_trial(directory: Path, subject: TrialSource, pool: CompilePool, *, tel
 def _crossing_symbols(assembly: str) -> list[str]:
     """Thrust and CUB put the list of front ends into the names of their types, and so into symbols that use those."""
     code = re.sub(r"(?m)^\s*\.(?:string|asci[iz])\s.*", "", assembly)
-    symbols = {argument for argument in re.findall(r"\b_Z\w+", code) if VERSIONED_NAMESPACE.search(argument)}
+    symbols = {name for name in re.findall(r"\b_Z\w+", code) if VERSIONED_NAMESPACE.search(name)}
     exported = set(re.findall(r"(?m)^\s*\.(?:globl|weak)\s+(\w+)", code))
     defined = set(re.findall(r"(?m)^(\w+)[\w.]*:", code)) | set(re.findall(r"(?m)^\s*\.(?:local|set)\s+(\w+)", code))
     # Each file that includes the libraries gets these: tags that hold nothing, such as thrust::seq, and a kernel that

@@ -18,7 +18,7 @@ def configured(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("lists", "arguments"),
+    ("lists", "expected"),
     [
         ("add_library(k MODULE fp4.cu)\narchbuild_apply(k)", ["'k' would hold no GPU code", "no target has fp4_mma"]),
         (
@@ -64,10 +64,10 @@ def configured(tmp_path_factory):
     ],
     ids=lambda value: value[-1][:30] if isinstance(value, list) else "",
 )
-def test_configure_fails(configured, lists, arguments):
+def test_configure_fails(configured, lists, expected):
     write(configured.root, {"CMakeLists.txt": START + lists})
     output = configured.configure(ok=False)
-    assert [argument for argument in arguments if argument not in output] == [], output
+    assert [text for text in expected if text not in output] == [], output
     assert "Traceback" not in output
 
 
