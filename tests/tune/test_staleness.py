@@ -94,6 +94,17 @@ def test_a_compile_notices_an_option_that_a_script_adds(root, tmp_path):
     assert "nvcc's steps have changed" in said
 
 
+def test_a_compile_notices_a_change_in_the_host_compilers_options_file(tmp_path):
+    files = {
+        "k.cu": f"#if SPECIAL && __CUDA_ARCH__ == 860\n{kernel('special')}#endif\n{kernel('k')}",
+        "host/options": "-w",
+    }
+    project = TunedProject(tmp_path, TARGETS, files | with_flags(["-Xcompiler=@host/options"]))
+    project.run("tune", "--write")
+    assert compiled(project.root)[0]["sm_86"] == 80
+    assert compiled(write(project.root, {"host/options": "-DSPECIAL"}))[0]["sm_86"] == 86
+
+
 def test_a_compile_for_another_list_shares_among_the_images_that_were_compared(root):
     assert compiled(root, env={"ARCHBUILD_TARGETS": "8.6;8.9;9.0"})[0] == {"sm_86": 86, "sm_89": 86, "sm_90": 90}
 

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support import toolchains
+from support.caches import started_cache
 from support.extensions import SetuptoolsProject, compiled
 from support.projects import kernel, on_posix_alone, run, script, write
 from support.wrapper import OneSource
@@ -129,3 +130,38 @@ def test_options_stay_text(tmp_path):
 
     write(tmp_path, {"options": "-DG=$HOME"})
     assert "options holds -DG=$HOME" in project.compile("--options-file", "options", ok=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "environ"),
+    [
+        (("--options-file", "my options"), {}),
+        ((), {"NVCC_APPEND_FLAGS": "-optf outer"}),
+        (("-Xcompiler=-Wall,@options",), {}),
+    ],
+)
+def test_a_file_that_an_option_names(tmp_path, options, environ):
+    files = {"k.cu": "__global__ void k(int *v) { *v = VALUE; }\n", "outer": "-optf options"}
+    with started_cache("ccache") as cache:
+        project = OneSource(tmp_path, files, "8.6", env=cache.env | environ)
+        for word in ("OLDQ", "NEWQ"):
+            macro = f"-DVALUE={int.from_bytes(word.encode(), 'little')}"
+            write(tmp_path, {"my options": macro, "options": macro})
+            project.compile(*options, "-MD", launcher=[cache.program])
+            assert project.stored_words("OLDQ", "NEWQ") == [word]
+        made = project.object.stat().st_mtime_ns
+        project.compile(*options, "-MD", launcher=[cache.program])
+    assert project.object.stat().st_mtime_ns == made
+    assert any(path.endswith("options") for path in Depfile.read(tmp_path / "k.d").files)
+
+
+@pytest.mark.parametrize("name", ["ccache", "sccache"])
+def test_a_file_that_the_assembler_embeds(tmp_path, name):
+    source = f'asm(".section .rodata\\n.incbin \\"{tmp_path}/blob\\"\\n.previous");\n{kernel("k")}'
+    with started_cache(name) as cache:
+        project = OneSource(tmp_path, {"k.cu": source}, "8.6", env=cache.env)
+        for text in ("the first blob", "the second blob"):
+            write(tmp_path, {"blob": text})
+            said = project.compile(launcher=[cache.program]).stderr
+            assert text.encode() in project.object.read_bytes()
+    assert "note[cache-bypassed]" in said

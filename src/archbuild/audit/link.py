@@ -281,8 +281,8 @@ def _notes_of_compiles(records: Mapping[str, ObjectRecord]) -> Iterator[Diagnost
     """What the wrapper had to do without. It is said here, so that it is said once."""
     for reason, names in _by_reason({name: record.untuned for name, record in records.items()}):
         yield note_untuned(reason, names)
-    for reason, _ in _by_reason({name: record.uncached for name, record in records.items()}):
-        yield note_uncached(reason)
+    for reason, names in _by_reason({name: record.uncached for name, record in records.items()}):
+        yield note_uncached(reason, names)
 
 
 def note_untuned(reason: str, names: tuple[str, ...]) -> Diagnostic:
@@ -296,9 +296,12 @@ def note_untuned(reason: str, names: tuple[str, ...]) -> Diagnostic:
     )
 
 
-def note_uncached(reason: str) -> Diagnostic:
-    summary = f"GPU sources are compiled without the compile cache, since {reason}."
+def note_uncached(reason: str, names: tuple[str, ...] = ()) -> Diagnostic:
+    """With no names, it is about every GPU source."""
+    summary = f"The compile cache is not used for {some_files(names) if names else 'GPU sources'}, since {reason}."
     fix = "On Linux, name ccache, or sccache 0.9.1 or later, as the launcher."
+    if ".incbin" in reason:
+        fix = "Move the .incbin to a small file of its own."
     return Diagnostic("cache-bypassed", "note", summary, fix=fix)
 
 

@@ -90,6 +90,20 @@ class CompileCommand:
     def architecture_options(self) -> list[str]:
         return [str(option) for option in self.options.find(Role.ARCHITECTURE)]
 
+    @property
+    def files_in_options(self) -> list[str]:
+        """The inputs that no dependency file lists, such as an options file, a bitcode library or GCC's specs.
+
+        Any part of an option that is the path of a file counts, since each tool behind the compiler has its own syntax.
+        """
+        names = [option.path for option in self.options.find(Role.OPTIONS_FILE)]
+        for option in self.options.find(Role.OTHER, Role.INPUT):
+            for text in (option.path, *option.arguments):
+                names += [text.partition("=")[2], text.removeprefix("@"), *re.split(r"[\s\"',=@]+", text)]
+        paths = dict.fromkeys(os.path.normpath(self.directory / name) for name in names if name[:1] not in "-")
+        own = {os.path.normpath(self.directory / (name or "")) for name in (self.source, self.output)}
+        return [path for path in paths if path not in own and os.path.isfile(path)]
+
     def programs(self, environ: Mapping[str, str]) -> list[str]:
         """The compiler, and for nvcc its host compiler too."""
         if self.family != "nvcc":
@@ -118,6 +132,10 @@ class CompileCommand:
             rest[NVCC_APPEND] = str(threads)
         items = (*before.without(Role.THREADS).items, *self.options.items, *after.without(Role.THREADS).items)
         return replace(self, options=Options(items)), rest
+
+    def expanded(self) -> "CompileCommand":
+        """The command with the content of each options file in that file's place."""
+        return replace(self, options=self.options.expanded())
 
     def as_text(self) -> "CompileCommand":
         """The command with its options protected from the shell that nvcc runs its steps in."""

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archbuild.compilers.commands import CompileCommand
+from archbuild.wrapper.inputs import InputReader
 from archbuild.wrapper.workspace import SCRATCH_VARIABLE, Workspace
 
 _FIRST_SOUND_SCCACHE = (0, 9, 1)
@@ -59,7 +60,7 @@ class Caches:
         self, command: CompileCommand, workspace: Workspace, scratch: Path, environ: Mapping[str, str]
     ) -> dict[str, str]:
         """The environment in which to start the launcher and the compiler."""
-        key = workspace.cache_key(command, environ)
+        key = workspace.cache_key(command, environ, InputReader())
         (scratch / "key").write_text(key, encoding="ascii")
         config = self._ccache_config(environ)
         result = {

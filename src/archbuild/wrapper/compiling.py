@@ -62,11 +62,11 @@ class Compile:
         """Returns the compiler's exit status, and an outcome if that is 0."""
         self.command.refuse_unprotected_options()
         caches = Caches.find(launcher, self.command, self.environ)
-        environ = caches.environment(self.command, self.workspace, self.scratch, self.environ)
         command = self.command
         if caches.may_cache:
             paths = StablePaths(Path(from_here(self.workspace.links)), Path(self.workspace.settings().build_dir))
             command = command.for_compile_cache(paths.name_for)
+        environ = caches.environment(command, self.workspace, self.scratch, self.environ)
         command = command.as_text().with_depfile(str(self._depfile))
 
         known: list[str] = []
@@ -86,12 +86,14 @@ class Compile:
         status, outcome = self._run_compiler(caches, command, environ, tunes=tunes)
         if not outcome:
             return status, None
-        if (self.scratch / "outcome").exists():
+        reader = InputReader()
+        has_missed = (self.scratch / "outcome").exists()
+        if has_missed:
             below = Outcome(*json.loads((self.scratch / "outcome").read_bytes()))
             outcome = outcome._replace(files=_joined(outcome.files, below.files)) if tunes else below
         elif seal := self._seal():
             sealed = Depfile.read(self._depfile).files
-            if seal != InputReader().digest(self.command, sealed, environ) and "CCACHE_RECACHE" not in environ:
+            if seal != reader.digest(self.command, sealed, environ) and "CCACHE_RECACHE" not in environ:
                 # ccache does not see a new header that hides an old one.
                 # https://ccache.dev/manual/latest.html#_caveats
                 return self._run_checking_hits(caches, command, environ | {"CCACHE_RECACHE": "1"}, known)
@@ -102,7 +104,12 @@ class Compile:
                 return status, outcome and outcome._replace(uncached=reason)
             known = self._ask_for_files(command)
         files = _joined(outcome.files, known)
-        return status, outcome._replace(files=files, inputs=self._digest_unless_edited(files))
+        if not has_missed and (caches.may_cache or self._seal()) and reader.embeds_files(self.command, files):
+            uncached = environ | {"CCACHE_DISABLE": "1", "CCACHE_PREFIX": "", "SCCACHE_RECACHE": "1"}
+            status, outcome = self._run_checking_hits(Caches(), command, uncached, known)
+            reason = "a cache does not hash the file that .incbin embeds"
+            return status, outcome and outcome._replace(uncached=reason)
+        return status, outcome._replace(files=files, inputs=self._digest_unless_edited(files, reader))
 
     def run_for_ccache(self, arguments: Sequence[str]) -> int:
         """Compiles on a miss, and gives ccache the dependency file that it should store and hash."""
@@ -111,11 +118,12 @@ class Compile:
         status, outcome = self._run_compiler(Caches(tuple(prefix)), command, environ, tunes=True)
         if outcome:
             (self.scratch / "outcome").write_text(json.dumps(outcome), encoding="ascii")
-            files = outcome.files
+            files, reader = outcome.files, InputReader()
             # An entry that cannot see the macros then survives a change of them.
-            if not InputReader().macro_names(self.command, files):
+            if not reader.macro_names(self.command, files):
                 files = without_macros_header(files)
-            Depfile(files, [_SEAL + (self._digest_unless_edited(files) or "edited")]).write(self._depfile, "object")
+            seal = self._digest_unless_edited(files, reader) or "edited"
+            Depfile(files, [_SEAL + seal]).write(self._depfile, "object")
         return status
 
     def _run_compiler(
@@ -191,8 +199,8 @@ class Compile:
         rules = Depfile.read(self._depfile).empty_rules if self._depfile.exists() else []
         return next((name.removeprefix(_SEAL) for name in rules if name.startswith(_SEAL)), "")
 
-    def _digest_unless_edited(self, files: Sequence[str]) -> str:
-        result = InputReader().digest(self.command, files, self.environ)
+    def _digest_unless_edited(self, files: Sequence[str], reader: InputReader) -> str:
+        result = reader.digest(self.command, files, self.environ)
         return "" if self._was_edited(files) or not files else result
 
     def _was_edited(self, files: Sequence[str]) -> bool:

@@ -60,6 +60,7 @@ class _Content(NamedTuple):
     """Its identifiers that may be one of archbuild's macros, or be pasted into one."""
     probed_headers: frozenset[str]
     """The names that it gives to __has_include."""
+    embeds_files: bool
 
 
 class InputReader:
@@ -72,6 +73,16 @@ class InputReader:
 
     def content_digest(self, path: str | Path) -> str:
         return self._content(str(path)).digest
+
+    def digests_of_files_in_options(self, command: CompileCommand) -> list[str]:
+        return list(map(self.content_digest, command.files_in_options))
+
+    def embeds_files(self, command: CompileCommand, files: Sequence[str]) -> bool:
+        """Whether the assembler may read a file, which the compiler's dependency file does not list.
+
+        https://sourceware.org/binutils/docs/as/Incbin.html
+        """
+        return any(self._content(os.path.join(command.directory, path)).embeds_files for path in files)
 
     def macro_names(self, command: CompileCommand, files: Sequence[str]) -> set[str]:
         """The identifiers through which a compile can see archbuild's macros. Linux's fixdep does this for Kconfig.
@@ -156,9 +167,9 @@ def _read_content(path: str) -> _Content:
             # A checkout with other line endings has the same code.
             text = file.read().replace(b"\r\n", b"\n")
     except OSError:
-        return _Content("missing", frozenset(), frozenset())
+        return _Content("missing", frozenset(), frozenset(), False)
     probed = map(os.fsdecode, _PROBED_HEADER.findall(text))
-    return _Content(sha256(text).hexdigest(), frozenset(_macro_names_in(text)), frozenset(probed))
+    return _Content(sha256(text).hexdigest(), frozenset(_macro_names_in(text)), frozenset(probed), b".incbin" in text)
 
 
 def _macro_names_in(text: bytes) -> Iterator[str]:

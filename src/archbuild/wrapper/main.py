@@ -17,7 +17,7 @@ from archbuild.files import write_if_changed
 from archbuild.machine.environment import with_huge_pages
 from archbuild.model.records import ObjectRecord
 from archbuild.wrapper.compiling import Compile, Outcome
-from archbuild.wrapper.inputs import Depfile, without_macros_header
+from archbuild.wrapper.inputs import Depfile, InputReader, without_macros_header
 from archbuild.wrapper.processes import Killed, die_of, run
 from archbuild.wrapper.workspace import COMPILER_MARK, FROM_CCACHE, POOLED, Workspace, find_programs
 
@@ -76,7 +76,7 @@ def _compile_and_record(
     workspace.register(output)
     _write_depfile(command, [command.source, str(record_path)])
 
-    toolchain = workspace.toolchain_digest(command, environ)
+    toolchain = workspace.toolchain_digest(command, environ, InputReader())
     start = time.perf_counter()
     job = Compile.started(workspace, command, environ)
     outcome: Outcome | None = None
@@ -91,8 +91,8 @@ def _compile_and_record(
 
     # The macros header is left out, since `discard_stale_objects` knows which of its macros each object has seen.
     tools = [*find_programs(command, environ), *(workspace.settings().parts if command.family != "host" else ())]
-    dependencies = [*without_macros_header(outcome.files), *filter(os.path.isfile, tools), str(record_path)]
-    _write_depfile(command, dependencies)
+    unlisted = [*filter(os.path.isfile, tools), *job.command.files_in_options]
+    _write_depfile(command, [*without_macros_header(outcome.files), *unlisted, str(record_path)])
     if not outcome.inputs:
         # An input was edited meanwhile. With no record, the next build compiles this again.
         return status

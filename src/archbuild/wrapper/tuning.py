@@ -104,7 +104,9 @@ class Examiner:
         """A digest of the arguments of every step. Empty if nvcc does not tell."""
         dry_run = self.ask(self.command.with_architectures(architecture_options[:1]).listing_steps(unread_macros))
         arguments = arguments_of_steps(dry_run or "")
-        return fingerprint(arguments) if arguments else ""
+        # The dry run shows what nvcc's own options files hold, but not those of the tools that it starts.
+        unseen = InputReader().digests_of_files_in_options(self.command.expanded())
+        return fingerprint([*arguments, *unseen]) if arguments else ""
 
     def files(self, architecture_options: Sequence[str]) -> list[str]:
         """The files that the host's pass and those of these architectures read. None if they cannot be listed."""

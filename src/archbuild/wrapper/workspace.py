@@ -149,12 +149,15 @@ class Workspace:
         if location(command.directory / (command.output or "")) != location(object_path.absolute()):
             return False
         folded, _ = command.with_nvcc_variables(environ)
-        is_same_toolchain = record.toolchain == self.toolchain_digest(command, environ)
+        if reader.embeds_files(command, record.files):
+            return False
+        is_same_toolchain = record.toolchain == self.toolchain_digest(command, environ, reader)
         return is_same_toolchain and record.inputs == reader.digest(folded, record.files, environ)
 
-    def cache_key(self, command: CompileCommand, environ: Mapping[str, str]) -> str:
+    def cache_key(self, command: CompileCommand, environ: Mapping[str, str], reader: InputReader) -> str:
         """What decides an object, and is neither on its command nor in a header. It is the same on every machine."""
         texts = [f"{name}={environ.get(name, '')}" for name in COMPILER_VARIABLES[command.family]]
+        texts += reader.digests_of_files_in_options(command)
         if command.family != "host":
             settings = self.settings()
             # pip gives a toolkit's files a new date at each install.
@@ -163,11 +166,11 @@ class Workspace:
                 texts.append(self.tuning_file(command.directory / (command.source or "")).read_text("utf-8"))
         return digest("archbuild's compile wrapper, 1", *texts)
 
-    def toolchain_digest(self, command: CompileCommand, environ: Mapping[str, str]) -> str:
+    def toolchain_digest(self, command: CompileCommand, environ: Mapping[str, str], reader: InputReader) -> str:
         """The cache key, with what a cache would see for itself: the compilers' dates, and nvcc's two variables."""
         folded, _ = command.with_nvcc_variables(environ)
         programs = [_stamp(path) for path in find_programs(folded, environ)]
-        return digest(self.cache_key(command, environ), *programs, *folded.arguments)
+        return digest(self.cache_key(folded, environ, reader), *programs, *folded.arguments)
 
     @property
     def _listing(self) -> Path:
