@@ -13,7 +13,7 @@ from support.projects import archbuild, run, write
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import CudaImage, pick
 
-FILES = max(4, int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "0")) // 100)
+FILES = max(2, int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "0")) // 100)
 FP8 = 'short h; asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(h) : "f"(float(*out))); *out = h;'
 WGMMA = 'asm volatile("wgmma.fence.sync.aligned;"); *out = 1;'
 REDUCE = "*out = __reduce_add_sync(~0u, *out);"

@@ -46,7 +46,7 @@ def test_pip_builds_it_with_a_fetched_toolkit_on_a_machine_that_has_none(example
     ("release", "origin", "blackwell"),
     [
         ("12.8", "wheel", {"sm_100a", "sm_120a"}),
-        ("12.9", "sdist", {"sm_100f", "sm_120f"}),
+        pytest.param("12.9", "sdist", {"sm_100f", "sm_120f"}, marks=pytest.mark.slow),
         ("newest", "git", {"sm_100f", "sm_120f"}),
     ],
 )
@@ -68,6 +68,7 @@ def test_each_toolkit_and_each_way_to_get_archbuild(example, tmp_path, distribut
     assert served == (["axpy"] if release == "12.8" else ["axpy", "fp8_rowwise_gemm"])
 
 
+@pytest.mark.slow
 @on_posix_alone
 def test_the_demo_on_a_machine_without_cuda(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)

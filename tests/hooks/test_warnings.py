@@ -47,6 +47,7 @@ def test_the_warning_reaches_the_terminal(tmp_path, environment, old_toolkit, in
     assert installed_manifest(venv.extension("ext_project"))["diagnostics"][0]["code"] == "jit-fallback"
 
 
+@pytest.mark.slow
 def test_the_newest_pip_shows_it_without_a_terminal_but_not_from_an_sdist(tmp_path, environment, old_toolkit):
     venv, directory = environment("numpy", "pip"), example(tmp_path, "wrapper")
     assert venv.install(".", installer="pip", cwd=directory, env=old_toolkit).output.count(HEADLINE) == 1

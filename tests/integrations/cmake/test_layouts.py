@@ -82,7 +82,9 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize(("release", "generator"), [("3.25", "Ninja"), ("newest", "Unix Makefiles")])
+@pytest.mark.parametrize(
+    ("release", "generator"), [("3.25", "Ninja"), pytest.param("newest", "Unix Makefiles", marks=pytest.mark.slow)]
+)
 def test_each_source_gets_its_images_and_follows_its_declarations(tmp_path, release, generator):
     project = CMakeProject(tmp_path / "a project", LISTS, FILES, SETTINGS, release=release, generator=generator)
     assert "queried: sm_89;sm_90a TRUE FALSE FALSE" in project.configure()
