@@ -63,7 +63,7 @@ class Project:
     ],
     ids=lambda value: value if "-" in value and len(value) < 14 else "",
 )
-def test_a_fault_and_the_comment_that_mends_it(tmp_path, code, targets, wrong, source, says, right):
+def test_a_fault_and_the_comment_that_fixes_it(tmp_path, code, targets, wrong, source, says, right):
     project = Project(tmp_path, targets, {"k.cu": f"// {wrong}\n{source}"})
     findings = project.check()
     assert list(findings) == [code]
@@ -89,41 +89,28 @@ def test_a_file_whose_only_kernel_is_missing_from_an_image(tmp_path):
     assert "works in sm_75" in project.check(fails=True)["hollow-kernel"]
 
 
-def test_kernels_that_take_turns_get_a_note(tmp_path):
+def test_kernels_for_different_gpus_get_a_note(tmp_path):
     source = guarded_kernel("older", "__CUDA_ARCH__ < 800") + guarded_kernel("newer", "__CUDA_ARCH__ >= 800")
     project = Project(tmp_path, "T4;A100", {"k.cu": source, "host.cu": "int one() { return 1; }"})
     assert "newer in sm_75 and older in sm_80" in project.check(fails=False)["hollow-kernel"]
 
 
 @pytest.mark.parametrize(
-    ("declaration", "otherwise", "fails"),
+    ("declaration", "otherwise"),
     [
-        ("needs: fp8_convert", "__brkpt(); *out = 2;", True),
-        ("wants: fp8_convert", "__trap();", True),
-        ("needs: fp8_convert", "", True),
-        ("", "__trap();", True),
-        ("", "", False),
+        ("needs: fp8_convert", "__brkpt(); *out = 2;"),
+        ("wants: fp8_convert", "__trap();"),
+        ("needs: fp8_convert", ""),
+        ("", "__trap();"),
+        ("", ""),
     ],
 )
-def test_code_that_waits_for_a_newer_toolkit(tmp_path, declaration, otherwise, fails):
+def test_code_that_waits_for_a_newer_toolkit(tmp_path, declaration, otherwise):
     source = f"// {declaration}\n" + guarded("__CUDACC_VER_MAJOR__ >= 99", FP8, otherwise)
-    findings = Project(tmp_path, "L4", {"k.cu": source}).check(fails=fails)
+    findings = Project(tmp_path, "L4", {"k.cu": source}).check(fails=True)
     assert list(findings) == ["hollow-kernel"]
     assert "min-toolkit" in findings["hollow-kernel"]
     assert "declare nothing" not in findings["hollow-kernel"]
-
-
-def test_host_code_that_reads_the_list(tmp_path):
-    header = "inline int count() { const int all[] = {__CUDA_ARCH_LIST__}; return sizeof all; }\n"
-    harmless = "// Not __CUDA_ARCH_LIST__\n#if !defined(__CUDA_ARCH_LIST__)\n#endif\n"
-    files = {f"{name}.cu": '#include "list.h"\n' + kernel(name) for name in "ab"}
-    project = Project(tmp_path, "A100;H100", {**files, "list.h": header})
-    assert project.check() == {}
-    narrow = {"b": {"sources": "b.cu", "images": "9.0"}}
-    project.change({}, kernels=narrow)
-    assert "list.h reads __CUDA_ARCH_LIST__" in project.check(fails=True)["shared-arch-list"]
-    project.change({"b.cu": harmless + kernel("b")}, kernels=narrow)
-    assert "nothing of the kernels in b.cu" in project.check(fails=False)["shared-arch-list"]
 
 
 def test_a_compiler_that_is_killed_is_no_reason_to_leave_a_gpu_out(tmp_path):
@@ -184,31 +171,6 @@ def test_the_two_notes(tmp_path):
     assert project.check() == {}
     project.change({"a.cu": guarded("__CUDA_ARCH__ == 860", "", "*out = 2;")})
     assert "redundant-image" not in project.check("a.cu")
-
-
-def test_a_shared_stub(tmp_path):
-    source = (
-        "template <int N> __global__ void fill(int *out) { *out = N; }\nvoid NAME(int *out) { fill<1><<<1, 1>>>(out); }"
-    )
-    files = {"a.cu": source.replace("NAME", "a"), "b.cu": source.replace("NAME", "b")}
-    project = Project(tmp_path, "A100;H100", files, {"CUDA_HOME": toolchains.cuda_home("12.8")})
-    assert project.check() == {}
-    narrow = {"sources": "b.cu", "images": "9.0"}
-    project.change({}, kernels={"b": narrow})
-    assert "each instantiates the kernel fill" in project.check()["shared-stub"]
-    assert project.check("--toolkit", toolchains.nvcc("13.0")) == {}
-    project.change({}, kernels={"b": narrow | {"flags": {"cuda>=12.8": "-static-global-template-stub=true"}}})
-    assert project.check() == {}
-
-
-def test_a_thrust_type_that_crosses_between_files(tmp_path):
-    header = "#include <thrust/iterator/iterator_categories.h>\nusing T = thrust::input_device_iterator_tag;\n"
-    files = {"a.cu": header + "void take(T *);\nvoid give() { take(0); }", "b.cu": header + "void take(T *) {}"}
-    project = Project(tmp_path, "A100;H100", {})
-    project.change(files, kernels={"b": {"sources": "b.cu", "images": "9.0"}})
-    assert "a.cu calls take in b.cu with a Thrust or CUB type" in project.check()["shared-stub"]
-    write(tmp_path, {name: text.replace("T *", "void *") for name, text in files.items()})
-    assert project.check() == {}
 
 
 def test_hip(tmp_path):

@@ -30,7 +30,7 @@ def test_hollow_files(tmp_path):
     files = {
         "hollow.cu": guarded_kernel("gone", "__CUDA_ARCH__ >= 800"),
         "turns.cu": guarded_kernel("old", "__CUDA_ARCH__ < 800") + guarded_kernel("young", "__CUDA_ARCH__ >= 800"),
-        "traps.cu": '// needs: bf16_mma\n__global__ void gemm(int *out) { asm volatile("brkpt;"); *out = 1; }',
+        "traps.cu": "// needs: bf16_mma\n__global__ void gemm(int *out) { __brkpt(); *out = 1; }\n" + kernel("helper"),
     }
     project = SetuptoolsProject(tmp_path, extension(*files), files, {"targets": "T4;A100"})
     _, output = wheel_of(project, STRICT, ok=False)
@@ -205,7 +205,7 @@ def test_what_cannot_be_read_is_not_taken_for_fine(tmp_path):
 def test_files_with_no_kernel_and_ptx_alone_build_strictly(tmp_path):
     files = {"a.cu": kernel("a"), "b.cu": kernel("b"), "host.cu": "int host() { return 1; }"}
     project = SetuptoolsProject(tmp_path, extension(*files), files, {"targets": "compute_80"})
-    assert wheel_of(project, STRICT)[1].count("note[kernels-not-judged]") == 1
+    assert "[hollow-kernel]" not in wheel_of(project, STRICT)[1]
 
 
 def test_two_builds_at_once(tmp_path):

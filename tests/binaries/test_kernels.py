@@ -9,7 +9,9 @@ from support.disassembly import as_listed, by_nvdisasm
 from support.projects import archbuild, run, write
 
 from archbuild.binaries.files import Reader
-from archbuild.binaries.names import kernel_label
+from archbuild.binaries.kernels import lost_kernels
+from archbuild.binaries.mangling import kernel_label
+from archbuild.compilers.listings import read_listing
 from archbuild.hardware.images import CudaImage
 
 # NEW is true for the second of two images.
@@ -35,18 +37,40 @@ __global__ void hollow_callee(float *v) { put_if_new(v); }
 #endif
 __global__ void hollow_empty(float *v) { OR_ELSE(*v = 1, ); }
 __global__ void hollow_asserts(float *v) { OR_ELSE(*v = 1, assert(false)); }
-__global__ void hollow_traps_and_stores(float *v) { float x = *v; OR_ELSE(MULTIPLY(x), TRAP); *v = x; }
+__global__ void hollow_traps_and_stores(float *v) { float x = *v; OR_ELSE(MULTIPLY(x), BREAK); *v = x; }
+__global__ void hollow_breaks_in_a_loop(float *v, int n) {
+  v[0] = 1;
+  for (int i = 1; i < n; i++) { OR_ELSE(v[i] *= 2, BREAK); v[i + n] = 3; }
+}
+__global__ void hollow_traps_in_a_loop(float *v, int n) {
+  float x = 0;
+  _Pragma("unroll 16") for (int i = 0; i < n; i++) { x += v[i]; OR_ELSE(MULTIPLY(x), TRAP); }
+  *v = x;
+}
+__global__ void checks_an_argument(float *v, int n) {
+  float x = *v;
+  OR_ELSE(MULTIPLY(x), if (n % 4) TRAP; x *= x);
+  *v = x;
+}
 __global__ void falls_back(float *v) { float x = *v; assert(x > 0); OR_ELSE(MULTIPLY(x), x *= x); *v = x; }
 """
 CUDA = f"""
 #include <cassert>
 #include <cstdio>
 #define NEW (__CUDA_ARCH__ >= 800)
-#define TRAP asm volatile("brkpt;")
+#include <cooperative_groups.h>
+#define TRAP __trap()
+#define BREAK __brkpt()
 #define MULTIPLY(x) asm("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32" \\
   " {{%0,%0,%0,%0}},{{%1,%1}},{{%1}},{{%0,%0,%0,%0}};" : "+f"(x) : "r"(threadIdx.x))
 {COMMON}
-__global__ void only_prints(float *v) {{ printf("%f", *v); }}
+__global__ void hollow_only_prints(float *v) {{ printf("%f", *v); }}
+__global__ void hollow_prints_and_asserts(float *v) {{ OR_ELSE(, printf("unsupported"); assert(false)); *v = 1; }}
+__global__ void syncs_the_grid(float *v) {{
+  float x = *v;
+  OR_ELSE(MULTIPLY(x), cooperative_groups::this_grid().sync());
+  *v = x + 1;
+}}
 __global__ void hollow_prints(float *v) {{ OR_ELSE(*v = 1, printf("unsupported")); }}
 """
 HIP = f"""
@@ -54,7 +78,8 @@ HIP = f"""
 #ifdef __gfx90a__
 #define NEW 1
 #endif
-#define TRAP if (x > 0) __builtin_trap()
+#define TRAP __builtin_trap()
+#define BREAK __builtin_debugtrap()
 typedef float four __attribute__((vector_size(16)));
 #define MULTIPLY(x) x = __builtin_amdgcn_mfma_f32_16x16x4f32(x, x, four{{}}, 0, 0, 0)[0]
 {COMMON}
@@ -89,16 +114,40 @@ def test_sass(tmp_path, release, options):
     run(toolchains.nvcc(release), *TWO_IMAGES, *options, "k.cu", "-o", "k", cwd=tmp_path)
     # No toolkit is within reach.
     file = inspect(tmp_path / "k", "--gpu", "T4", env={"PATH": ""})
-    assert (hollow_in(file, "sm_75"), hollow_in(file, "sm_80")) == (expected(CUDA), set())
+    assert (hollow_in(file, "sm_75"), hollow_in(file, "sm_80")) == (expected(CUDA), {"hollow_only_prints"})
     counts = {image["image"]: (image["kernels"], image["hollow"]) for image in file["units"][0]["images"]}
-    assert (counts["sm_75"], counts["sm_80"]) == ((11, 5), (11, 0))
+    assert (counts["sm_75"], counts["sm_80"]) == ((16, 9), (16, 1))
     assert file["gpus"]["7.5"] == {"exact": 1, "compatible": 0, "jit": 0, "none": 0, "hollow": 0}
     assert "HMMA" in binaries.sass(tmp_path / "k", "sm_80")
 
     said = archbuild("inspect", tmp_path / "k", "--kernels", "--gpu", "T4;A100;H100").stdout
     rows = [line.split() for line in said.splitlines() if line.startswith("hollow_traps_and_stores")]
-    assert [(row[1], row[4]) for row in rows] == [("sm_75", "hollow"), ("sm_80", "HMMA")]
-    assert said.count("not known whether kernels are hollow in compute_80") == ("-rdc=true" not in options)
+    in_ptx = [] if "-rdc=true" in options else [("compute_80", "mma")]
+    assert [(row[1], row[4]) for row in rows] == [("sm_75", "hollow"), ("sm_80", "HMMA"), *in_ptx]
+
+
+def test_ptx_and_assembly_give_the_verdicts_of_machine_code(tmp_path):
+    write(tmp_path, {"k.cu": CUDA, "k.hip": HIP})
+    run(
+        toolchains.nvcc("13.0"),
+        "-gencode=arch=compute_75,code=compute_75",
+        "-gencode=arch=compute_80,code=compute_80",
+        "-fatbin",
+        "k.cu",
+        cwd=tmp_path,
+    )
+    file = inspect(tmp_path / "k.fatbin")
+    assert (hollow_in(file, "compute_75"), hollow_in(file, "compute_80")) == (expected(CUDA), {"hollow_only_prints"})
+
+    environ = toolchains.new_clang_for_hip()
+    clang = (environ["HIPCXX"], "--rocm-path=/usr", *environ["HIPFLAGS"].split(), "-O2", "--cuda-device-only", "-S")
+    old, new = (
+        read_listing(
+            run(*clang, f"--offload-arch={name}", "k.hip", "-o-", cwd=tmp_path, env=environ).stdout, "hip"
+        ).kernels
+        for name in ("gfx1030", "gfx90a")
+    )
+    assert (set(map(kernel_label, lost_kernels(old, new))), lost_kernels(new, old)) == (expected(HIP), set())
 
 
 def test_amd_code(tmp_path):

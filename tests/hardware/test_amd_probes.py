@@ -10,7 +10,9 @@ import pytest
 from support import toolchains
 from support.probes import accepted_among
 
-from archbuild.analysis.listings import read_listing
+from archbuild.binaries.assembly import function_bodies, without_comments
+from archbuild.binaries.mangling import plain_name
+from archbuild.compilers.listings import mnemonics
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
@@ -94,9 +96,9 @@ def test_data_has_clangs_modes(mode):
 
 @pytest.mark.parametrize("gpu_target", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
 def test_each_feature_is_known_by_the_code_of_its_probes(gpu_target):
-    listing = read_listing(generate(gpu_target, accepted(gpu_target)).stdout, "hip")
-    kernels = {kernel.name: kernel for kernel in listing.kernels.values()}
+    text = without_comments(generate(gpu_target, accepted(gpu_target)).stdout, "hip")
+    kernels = {plain_name(symbol): mnemonics(body) for symbol, body in function_bodies(text, "hip").items()}
     for number, statement in enumerate(accepted(gpu_target)):
         for name in (name for name in BUILTIN_FEATURES if statement in PROBES.get(name, ())):
-            used = BUILTIN_FEATURES[name].used_in(kernels[f"k{number}"].instructions, "hip")
-            assert used is (None if name == "wave32" else True), (name, kernels[f"k{number}"].instructions)
+            used = BUILTIN_FEATURES[name].used_in(kernels[f"k{number}"], "hip")
+            assert used is (None if name == "wave32" else True), (name, kernels[f"k{number}"])

@@ -10,8 +10,8 @@ from support import toolchains
 from support.probes import accepted_among
 from support.projects import run
 
-from archbuild.analysis.listings import read_listing
 from archbuild.compilers.failures import feature_behind
+from archbuild.compilers.listings import read_listing
 from archbuild.hardware.facts import Release, tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
 from archbuild.hardware.images import CudaImage, own_images

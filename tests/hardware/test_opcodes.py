@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 from support import toolchains
-from support.disassembly import as_listed, by_nvdisasm
+from support.disassembly import as_listed, by_nvdisasm, control_flow
 from support.projects import REPOSITORY, run
 
 from archbuild.binaries import cubin
 from archbuild.binaries.device_elf import DeviceElf
+from archbuild.compilers.listings import read_listing
 from archbuild.hardware.facts import tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.gpus import known_gpus
@@ -58,6 +59,12 @@ STORES = {
     "red.async.release.gpu.global.add.u32 [d0], r0;": 100,
 }
 OTHERS = {"shared": KEEP_IN_SHARED, "shared_atomic": "red.shared.add.u32 [r0], r1;", "traps": "@p0 trap;"}
+OTHERS["branches"] = f"""
+  @p0 ret; ld.param.u32 r3, [data];
+  again: div.rn.f32 f0, f0, f1; setp.lt.f32 p0, f0, f2; @p0 bra skip; brkpt;
+  skip: {"bar.sync 0; " * 300} bar.warp.sync r1;
+  sub.u32 r3, r3, 1; setp.ne.u32 p0, r3, 0; @p0 bra.uni again; {KEEP_IN_SHARED}
+"""
 
 
 def tools_for(gpu):
@@ -95,6 +102,13 @@ def test_real_code_is_read_as_nvdisasm_reads_it(tmp_path, gpu):
     assert [stores[name] for name in stores if not (read[name].stores or read[name].calls_unknown_code)] == []
     assert [name for name in OTHERS if read[name].stores] == []
     assert read["traps"].traps
+    # The reader of PTX gives the same facts.
+    from_ptx = read_listing((tmp_path / "k.ptx").read_text(), "cuda").kernels
+    assert {name for name, kernel in from_ptx.items() if kernel.stores} - tensor.keys() == stores.keys()
+    assert {name for name, kernel in from_ptx.items() if kernel.tensor_instructions} == tensor.keys()
+    listing = run(nvdisasm, "--print-code", tmp_path / "k.cubin").stdout
+    steps = cubin.read_functions(elf, elf.functions(), gpu)["branches"].steps()
+    assert [step for step in steps if step.kind != "store"] == control_flow(listing, "branches")
     # The probe for FP16 has the oldest shape, which later GPUs emulate without their tensor cores.
     assert [name for name in tensor if not read[name].tensor_instructions and name != "fp16_mma"] == []
     assert any(kernel.tensor_instructions for kernel in read.values())

@@ -125,7 +125,13 @@ def test_only_if_gives_the_usual_images_or_none(situation, feature):
     named = {*usual.wanted, *(target.ptx.gpu for target in targets if target.ptx and target.ptx.gpu)}
     excluded = {gpu for target in recipe.excluded for gpu in target.listed}
     if any(has(gpu, [feature]) for gpu in named - excluded):
-        assert (gated.sources, gated.diagnostics) == (usual.sources, usual.diagnostics)
+        source = usual.sources["k.cu"]
+        for_able = {
+            key: tuple(gpu for gpu in getattr(source, key) if has(gpu, [feature])) for key in ("meant_for", "serves")
+        }
+        assert (gated.sources["k.cu"].images, gated.diagnostics) == (source.images, usual.diagnostics)
+        assert gated.sources["k.cu"].serves == for_able["serves"]
+        assert set(gated.sources["k.cu"].meant_for) <= set(for_able["meant_for"])
     else:
         assert (gated.sources["k.cu"].images, gated.defines) == ((), ())
         of_file = [(d.code, d.level) for d in gated.diagnostics if d.sources and d.code != "impossible-needs"]

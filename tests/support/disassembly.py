@@ -35,3 +35,19 @@ def by_nvdisasm(nvdisasm, cubin):
 def as_listed(kernels):
     """archbuild's reading, in the same form."""
     return {name: Listed(k.size, k.stores, k.traps, k.tensor_instructions) for name, k in kernels.items()}
+
+
+def control_flow(listing, kernel):
+    """For each such instruction of a kernel: its position, its kind, whether it has a condition, and its target."""
+    text = listing.partition(f"\n.text.{kernel}:")[2].partition("//-----")[0]
+    labels = dict(re.findall(r"(?m)^(\S+):(?=\n(?:.*\n)*?\s+/\*([0-9a-f]+)\*/)", text))
+    kinds = {"BRA": "branch", "CALL": "call", "EXIT": "return", "RET": "return", "BPT": "trap"}
+    steps = []
+    for position, guard, mnemonic, rest in re.findall(r"/\*([0-9a-f]+)\*/\s+(@\S+\s+)?([A-Z]+)(.*);", text):
+        if mnemonic in kinds:
+            label = re.search(r"`\((.*)\)", rest) if mnemonic in ("BRA", "CALL") else None
+            has_condition = bool(guard or re.search(r"\bU?P\d|\.DIV|\.CONV", rest))
+            steps.append(
+                (int(position, 16), kinds[mnemonic], has_condition, int(labels[label[1]], 16) if label else "")
+            )
+    return steps

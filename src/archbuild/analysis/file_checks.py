@@ -7,18 +7,19 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from archbuild.analysis.dark_code import DarkCodeCheck
-from archbuild.analysis.inference import infer
-from archbuild.analysis.listings import Kernel
-from archbuild.analysis.preprocessed import read_output
+from archbuild.analysis.inference import Declaration, dark_code_of, infer
 from archbuild.analysis.probe import Probe
-from archbuild.analysis.survey import Survey, kernels_lost, readable
+from archbuild.analysis.survey import Survey, readable
+from archbuild.binaries.kernels import Kernels, is_hollow_file, lost_kernels, stands_in_for_work
+from archbuild.binaries.mangling import kernel_label
+from archbuild.compilers.preprocessed import read_output
 from archbuild.hardware.features import Feature, has
-from archbuild.hardware.images import Image, pick
+from archbuild.hardware.gpus import Gpu
+from archbuild.hardware.images import Image, in_order, pick
 from archbuild.model.diagnostic import CheckCode, Diagnostic, Level
 from archbuild.model.project import Recipe
 from archbuild.planning.base import Base
-from archbuild.planning.selection import select
+from archbuild.planning.selection import select, without_conflicts
 from archbuild.wording import agree, series
 
 _ASKS_FOR_THE_GPU = re.compile(r"__CUDA_ARCH|__(?:gfx|GFX|AMDGCN|amdgcn)|__has_builtin|\bNV_(?:IF|DISPATCH)_")
@@ -30,10 +31,6 @@ _IF_COMPILED_OUT = (
 
 def _has_error(findings: list[Diagnostic]) -> bool:
     return any(finding.level == "error" for finding in findings)
-
-
-def _surely_works(kernel: Kernel) -> bool:
-    return kernel.stores and not kernel.gives_up
 
 
 class FileCheck:
@@ -60,7 +57,7 @@ class FileCheck:
         if not _has_error(found):
             found += self._hollow_images()
         if not _has_error(found):
-            found += [*DarkCodeCheck(self._survey, self._base, self._proposal).findings(), *self._idle_kernels()]
+            found += [*self._dark_code(), *self._idle_kernels()]
         return [*found, *self._redundant_images()]
 
     def _finding(self, code: CheckCode, level: Level, summary: str, fix: str, cost: str = "") -> Diagnostic:
@@ -85,7 +82,7 @@ class FileCheck:
             return
         having = self._survey.having(feature)
         if not having:
-            if giving_up := [image for image in lacking if self._gives_up_in_place_of(feature, image)]:
+            if giving_up := [image for image in lacking if self._gives_up(image)]:
                 yield self._feature_never_compiled(feature, giving_up)
             elif feature in recipe.needs:
                 yield self._unused_need(feature)
@@ -114,17 +111,14 @@ class FileCheck:
         fix = f"{_IF_COMPILED_OUT} If there is no such code, {instead} in place of that need."
         return self._finding("unused-need", "note", summary, fix)
 
-    def _kernels(self, image: Image) -> list[Kernel]:
+    def _kernels(self, image: Image) -> Kernels:
         listing = self._probe.listed(image).listing
-        return list(listing.kernels.values()) if listing else []
+        return listing.kernels if listing else {}
 
-    def _gives_up_in_place_of(self, feature: Feature, image: Image) -> bool:
+    def _gives_up(self, image: Image) -> bool:
         """Whether code that lacks a feature looks like the stub that libraries leave where they cannot have it."""
         kernels = self._kernels(image)
-        if kernels and not any(kernel.stores for kernel in kernels):
-            return True
-        # Many a working kernel asserts or prints. But one that was written for tensor cores has no way to do without.
-        return any(kernel.traps or (kernel.gives_up and feature.uses_tensor_cores) for kernel in kernels)
+        return is_hollow_file(kernels) or any(map(stands_in_for_work, kernels.values()))
 
     def _feature_never_compiled(self, feature: Feature, images: list[Image]) -> Diagnostic:
         summary = (
@@ -144,31 +138,48 @@ class FileCheck:
             yield self._finding("hollow-kernel", "error", summary, self._proposal().fix_for(self._probe), cost)
             return
 
-        # These are not hollow only because no other image does better.
-        idle = [image for image in suspects if self._kernels(image) and not self._survey.working_kernels(image)]
-        trapping = [image for image in idle if all(kernel.traps for kernel in self._kernels(image))]
-        if trapping:
-            summary = f"The kernels of {self._name} only trap in {series(trapping)}, and work for no other GPU either."
+        # No other image does better than these.
+        if idle := [image for image in suspects if is_hollow_file(self._kernels(image))]:
+            summary = (
+                f"The kernels of {self._name} are empty or trap in {series(idle)}, and work for no other GPU either."
+            )
             yield self._finding("hollow-kernel", "error", summary, _IF_COMPILED_OUT)
-        elif idle:
-            summary = f"No kernel of {self._name} writes to memory, on any GPU."
-            yield self._finding("hollow-kernel", "note", summary, _IF_COMPILED_OUT)
+
+    def _dark_code(self) -> Iterator[Diagnostic]:
+        gpus = self._base.wanted.intersection(self._probe.planned.meant_for)
+        has_own_images = any(recipe.images for recipe in self._probe.source.recipes)
+        for dark in dark_code_of(self._survey, self._images, gpus):
+            # A feature says why an image is wanted, and an architecture does not.
+            if any(map(self._would_gain_a_feature, dark.gpus)) and self._proposal():
+                fix = self._proposal().fix_for(self._probe)
+            else:
+                allowed = Declaration(
+                    images=tuple(map(str, in_order(without_conflicts({*self._images, *dark.having}))))
+                )
+                fix = dark.fix(may_declare=not has_own_images)
+                fix += f" Or {allowed.advice(self._language)}, which must then grow with the targets."
+            yield self._finding("dark-code", "error", dark.summary, fix)
+
+    def _would_gain_a_feature(self, gpu: Gpu) -> bool:
+        picked = pick(self._images, gpu)
+        has_now = self._survey.features(picked) if picked else frozenset()
+        return bool(self._survey.features(self._survey.own_images(gpu)[-1]) - has_now)
 
     def _may_be_hollow(self, image: Image) -> bool:
         """A quick test, which for most files saves looking at every other GPU."""
         if kernels := self._kernels(image):
-            return not any(map(_surely_works, kernels))
+            return not any(kernel.stores and not kernel.traps for kernel in kernels.values())
         # A file of host code has no kernel either. Another GPU could get one only where the code asks which it is for.
         paths = [path for path in map(Path, self._probe.own_files(image)) if path.is_file()]
         return not paths or any(_ASKS_FOR_THE_GPU.search(read_output(path)) for path in paths)
 
     def _idle_kernels(self) -> Iterator[Diagnostic]:
-        """A note of the kernels that are hollow in some planned images alone, as those that take turns by GPU are."""
+        """A note of the kernels that are hollow in some planned images alone, as where each GPU has its own."""
         listings = {image: listing for image in self._images if (listing := self._probe.listed(image).listing)}
         images_by_kernel: dict[str, dict[Image, None]] = defaultdict(dict)
         for image, listing in listings.items():
             for elsewhere in listings.values():
-                for name in kernels_lost(listing, elsewhere, self._probe.toolkit.platform).values():
+                for name in map(kernel_label, sorted(lost_kernels(listing.kernels, elsewhere.kernels))):
                     images_by_kernel[name][image] = None
         if images_by_kernel:
             where = series((f"{name} in {series(images)}" for name, images in images_by_kernel.items()), limit=4)

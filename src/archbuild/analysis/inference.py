@@ -8,6 +8,8 @@ from itertools import combinations
 
 from archbuild.analysis.probe import Probe
 from archbuild.analysis.survey import Survey, readable
+from archbuild.audit.dark_code import DarkCode, find_dark_code
+from archbuild.binaries.mangling import kernel_label
 from archbuild.config.features import look_up
 from archbuild.config.targets import parse_targets
 from archbuild.hardware.features import BUILTIN_FEATURES, Feature, architecture_feature, narrowest_first
@@ -17,7 +19,7 @@ from archbuild.model.project import Recipe
 from archbuild.model.target import Target
 from archbuild.model.toolkit import Language
 from archbuild.planning.base import Base, resolve_base
-from archbuild.planning.selection import select
+from archbuild.planning.selection import select, without_conflicts
 from archbuild.wording import agree, series
 
 _MOST_NEEDS = 2
@@ -75,9 +77,18 @@ def infer(survey: Survey, base: Base) -> Declaration:
     for candidates, bases in attempts:
         for recipe in candidates:
             if inference.fits(recipe, bases):
-                recipe = inference.with_wants(recipe, bases)
+                recipe = inference.without_dark_code(inference.with_wants(recipe, bases), base)
                 return Declaration(_names(recipe.needs), _names(recipe.wants))
-    return Declaration(images=tuple(map(_as_target, inference.best_images(base))))
+    images = inference.best_images(base)
+    lacking = [image for dark in dark_code_of(survey, images, base.wanted) for image in dark.having]
+    images = in_order(without_conflicts({*images, *filter(survey.is_usable, lacking)}))
+    return Declaration(images=tuple(map(_as_target, images)))
+
+
+def dark_code_of(survey: Survey, images: Iterable[Image], gpus: Iterable[Gpu]) -> list[DarkCode]:
+    """What the file would lose on these GPUs, if it had these images."""
+    own_images = {gpu: survey.own_images(gpu) for gpu in sorted(gpus)}
+    return find_dark_code(survey.probe, str(survey.probe.source.path), in_order(readable(images)), own_images)
 
 
 def _names(features: Sequence[Feature]) -> tuple[str, ...]:
@@ -180,6 +191,14 @@ class _Inference:
             recipe = wider
         return recipe
 
+    def without_dark_code(self, recipe: Recipe, base: Base) -> Recipe:
+        """Adds a want for each image that has lines of its own, though it has no feature to tell it by."""
+        for dark in dark_code_of(self._survey, select(recipe, base), base.wanted):
+            wider = replace(recipe, wants=tuple(dict.fromkeys((*recipe.wants, *_architectures_of(dark.having)))))
+            if self.fits(wider, [base]):
+                recipe = wider
+        return recipe
+
     def _with_best_of(self, wants: Sequence[Feature], recipe: Recipe, bases: Sequence[Base]) -> Recipe | None:
         """None if no want among these helps."""
         options = [recipe]
@@ -256,7 +275,7 @@ def _left_out(images: Collection[Image], survey: Survey, base: Base) -> Iterator
     kernels: set[str] = set()
     for image in readable(images):
         if listing := survey.listing(image):
-            kernels.update(kernel.name for kernel in listing.kernels.values())
+            kernels.update(map(kernel_label, listing.kernels))
     if refused and len(kernels) > 1:
         yield (
             f"{name} does not compile for {series(refused)}, so all of its kernels are left out there: "

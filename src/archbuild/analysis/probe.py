@@ -4,30 +4,32 @@ import os
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from archbuild.analysis.listings import Line, Listing, is_for_debugging, read_listing, retargeted
 from archbuild.analysis.pool import Compiled, CompilePool
-from archbuild.analysis.preprocessed import (
+from archbuild.audit.suspicions import FALSE_ASSERTION
+from archbuild.compilers import cxx
+from archbuild.compilers.failures import feature_behind, is_machine_failure
+from archbuild.compilers.interface import CompileJob, Stage
+from archbuild.compilers.listings import Line, Listing, is_for_debugging, read_listing, retargeted
+from archbuild.compilers.preprocessed import (
     Preprocessed,
     foreign_dirs,
     is_own,
+    lines_only_in,
     own_lines,
     read_output,
     read_preprocessed,
 )
-from archbuild.binaries.symbols import Symbols, read_symbols
-from archbuild.compilers import cxx
-from archbuild.compilers.failures import feature_behind, is_machine_failure
-from archbuild.compilers.interface import CompileJob, Stage
-from archbuild.files import from_here
+from archbuild.files import from_here, text_or_nothing
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.project import Source
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _HOST_ASSEMBLY = "host.s"
@@ -73,6 +75,16 @@ class Probe:
         self._path = cxx.source_argument(from_here(source.path))
         self.compiler.check_paths(self._path)
 
+    def restore_assertions(self) -> None:
+        """Under NDEBUG, a stub that has `assert(false)` seems to work. Other files stay as `tune` has compiled them."""
+        image = next(iter(self.planned.device_images), self.toolkit.plain_images[-1]).machine_code
+        if image.jit or "NDEBUG" not in " ".join(self._command(image, Stage.LISTING)):
+            return
+        if any(FALSE_ASSERTION.search(text_or_nothing(path)) for path in self.own_files(image)):
+            self.options.append(cxx.WITH_ASSERTIONS)
+            self.tidy_up()
+            self._results.clear()
+
     def preprocessed(self, image: Image) -> Preprocessed:
         image = image.machine_code
         return self._once((Stage.PREPROCESSED, image), lambda: self._preprocess(image))
@@ -91,7 +103,7 @@ class Probe:
         if kept := self._store.get(key):
             return [Line(*line) for line in kept["lines"]]
         own, *theirs = self.pool.map(self.own_lines, [image, *others])
-        lines = [line for line, content in own.items() if all(other.get(line) != content for other in theirs)]
+        lines = lines_only_in(own, theirs)
         self._store.put(key, {"lines": lines}, text.files)
         return lines
 
@@ -109,14 +121,20 @@ class Probe:
         key = self._listing_key(image, text)
         return self._once(key, lambda: self._list(image, Stage.LISTING, key))
 
-    def listed_with_lines(self, image: Image) -> Built:
-        """Like `listed`, but the listing also tells which source lines became code."""
+    def is_own(self, path: str) -> bool:
+        return is_own(path, self._foreign)
+
+    def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        return self.pool.map(work, items)
+
+    def listing_with_lines(self, image: Image) -> Listing | None:
+        """Like that of `listed`, but it also tells which source lines became code."""
         image = image.machine_code
         text = self.preprocessed(image)
         if text.errors:
-            return Built(None, text.errors)
+            return None
         key = self._key(image, "listing with lines", str(image), text.exact_digest)
-        return self._once(key, lambda: self._list(image, Stage.LISTING_WITH_LINES, key))
+        return self._once(key, lambda: self._list(image, Stage.LISTING_WITH_LINES, key)).listing
 
     def learn(self, image: Image | None, text: Preprocessed, listing: str) -> None:
         """Keeps a listing that some other compile of this source has made."""
@@ -135,13 +153,6 @@ class Probe:
         """Compiles as far as it takes to know that the compiler accepts every instruction."""
         image = image.machine_code
         return self._once((Stage.MACHINE_CODE, image), lambda: self._assemble(image))
-
-    def symbols(self, image: Image) -> Symbols:
-        """The symbols of the whole object, or none if the source does not compile."""
-        output = self._directory / "whole.o"
-        if self._compile(image.machine_code, Stage.OBJECT, output).errors:
-            return Symbols()
-        return read_symbols(output.read_bytes())
 
     def _options_for_macros(self) -> list[str]:
         return self.pool.options_for_macros
@@ -203,7 +214,7 @@ class Probe:
             path = path.with_suffix(".again")
             if self._compile(image, Stage.PREPROCESSED, path).errors:
                 return {}
-        return own_lines(read_output(path), self._foreign, f"{image.number}0" if isinstance(image, CudaImage) else "")
+        return own_lines(read_output(path), self._foreign, image)
 
     def _translate(self, image: Image, stage: Stage, output: Path) -> Compiled:
         """Runs the front end, on the preprocessed text if this run has made one."""

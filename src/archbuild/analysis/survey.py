@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cache, lru_cache
+from functools import cache
 
-from archbuild.analysis.listings import Kernel, Listing
 from archbuild.analysis.probe import Probe
+from archbuild.binaries.kernels import is_hollow_file, lost_kernels
+from archbuild.binaries.mangling import kernel_label
 from archbuild.compilers.failures import machine_causes
+from archbuild.compilers.listings import Listing
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.facts import Platform
-from archbuild.hardware.features import BUILTIN_FEATURES, Feature
+from archbuild.hardware.features import Feature
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import AmdImage, CudaImage, Image, own_images
+from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.tuning import plain_sass
 from archbuild.planning.base import Base
 from archbuild.wording import lines
@@ -47,6 +48,7 @@ class Survey:
     """
 
     def __init__(self, probe: Probe, base: Base) -> None:
+        probe.restore_assertions()
         self.probe = probe
         self.platform = probe.toolkit.platform
         # Before Python 3.12, a cached_property would make all files' surveys wait for each other.
@@ -61,8 +63,7 @@ class Survey:
 
     def own_images(self, gpu: Gpu) -> list[Image]:
         """The GPU's own machine code that the toolkit can emit, the most capable last."""
-        spelt = [self.probe.toolkit.spelling(image) for image in own_images(gpu) if not image.jit]
-        return sorted(set(filter(None, spelt)), key=lambda image: image.rank)
+        return self.probe.toolkit.own_machine_code(gpu)
 
     def telling_images(self, gpu: Gpu) -> list[Image]:
         """A GPU's least and most capable machine code. The images between them seldom tell anything more."""
@@ -80,10 +81,8 @@ class Survey:
 
     def features(self, image: Image) -> frozenset[Feature]:
         """The features whose instructions the image's code has."""
-        return self.features_of(self.listing(image))
-
-    def features_of(self, listing: Listing | None) -> frozenset[Feature]:
-        return features_in(listing.instructions, self.platform) if listing else frozenset()
+        listing = self.listing(image)
+        return listing.features if listing else frozenset()
 
     def listing(self, image: Image) -> Listing | None:
         """The file's code for an image, or None if the front end refuses it."""
@@ -98,12 +97,13 @@ class Survey:
         listing = self.listing(image)
         if not listing:
             return frozenset()
-        storing = frozenset(symbol for symbol, kernel in listing.kernels.items() if kernel.stores)
+        storing = frozenset(symbol for symbol, kernel in listing.kernels.items() if kernel.works)
         return storing.difference(self.hollow_kernels(image))
 
     def is_hollow(self, image: Image) -> bool:
         """Whether the file has kernels that work in other images, and none that works in this one."""
-        return bool(self.hollow_kernels(image)) and not self.working_kernels(image)
+        listing, lost = self.listing(image), self.hollow_kernels(image)
+        return bool(listing and lost and is_hollow_file(listing.kernels, lost))
 
     def is_usable(self, image: Image) -> bool:
         """Whether it compiles and is not hollow. One working kernel is enough, since some user may need just that."""
@@ -122,7 +122,7 @@ class Survey:
             return hollow
         # The shortest listing is the quickest to assemble.
         for other, elsewhere in sorted(self._listings().items(), key=lambda pair: pair[1].size):
-            lost = kernels_lost(listing, elsewhere, self.platform)
+            lost = {symbol: kernel_label(symbol) for symbol in lost_kernels(listing.kernels, elsewhere.kernels)}
             if lost.keys() - hollow.keys() and self._is_accepted(other):
                 hollow |= lost
         return hollow
@@ -176,42 +176,10 @@ class Survey:
         for built in self.probe.pool.map(self.probe.listed, [oldest, newest]):
             if not built.listing:
                 return False
-            behaviour = {}
-            for symbol, kernel in built.listing.kernels.items():
-                behaviour[symbol] = (kernel.stores, kernel.gives_up, features_in(kernel.instructions, self.platform))
-            outlines.append((self.features_of(built.listing), behaviour))
+            kernels = built.listing.kernels
+            # Sizes and checksums differ anyway.
+            facts = {symbol: kernel._replace(size=0, checksum=0) for symbol, kernel in kernels.items()}
+            outlines.append((built.listing.features, facts))
         if outlines[0] != outlines[1]:
             return False
         return not any(built.errors for built in self.probe.pool.map(self.probe.assembled, [oldest, newest]))
-
-
-def kernels_lost(listing: Listing, elsewhere: Listing, platform: Platform) -> dict[str, str]:
-    """The names of the kernels that work `elsewhere`, and are hollow or missing in `listing`, by their symbols."""
-    names = {kernel.name for kernel in listing.kernels.values()}
-    lost = {}
-    for symbol, working in elsewhere.kernels.items():
-        if not working.stores:
-            continue
-        if kernel := listing.kernels.get(symbol):
-            is_lost = _does_less(kernel, working, platform)
-        else:
-            # A template may take other arguments on another GPU, and is not missing for that.
-            is_lost = working.name not in names
-        if is_lost:
-            lost[symbol] = working.name
-    return lost
-
-
-def _does_less(kernel: Kernel, working: Kernel, platform: Platform) -> bool:
-    if not kernel.stores:
-        return True
-    # Libraries such as CUTLASS keep the kernel, and put a trap where each missing instruction would be.
-    if kernel.gives_up <= working.gives_up:
-        return False
-    return bool(features_in(working.instructions, platform) - features_in(kernel.instructions, platform))
-
-
-@lru_cache(maxsize=4096)
-def features_in(instructions: str, platform: Platform) -> frozenset[Feature]:
-    """The built-in features that some of these instructions belong to."""
-    return frozenset(each for each in BUILTIN_FEATURES.values() if each.used_in(instructions, platform))

@@ -1,16 +1,21 @@
 """Says which sources are hollow on which GPUs, in the same words for a build and for `verify`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
-from archbuild.binaries.kernels import FatbinCode
-from archbuild.binaries.names import is_cubs_empty_kernel, kernel_label, plain_name
+from archbuild.binaries.kernels import FatbinCode, traps_in_place_of_tensor_cores
+from archbuild.binaries.mangling import kernel_label, plain_name
 from archbuild.hardware.images import Image, in_order
 from archbuild.model.diagnostic import Diagnostic, Level
 from archbuild.wording import agree, series
 
 Picks = Mapping[Image, list[str]]
 """Images, each with the names of the GPUs that pick it."""
+
+FIX_FOR_MISSING_KERNEL = (
+    "Neither a kernel's definition nor a template argument may depend on the architecture or the wave size. "
+    "Test those within the kernel, choose the instantiation at run time, or declare what the file needs."
+)
 
 _MOST_KERNELS = 5
 
@@ -19,9 +24,32 @@ def hollow_images(code: FatbinCode, *, needs_tensor_cores: bool) -> set[Image]:
     """The images in which a file as a whole does not do its work."""
     hollow = set()
     for image in code.judged:
-        if code.is_hollow(image) or (needs_tensor_cores and code.traps_for_want_of_tensor_cores(image)):
+        if code.is_hollow(image) or (needs_tensor_cores and traps_in_place_of_tensor_cores(code.judged[image])):
             hollow.add(image)
     return hollow
+
+
+def report_source(name: str, code: FatbinCode, picks: Picks, hollow: Container[Image]) -> Iterator[Diagnostic]:
+    """All that a build has to say about a source's kernels. `hollow` comes from `hollow_images`."""
+    whole = {image: gpus for image, gpus in picks.items() if image in hollow}
+    partial = {image: gpus for image, gpus in picks.items() if image not in hollow}
+    if missing := {image: gpus for image, gpus in whole.items() if code.missing_kernels(image)}:
+        yield _report_missing(name, code, missing, "warning")
+    if others := {image: gpus for image, gpus in whole.items() if image not in missing}:
+        yield report_hollow_file(name, code, others, "warning")
+    if lacking := {image: gpus for image, gpus in partial.items() if code.missing_kernels(image)}:
+        yield _report_missing(name, code, lacking, "note")
+    yield from note_hollow_kernels(name, code, partial)
+
+
+def _report_missing(name: str, code: FatbinCode, picks: Picks, level: Level) -> Diagnostic:
+    symbols = frozenset[str]().union(*map(code.missing_kernels, picks))
+    summary = f"{name} registers {_labels(symbols)}, which is missing from {_where(picks)}."
+    if level == "note":
+        fix = "That is no fault if the host code launches other kernels there."
+        return Diagnostic("missing-kernel", level, summary, (name,), fix=fix)
+    cost = "No other kernel of the file works there, and a launch would fail."
+    return Diagnostic("missing-kernel", level, summary, (name,), cost=cost, fix=FIX_FOR_MISSING_KERNEL)
 
 
 def report_hollow_file(name: str, code: FatbinCode, picks: Picks, level: Level) -> Diagnostic:
@@ -29,10 +57,10 @@ def report_hollow_file(name: str, code: FatbinCode, picks: Picks, level: Level) 
     if all(code.is_hollow(image) for image in picks):
         symbols = frozenset[str]().union(*map(code.hollow_kernels, picks))
         cost = f"Its kernels do nothing there, or only trap: {_labels(symbols)}."
-    elif picks.keys() <= code.judged.keys():
+    elif all(traps_in_place_of_tensor_cores(code.judged.get(image, {})) for image in picks):
         cost = "It needs tensor cores, but has traps there and no tensor-core instruction."
     else:
-        cost = "Its kernels do nothing there, or only trap, as its build found."
+        cost = "None of its kernels works there, as its build found."
     real = [image for image in in_order(code.judged) if image not in picks and not code.is_hollow(image)]
     if real:
         cost += f" It has working code in {series(real, limit=6)}."
@@ -44,7 +72,7 @@ def note_hollow_kernels(name: str, code: FatbinCode, picks: Picks) -> Iterator[D
     """Notes the hollow kernels of a file that also has working ones. That is common, and no fault."""
     picks_by_kernels: dict[str, dict[Image, list[str]]] = defaultdict(dict)
     for image, gpus in picks.items():
-        if hollow := code.hollow_kernels(image):
+        if hollow := code.hollow_kernels(image) - code.missing_kernels(image):
             whole = _hollow_in_every_instantiation(code, hollow)
             if whole:
                 subject = f"{_labels(whole)} {agree(len(set(map(kernel_label, whole))), 'is', 'are')}"
@@ -55,13 +83,6 @@ def note_hollow_kernels(name: str, code: FatbinCode, picks: Picks) -> Iterator[D
     if clauses:
         fix = "That is no fault if the host code launches other kernels there."
         yield Diagnostic("hollow-kernel", "note", f"In {name}, {'; '.join(clauses)}.", (name,), fix=fix)
-
-    # With no image in which they work, nothing shows that they were meant to.
-    own = [symbol for symbol in code.symbols if not is_cubs_empty_kernel(symbol)]
-    if own and picks and code.idle_kernels.issuperset(own):
-        summary = f"In {name}, every kernel is empty in all of its machine code: {_labels(own)}."
-        fix = "If they have code for other GPUs than these, declare what the file needs."
-        yield Diagnostic("hollow-kernel", "note", summary, (name,), fix=fix)
 
 
 def note_not_judged(unjudged: Iterable[tuple[FatbinCode, Image]]) -> Iterator[Diagnostic]:
@@ -77,7 +98,7 @@ def note_not_judged(unjudged: Iterable[tuple[FatbinCode, Image]]) -> Iterator[Di
 
 
 def _hollow_in_every_instantiation(code: FatbinCode, hollow: frozenset[str]) -> list[str]:
-    working = {plain_name(symbol) for symbol in code.symbols - hollow - code.idle_kernels}
+    working = {plain_name(symbol) for symbol in code.symbols - hollow}
     return [symbol for symbol in hollow if plain_name(symbol) not in working]
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from archbuild.audit import hollow
 from archbuild.audit.queries import GpuQuery
+from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.contents import Binary, Fatbin
-from archbuild.binaries.kernels import Behaviour, FatbinCode
-from archbuild.binaries.names import kernel_label
+from archbuild.binaries.kernels import FatbinCode
+from archbuild.binaries.mangling import kernel_label
 from archbuild.hardware.images import Image, in_order
 from archbuild.outputs.reports import Block, Grid, Heading
 

@@ -9,26 +9,25 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from archbuild.binaries.names import last_name, plain_name
-from archbuild.binaries.symbols import read_symbols
+from archbuild.binaries.host_object import HostObject
+from archbuild.binaries.mangling import last_name, plain_name, unversioned
 from archbuild.compilers import cxx
+from archbuild.compilers.commands import CompileCommand
 from archbuild.digests import fingerprint
 from archbuild.files import package_dir_of, relative, text_or_nothing
 from archbuild.hardware.features import provides
-from archbuild.machine import process, schedule
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.model.records import ObjectRecord
 from archbuild.wording import agree, series, some_files
-from archbuild.wrapper.workspace import Workspace, command_of
 
 if TYPE_CHECKING:
+    from archbuild.audit.recompiling import Recompiler
     from archbuild.pipeline import Resolved
 
 _MAKES_A_MODULE = frozenset({"PYBIND11_MODULE", "NB_MODULE", "PyMODINIT_FUNC"})
@@ -80,12 +79,12 @@ class LeftOutSymbols:
     """Tells which left-out files define a symbol, for one binary."""
 
     def __init__(
-        self, files: Sequence[LeftOut], records: Sequence[ObjectRecord], workspace: Workspace | None, root: Path
+        self, files: Sequence[LeftOut], records: Sequence[ObjectRecord], recompiler: "Recompiler | None", root: Path
     ) -> None:
         """`records` are those of the binary's objects. They lend their commands."""
         self._files = files
         self._records = records
-        self._workspace = workspace
+        self._recompiler = recompiler
         self._root = root
         self._names_in = cache(lambda path: frozenset(re.findall(r"\w+", text_or_nothing(path))))
 
@@ -147,7 +146,7 @@ class LeftOutSymbols:
         owners: dict[str, list[LeftOut]] = defaultdict(list)
         failures: dict[str, str] = {}
         tried: set[str] = set()
-        jobs = schedule.for_this_machine([schedule.Load(1)] * len(self._files), os.environ, own_threads=1).jobs
+        jobs = self._recompiler.jobs if self._recompiler else 1
         while not (owners and len(tried) >= _ENOUGH_FOR_A_MESSAGE):
             pending = [file for symbol, files in suspects.items() if symbol not in owners for file in files]
             batch = _once([file for file in pending if file.name not in tried])[:jobs]
@@ -157,7 +156,7 @@ class LeftOutSymbols:
             with ThreadPoolExecutor(jobs) as executor:
                 answers = list(executor.map(self._defined_by, batch))
             for file, (defined, failure) in zip(batch, answers, strict=True):
-                for symbol in defined.intersection(suspects):
+                for symbol in (symbol for symbol in suspects if unversioned(symbol) in defined):
                     owners[symbol].append(file)
                 if failure:
                     failures[file.name] = failure
@@ -172,24 +171,20 @@ class LeftOutSymbols:
     def _defined_by(self, file: LeftOut) -> tuple[frozenset[str], str]:
         """The file's symbols, or else why they are not known. The object is kept for the next build."""
         alike = [record for record in self._records if (record.family != "host") == file.on_gpu]
-        if not alike or not self._workspace:
+        if not alike or not self._recompiler:
             return frozenset(), "no command is known for it"
         lender = max(alike, key=lambda record: len(os.path.commonpath([record.source, file.path])))
-        directory = Path(lender.directory)
-        output = self._workspace.directory / "left-out" / f"{fingerprint([file.path, lender.source])}.o"
-        source = cxx.source_argument(relative(file.path, directory))
-        command = command_of(lender).with_architectures([]).on_source(source, relative(output, directory), file.options)
+        source = cxx.source_argument(relative(file.path, Path(lender.directory)))
 
-        if not self._workspace.has_compiled(command, os.environ):
-            output.parent.mkdir(exist_ok=True)
-            script = self._workspace.prefix((), command.family)
-            finished = process.run([*script, *command.arguments], os.environ, directory=directory)
-            if not finished.succeeded:
-                errors = [line.strip() for line in finished.output.splitlines() if "error" in line]
-                return frozenset(), errors[0] if errors else f"the compiler ended with status {finished.status}"
-        with suppress(OSError):
-            return read_symbols(output.read_bytes()).defined, ""
-        return frozenset(), "the compiler wrote no object"
+        def derive(command: CompileCommand, output: str) -> CompileCommand:
+            return command.with_architectures([]).on_source(source, output, file.options)
+
+        output = self._recompiler.run(lender, f"{fingerprint([file.path])}.o", derive)
+        if isinstance(output, str):
+            return frozenset(), output
+        host = HostObject.open(output)
+        # It is compiled for another list than its callers, which Thrust and CUB put into symbols.
+        return frozenset(map(unversioned, host.defined if host else ())), ""
 
 
 def _once(files: Sequence[LeftOut]) -> list[LeftOut]:

@@ -7,62 +7,31 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from archbuild import log
-from archbuild.audit import hollow
-from archbuild.audit.left_out import LeftOut, LeftOutSymbols, files_left_out
-from archbuild.audit.matching import wanted_picks
+from archbuild.audit import hollow, sharing
+from archbuild.audit.left_out import LeftOutSymbols
+from archbuild.audit.promises import Promises
 from archbuild.audit.queries import GpuQuery
+from archbuild.audit.source_code import SourceAudit
+from archbuild.audit.suspicions import Mentions
 from archbuild.audit.tracing import Found, GpuObject, Trace, trace
 from archbuild.binaries.contents import Fatbin
 from archbuild.binaries.files import Reader
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.hardware.gpus import gpu_named
-from archbuild.hardware.images import in_order, pick
+from archbuild.hardware.images import in_order
 from archbuild.machine.disassembler import AmdDisassembler
-from archbuild.model.diagnostic import Diagnostic, graded
+from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import FatbinRecord, Manifest
 from archbuild.model.records import ObjectRecord
-from archbuild.outputs.manifest import start_manifest
-from archbuild.planning.selection import is_meant_for
+from archbuild.outputs.header import HEADER_NAME
 from archbuild.wording import agree, lines, series, some_files
-from archbuild.wrapper.workspace import Workspace, command_of
-
-if TYPE_CHECKING:
-    from archbuild.pipeline import Resolved
-
-
-@dataclass(frozen=True)
-class Promises:
-    """What the audit needs of a plan. Under CMake it runs in other processes, long after the plan was made."""
-
-    manifest: Manifest
-    """It has no binaries yet."""
-    root: str
-    strict: bool
-    left_out: Sequence[LeftOut]
-    listed: Sequence[str]
-    """The listed GPUs that this toolkit has machine code for. Empty if the list is a guess."""
-    tool_dirs: Sequence[str]
-    """Those of the compiler, which may have a disassembler."""
-    wrapper: str
-    """The compile wrapper's directory. Empty for a build without it."""
-
-    @classmethod
-    def of(cls, resolved: "Resolved", workspace: Workspace | None) -> "Promises":
-        plan = resolved.plan
-        promised = [gpu for gpu in sorted(plan.listed) if is_meant_for(gpu, plan.settings.recipe, plan.toolkit)]
-        listed = [str(gpu) for gpu in promised if pick(plan.toolkit.plain_images, gpu) and plan.list_kind != "guess"]
-        tool_dirs = list(map(str, resolved.compiler.tool_dirs))
-        wrapper = str(workspace.directory.absolute()) if workspace else ""
-        left_out = files_left_out(resolved)
-        return cls(start_manifest(plan), str(resolved.build.root), plan.strict, left_out, listed, tool_dirs, wrapper)
-
-    def graded(self, diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
-        return graded(diagnostics, self.manifest.allow, self.manifest.allow_by_source)
+from archbuild.wrapper.workspace import command_of
 
 
 @dataclass(frozen=True)
@@ -156,7 +125,11 @@ def audit_link(promises: Promises, link: Link) -> LinkResult:
     losses = _losses(manifest, link, traced)
     unidentified = f"no object of {link.binary.name} is known to come from it"
     unchecked = dict.fromkeys(link.not_identified, unidentified) | traced.unchecked
-    hollow_images, findings = _judge_kernels(manifest, traced.found)
+    mentions = Mentions(promises.foreign_dirs)
+    hollow_images, findings = _judge_sources(promises, traced.found, records, mentions)
+    findings += sharing.check_shared_launchers(manifest, traced.found, link.other_objects)
+    findings += sharing.check_versioned_symbols([each for each in objects if each not in traced.dropped])
+    findings += sharing.check_arch_list(traced.found, records, mentions)
     findings += _explain_unchecked(unchecked)
     for loss in losses:
         findings += loss._replace(fatbins=[each for each in loss.fatbins if each.sources[0] in link.must_hold]).report()
@@ -226,33 +199,49 @@ def _losses(manifest: Manifest, link: Link, traced: Trace) -> list[Loss]:
     return [loss for loss in (by_linker, by_condition) if loss.fatbins]
 
 
-def _judge_kernels(manifest: Manifest, found: Sequence[Found]) -> tuple[dict[str, list[str]], list[Diagnostic]]:
-    """Returns the images in which each source is hollow, and what there is to say about that."""
+def _judge_sources(
+    promises: Promises, found: Sequence[Found], records: Mapping[Path, ObjectRecord], mentions: Mentions
+) -> tuple[dict[str, list[str]], list[Diagnostic]]:
+    """Returns the images in which each source is hollow, and what there is to say about its kernels."""
+    audits = [SourceAudit(promises, each, records.get(each.object.path), mentions) for each in found]
     by_source: dict[str, list[str]] = {}
     findings = []
     picked = []
-    for name, fatbin, code, _ in found:
-        source = manifest.sources[name]
-        images = hollow.hollow_images(code, needs_tensor_cores=source.needs_tensor_cores)
-        by_source[name] = sorted({*by_source.get(name, ()), *map(str, images)})
-        picks = wanted_picks(source, fatbin)
-        if on_hollow := {image: gpus for image, gpus in picks.items() if image in images}:
-            findings.append(hollow.report_hollow_file(name, code, on_hollow, "warning"))
-        findings += hollow.note_hollow_kernels(name, code, {i: picks[i] for i in picks if i not in images})
-        # With no machine code at all, no GPU need be listed.
-        picked += [(code, image) for image in (picks if code.judged else fatbin.images)]
-    return by_source, [*findings, *hollow.note_not_judged(picked)]
+    for audit in audits:
+        verdict, name = audit.verdict(), audit.found.source
+        by_source[name] = sorted({*by_source.get(name, ()), *map(str, verdict.hollow)})
+        findings += verdict.findings
+        picked += verdict.picked
+    return by_source, [*_with_header_in_mind(promises, findings), *hollow.note_not_judged(picked)]
+
+
+def _with_header_in_mind(promises: Promises, findings: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
+    """The header was written before the audit, so it promises the GPUs on which a group's file does no work."""
+
+    @cache
+    def includer() -> str:
+        records = promises.workspace.records() if promises.workspace else iter(())
+        return next((each.source for each in records if HEADER_NAME in map(os.path.basename, each.files)), "")
+
+    for found in findings:
+        is_about_a_whole_file = found.level == "warning" and found.code in ("hollow-kernel", "missing-kernel")
+        if is_about_a_whole_file and found.sources[0] in promises.in_groups and includer():
+            cost = f"{Path(includer()).name} includes {HEADER_NAME}, which says that the file's group runs there."
+            found = replace(found, level="error", cost=lines(found.cost, cost))
+        yield found
 
 
 def _check_calls(promises: Promises, link: Link, gpu_records: list[ObjectRecord]) -> Iterator[Diagnostic]:
     if not promises.left_out or "dropped-but-called" in promises.manifest.allow:
         return
     records = [*gpu_records, *filter(None, map(ObjectRecord.of, link.other_objects))]
-    workspace = Workspace(Path(promises.wrapper)) if promises.wrapper else None
+    workspace = promises.workspace
     # A binary may have lost every source of one kind, and then another binary's must lend its command.
     if workspace and len({record.family == "host" for record in records}) < 2:
         records += workspace.one_record_of_each_family()
-    symbols = LeftOutSymbols(promises.left_out, records, workspace, Path(promises.root))
+    symbols = LeftOutSymbols(
+        promises.left_out, records, promises.recompiler if workspace else None, Path(promises.root)
+    )
     yield from symbols.check(link.binary, link.library_dirs, link.left_out)
 
 

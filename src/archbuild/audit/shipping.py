@@ -71,7 +71,7 @@ def account_for_sources(
     all_findings = graded(findings, manifest.allow, manifest.allow_by_source)
     public = [Diagnostic(each.code, each.level, text_without_paths(each.message)) for each in all_findings]
     finished = replace(
-        _with_results(manifest, [product.result for product in products if product.result]),
+        with_results(manifest, [product.result for product in products if product.result]),
         binaries={path: tuple(fatbins) for path, fatbins in binaries.items()},
         diagnostics=graded([*manifest.diagnostics, *(each for each in public if each.code not in _ABOUT_ONE_RUN)]),
     )
@@ -89,7 +89,7 @@ def _losses(product: Product, *, is_in_wheel: bool) -> Iterator[Loss]:
         yield Loss.of_sources(product.sources, product.why_absent, product.fix)
 
 
-def _with_results(manifest: Manifest, results: Sequence[LinkResult]) -> Manifest:
+def with_results(manifest: Manifest, results: Sequence[LinkResult]) -> Manifest:
     sources = dict(manifest.sources)
     for result in results:
         for name, images in result.hollow.items():

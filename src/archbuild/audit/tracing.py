@@ -15,7 +15,9 @@ from archbuild.binaries.bounded import Window
 from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.contents import Fatbin
 from archbuild.binaries.files import Reader, is_binary
+from archbuild.binaries.host_object import HostObject
 from archbuild.binaries.kernels import FatbinCode
+from archbuild.binaries.launchers import Launchers
 from archbuild.binaries.survey import BITCODE_MAGIC
 from archbuild.model.manifest import Manifest
 from archbuild.wording import some_files
@@ -36,6 +38,16 @@ class GpuObject:
     @cached_property
     def fatbins(self) -> list[Fatbin]:
         return self._read(Reader(wants_digests=True))
+
+    @cached_property
+    def host(self) -> HostObject | None:
+        """None if its host code cannot be read."""
+        return HostObject.open(self.path) if self.path.is_file() else None
+
+    @cached_property
+    def launchers(self) -> Launchers | None:
+        launchers = Launchers(self.host) if self.host else None
+        return launchers if launchers and launchers.is_readable else None
 
     @cached_property
     def why_unreadable(self) -> str:
@@ -116,11 +128,15 @@ class GpuObject:
 class Found(NamedTuple):
     """The code of one source in a binary."""
 
-    source: str
+    object: GpuObject
     fatbin: Fatbin
     code: FatbinCode
     """The source's part of the fatbin."""
     device_linked: bool = False
+
+    @property
+    def source(self) -> str:
+        return self.object.source
 
 
 @dataclass
@@ -169,6 +185,8 @@ class _Tracer:
 
         self._read_binary(with_code)
         self._take_changed(self._take_unchanged(with_code))
+        numbers = {each: number for number, each in enumerate(objects)}
+        result.found.sort(key=lambda found: numbers[found.object])
         result.other_fatbins = list(self._untaken.values())
         return result
 
@@ -199,7 +217,7 @@ class _Tracer:
                 continue
             for digest in dict.fromkeys(fatbin.digest for fatbin in each.fatbins):
                 fatbin = by_digest[digest].pop()
-                self._take(fatbin, [Found(each.source, fatbin, fatbin.code)])
+                self._take(fatbin, [Found(each, fatbin, fatbin.code)])
         return changed
 
     def _take_changed(self, objects: list[GpuObject]) -> None:
@@ -228,7 +246,7 @@ class _Tracer:
             return
         fatbin = max(candidates, key=lambda fatbin: (len(fatbin.code.symbols), fatbin.image_names == planned))
         self._hold_to_plan(each.source, fatbin)
-        self._take(fatbin, [Found(each.source, fatbin, fatbin.code)])
+        self._take(fatbin, [Found(each, fatbin, fatbin.code)])
 
     def _take_device_link(self, planned: frozenset[str], objects: list[GpuObject]) -> None:
         fatbins = list(self._untaken.values())
@@ -252,7 +270,7 @@ class _Tracer:
             if each.has_kernels and not kernels:
                 self._give_up_on(each)
             else:
-                found.append(Found(each.source, fatbin, fatbin.code.only(kernels), device_linked=True))
+                found.append(Found(each, fatbin, fatbin.code.only(kernels), device_linked=True))
         for fatbin in fitting:
             if within := [each for each in found if each.fatbin is fatbin]:
                 self._take(fatbin, within)

@@ -2,33 +2,25 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
+from archbuild.binaries.assembly import AMD_STEP, amd_function, step_of
+from archbuild.binaries.behaviour import Behaviour, Function, Program, Step
 from archbuild.binaries.device_elf import DeviceElf
-from archbuild.binaries.kernels import Behaviour, Function, with_callees
 from archbuild.binaries.offload_bundle import amd_image
-from archbuild.hardware.facts import AMD
 from archbuild.hardware.images import AmdImage
 
 Disassembler = Callable[[bytes, AmdImage], str | None]
 """Gives llvm-objdump's listing of a code object, or None if there is no disassembler for its GPU target."""
 
-_STORE = re.compile(rf"\t{AMD['amdgcn']['stores']}\b")
-_TRAP = re.compile(rf"\t{AMD['amdgcn']['traps']}\b")
-_TENSOR_INSTRUCTION = re.compile(rf"\t({AMD['amdgcn']['tensor-core']})")
 _LABEL = re.compile(r"(?m)^([0-9a-f]+) <(.+)>:$")
-_CALL = re.compile(r"\ts_(?:swap_?pc|call)_")
+_POSITION = re.compile(r"// ([0-9A-F]+):")
 _ADDRESS = re.compile(
-    r"\ts_get_?pc_\w+ .*// (?P<place>[0-9A-F]+):.*\n"
+    r"\ts_get_?pc_\w+ .*// (?P<position>[0-9A-F]+):.*\n"
     r"(?:\t(?:s_sext|s_wait|s_delay).*\n)*"
     r"\ts_add\w+ [^,]+, [^,]+, (?:lit(?:64)?\()?(?P<distance>-?(?:0x[0-9a-f]+|[1-9][0-9]*))\b"
 )
 """The address of a function or a constant is made by adding a distance to that of the next instruction."""
-
-_RUNTIME_FUNCTIONS = {
-    re.compile(r"__assert_?fail"): Behaviour(traps=True),
-    re.compile(r"__ockl_(?:f?printf|hostcall)\w*|__printf_alloc"): Behaviour(prints=True),
-}
-"""These write to a buffer of the runtime's, which is no result of the kernel's."""
 
 
 def image_of(code_object: DeviceElf) -> AmdImage | None:
@@ -65,24 +57,26 @@ def read_kernels(code_object: DeviceElf, listing: str) -> dict[str, Behaviour] |
     kernels = kernel_symbols(code_object)
     if not functions.keys() >= set(kernels):
         return None
-    return {symbol: with_callees(symbol, functions) for symbol in kernels}
+    program = Program(functions)
+    return {symbol: program.behaviour(symbol) for symbol in kernels}
 
 
 def _function(name: str, size: int, text: str, names_by_address: dict[int, str]) -> Function:
-    for pattern, behaviour in _RUNTIME_FUNCTIONS.items():
-        if pattern.fullmatch(name):
-            return Function(behaviour)
     callees = []
     for match in _ADDRESS.finditer(text):
-        address = (int(match["place"], 16) + 4 + int(match["distance"], 0)) % 2**32
+        address = (int(match["position"], 16) + 4 + int(match["distance"], 0)) % 2**32
         if address in names_by_address:
             callees.append(names_by_address[address])
-    behaviour = Behaviour(
-        size,
-        stores=bool(_STORE.search(text)),
-        traps=bool(_TRAP.search(text)),
-        # With more calls than addresses of functions, one may go through a pointer.
-        calls_unknown_code=len(_CALL.findall(text)) > len(callees),
-        tensor_instructions=frozenset(_TENSOR_INSTRUCTION.findall(text)),
-    )
-    return Function(behaviour, callees)
+    return amd_function(name, size, text, callees, partial(_steps, text))
+
+
+def _steps(text: str) -> list[Step]:
+    steps = []
+    for match in AMD_STEP.finditer(text):
+        if position := _POSITION.search(text, match.end()):
+            address, target = int(position[1], 16), None
+            if (match["branch"] or "").isdigit():
+                # The offset is a signed number of 16 bits, and counts words from the next instruction.
+                target = address + 4 + 4 * ((int(match["branch"]) + 2**15) % 2**16 - 2**15)
+            steps.append(step_of(match, address, target))
+    return steps

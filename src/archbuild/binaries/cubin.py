@@ -4,22 +4,37 @@ import re
 import struct
 import sys
 from collections import defaultdict
-from functools import cache
+from collections.abc import Collection, Iterable
+from functools import cache, partial
+from zlib import crc32
 
+from archbuild.binaries.assembly import DRIVER_FUNCTIONS
+from archbuild.binaries.behaviour import Behaviour, Function, Kind, Program, Step
 from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.device_elf import DeviceElf, FunctionSymbol
-from archbuild.binaries.kernels import Behaviour, Function, with_callees
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage
-from archbuild.hardware.opcodes import INSTRUCTION_BYTES, OPCODE_BITS, mnemonics_of, role_of, with_selector
+from archbuild.hardware.opcodes import (
+    CONTROL,
+    INSTRUCTION_BYTES,
+    OPCODE_BITS,
+    branch_offset,
+    is_conditional,
+    is_predicated,
+    mnemonics_of,
+    role_of,
+    with_selector,
+)
 
 _KERNEL_MARK = 0x10
 _LOW_HALF = bytes(byte & 0x0F for byte in range(256))
-_DRIVER_FUNCTIONS = {
-    "vprintf": Function(Behaviour(prints=True)),
-    "__assertfail": Function(Behaviour(traps=True)),
+_KINDS: dict[str, Kind] = {
+    "branch": "branch",
+    "indirect-branch": "indirect branch",
+    "relative-call": "call",
+    "other-call": "call",
+    "return": "return",
 }
-"""The driver supplies these. What they write is no result of the kernel's."""
 
 # A call graph is a run of pairs of numbers, in parts. Each part starts with a pair that holds one of these.
 _CALLS = -1
@@ -55,19 +70,22 @@ def kernel_symbols(symbols: list[FunctionSymbol]) -> list[str]:
 def read_kernels(cubin: DeviceElf, gpu: Gpu) -> dict[str, Behaviour]:
     """What each kernel does. The GPU must be one whose opcodes are known."""
     symbols = cubin.functions()
+    program = Program(read_functions(cubin, symbols, gpu))
+    return {symbol: program.behaviour(symbol) for symbol in kernel_symbols(symbols)}
+
+
+def read_functions(cubin: DeviceElf, symbols: list[FunctionSymbol], gpu: Gpu) -> dict[str, Function]:
     callees = _callees(cubin, symbols)
-    functions = dict(_DRIVER_FUNCTIONS)
+    functions = dict(DRIVER_FUNCTIONS)
     # A function that is private to one kernel lies within that kernel's section, and is counted there.
     functions.update({symbol.name: Function(Behaviour()) for symbol in symbols if symbol.defined})
     with_code = set()
     for name, code in cubin.sections(".text."):
-        functions[name] = Function(_behaviour_of(code, gpu), callees.get(name, ()))
+        functions[name] = _function(code, gpu, callees.get(name, ()))
         with_code.add(name)
-
-    kernels = kernel_symbols(symbols)
-    if not with_code.issuperset(kernels):
+    if not with_code.issuperset(kernel_symbols(symbols)):
         raise Damaged("one of its kernels has no code")
-    return {symbol: with_callees(symbol, functions) for symbol in kernels}
+    return functions
 
 
 def _callees(cubin: DeviceElf, symbols: list[FunctionSymbol]) -> dict[str, list[str]]:
@@ -77,7 +95,7 @@ def _callees(cubin: DeviceElf, symbols: list[FunctionSymbol]) -> dict[str, list[
         # Old toolkits wrote no graph, so any kernel may call any function that is not private to another.
         kernels = kernel_symbols(symbols)
         others = {symbol.name for symbol in symbols if not symbol.name.startswith("$")}
-        calls_are_possible = others.difference(kernels, _DRIVER_FUNCTIONS)
+        calls_are_possible = others.difference(kernels, DRIVER_FUNCTIONS)
         return {kernel: [""] for kernel in kernels} if calls_are_possible else {}
     if len(graph) % 8:
         raise Damaged("its call graph is cut short")
@@ -99,7 +117,7 @@ def _callees(cubin: DeviceElf, symbols: list[FunctionSymbol]) -> dict[str, list[
     return callees
 
 
-def _behaviour_of(code: bytes, gpu: Gpu) -> Behaviour:
+def _function(code: bytes, gpu: Gpu, callees: Collection[str]) -> Function:
     """A loop over the instructions would be a hundred times too slow, so their opcodes are made into a string."""
     if len(code) % INSTRUCTION_BYTES:
         raise Damaged("the code of a function ends within an instruction")
@@ -116,15 +134,55 @@ def _behaviour_of(code: bytes, gpu: Gpu) -> Behaviour:
             continue
         # Several instructions share this opcode, and only their other bits tell which it is.
         for match in re.finditer(re.escape(opcode), opcodes):
-            start = match.start() * INSTRUCTION_BYTES
-            instruction = int.from_bytes(code[start : start + INSTRUCTION_BYTES], "little")
-            found.add(mnemonics.get(with_selector(instruction), ""))
-    return _behaviour_with(frozenset(found))._replace(size=len(code))
+            found.add(mnemonics.get(with_selector(_instruction(code, match.start())), ""))
+    behaviour = _behaviour_with(frozenset(found))._replace(size=len(code), checksum=crc32(code))
+    return Function(behaviour, callees, partial(_steps, code, opcodes, gpu, callees))
+
+
+def _steps(code: bytes, opcodes: str, gpu: Gpu, callees: Collection[str]) -> list[Step]:
+    steps = []
+    for match in _opcodes_of_steps(gpu).finditer(opcodes):
+        position, instruction = match.start() * INSTRUCTION_BYTES, _instruction(code, match.start())
+        control = CONTROL.get(ord(match[0]))
+        if not control:
+            kind: Kind = "trap" if role_of(mnemonics_of(gpu)[ord(match[0])]) == "traps" else "store"
+            steps.append(Step(position, kind, is_predicated(instruction)))
+        elif control in ("branch", "relative-call"):
+            target = position + INSTRUCTION_BYTES + branch_offset(instruction, gpu)
+            steps.append(Step(position, _KINDS[control], is_conditional(instruction), target))
+        else:
+            steps.append(Step(position, _KINDS[control], is_conditional(instruction)))
+
+    # The instruction does not name its callee. But where all calls follow each other, one is the failed assertion.
+    calls = [number for number, step in enumerate(steps) if step.kind == "call" and step.target == ""]
+    if calls and "__assertfail" in callees and calls[-1] - calls[0] < len(calls):
+        is_certain = not any(steps[number].is_conditional for number in calls)
+        has_label = any(steps[calls[0]].position < target <= steps[calls[-1]].position for target in _targets(steps))
+        if is_certain and not has_label:
+            steps[calls[-1]] = steps[calls[-1]]._replace(kind="assert")
+    return steps
+
+
+def _targets(steps: list[Step]) -> list[int]:
+    return [step.target for step in steps if isinstance(step.target, int)]
+
+
+def _instruction(code: bytes, number: int) -> int:
+    return int.from_bytes(code[number * INSTRUCTION_BYTES : (number + 1) * INSTRUCTION_BYTES], "little")
 
 
 @cache
 def _telling_opcodes(gpu: Gpu) -> re.Pattern[str]:
-    characters = {chr(encoding % 2**OPCODE_BITS) for encoding in mnemonics_of(gpu)}
+    return _any_of(mnemonics_of(gpu))
+
+
+@cache
+def _opcodes_of_steps(gpu: Gpu) -> re.Pattern[str]:
+    return _any_of([*CONTROL, *(key for key, name in mnemonics_of(gpu).items() if role_of(name) != "tensor-core")])
+
+
+def _any_of(encodings: Iterable[int]) -> re.Pattern[str]:
+    characters = {chr(encoding % 2**OPCODE_BITS) for encoding in encodings}
     return re.compile(f"[{re.escape(''.join(characters))}]")
 
 

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 
 from archbuild.binaries.contents import Entry, Fatbin
+from archbuild.binaries.mangling import plain_name
 from archbuild.hardware.facts import Release
 
-PTX_KERNEL = r"\.entry\s+([\w$]+)"
-"""A regular expression that finds the symbol of each kernel in PTX."""
 _MOST_KERNELS = 8
 _KERNEL_IN_SASS = re.compile(rb"\0\.nv\.info\.([\w$]{1,4000})(?=\0)")  # Each kernel has such a section.
 _KERNEL_IN_PTX = re.compile(rb"\.entry ([\w$]{1,4000})")
@@ -18,11 +16,6 @@ _SOURCE_STEMS = [
     re.compile(prefix + rb"_[0-9a-f]{8}_\d+_(\w{1,200}?)_cu_") for prefix in (b"_INTERNAL", b"_GLOBAL__N_")
 ]
 """nvcc puts a file's name into the symbols that are private to it."""
-_MANGLED_START = re.compile(r"_Z(?:T[VIS])?(?:N[rVKRO]*)?L?")
-_FIRST_ARGUMENT = re.compile(r"I(?:N(?:S[0-9A-Z]*_)?)?")
-_PRIVATE_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")
-"""In relocatable code, nvcc puts this before a static kernel's symbol, and then a name for the file of that length."""
-_NAME_LENGTH = re.compile(r"L?([1-9]\d{0,3})")
 
 
 def with_names(fatbin: Fatbin) -> Fatbin:
@@ -58,53 +51,6 @@ def _entry_to_read(fatbin: Fatbin) -> Entry | None:
         case "hip":
             # Only the start of a compressed bundle is unpacked.
             return entries[0]
-
-
-@cache
-def plain_name(symbol: str) -> str:
-    """The qualified name in a C++ symbol, without its template arguments or parameters."""
-    start = _MANGLED_START.match(symbol)
-    if not start:
-        return symbol
-    parts, _ = _name_parts(symbol, start.end(), nested="N" in start[0])
-    return "::".join(parts) or symbol
-
-
-def is_cubs_empty_kernel(symbol: str) -> bool:
-    """Every file that includes the library CUB gets this kernel, which is meant to do nothing."""
-    return "EmptyKernel" in symbol
-
-
-def last_name(symbol: str) -> str:
-    """The name by which a source would define the symbol: that of the function, or of the template it belongs to."""
-    return plain_name(symbol).rpartition("::")[2].removeprefix("__device_stub__")
-
-
-@cache
-def kernel_label(symbol: str) -> str:
-    """The plain name, with the first template argument if that is a class. All of CUTLASS's kernels have one name."""
-    if prefix := _PRIVATE_PREFIX.match(symbol):
-        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :] or symbol
-    start = _MANGLED_START.match(symbol)
-    if not start:
-        return symbol
-    _, position = _name_parts(symbol, start.end(), nested="N" in start[0])
-    argument = _FIRST_ARGUMENT.match(symbol, position)
-    parts = _name_parts(symbol, argument.end(), nested="N" in argument[0])[0] if argument else []
-    return f"{plain_name(symbol)}<{parts[-1]}>" if parts else plain_name(symbol)
-
-
-def _name_parts(symbol: str, position: int, *, nested: bool) -> tuple[list[str], int]:
-    """Gives the parts of a name, and the position after them. Each is its length and its text, as in 2ns6kernel."""
-    parts = []
-    while length := _NAME_LENGTH.match(symbol, position):
-        position = length.end() + int(length[1])
-        part = symbol[length.end() : position]
-        if not part.startswith(("_GLOBAL__N", "_INTERNAL")):
-            parts.append(part)
-        if not nested:
-            break
-    return parts, position
 
 
 def sass_release(fatbins: Iterable[Fatbin]) -> Release | None:

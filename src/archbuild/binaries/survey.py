@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from archbuild.binaries import code_object, cubin, device_elf
+from archbuild.binaries import assembly, code_object, cubin, device_elf
+from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.contents import Entry, Fatbin
 from archbuild.binaries.device_elf import DeviceElf
-from archbuild.binaries.kernels import Behaviour, FatbinCode
-from archbuild.binaries.names import PTX_KERNEL
+from archbuild.binaries.kernels import FatbinCode
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.hardware.opcodes import mnemonics_of
 
@@ -17,8 +17,6 @@ BITCODE_MAGIC = b"BC\xc0\xde"
 
 _SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 _ELF_OF_32_BITS = b"\x7fELF\1"
-_PTX_KERNEL = re.compile(PTX_KERNEL.encode())
-_COMPILED_LATER = "the driver has yet to compile them"
 
 _EMPTY_CUBIN_BYTES = 4096
 """No cubin that has neither code nor data is larger."""
@@ -69,7 +67,9 @@ def _read_image(entry: Entry, image: Image, disassembler: Disassembler) -> _Read
 def _read_ptx(content: bytes) -> _Reading:
     if b".version" not in content or b".target" not in content or b"\0" in content.rstrip(b"\0"):
         raise Damaged("it is not the text of PTX")
-    return _Reading([name.decode() for name in _PTX_KERNEL.findall(content)], why_not=_COMPILED_LATER)
+    text = assembly.without_comments(content.decode("latin-1"), "cuda")
+    kernels = assembly.read_kernels(text, assembly.function_bodies(text, "cuda"), "cuda")
+    return _Reading(list(kernels), kernels)
 
 
 def _read_sass(content: bytes, image: CudaImage) -> _Reading:
@@ -87,7 +87,7 @@ def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _R
     if content.startswith(BITCODE_MAGIC) and not image.jit:
         return _Reading(why_not="they become machine code only when they are linked")
     if image.jit and content.startswith((_SPIRV_MAGIC, BITCODE_MAGIC)):
-        return _Reading(why_not=_COMPILED_LATER)
+        return _Reading(why_not="the driver has yet to compile them")
     elf = DeviceElf(content)
     symbols = code_object.kernel_symbols(elf)
     if not symbols:

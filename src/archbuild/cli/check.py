@@ -3,7 +3,6 @@
 import argparse
 
 from archbuild.analysis.file_checks import FileCheck
-from archbuild.analysis.link_checks import check_links
 from archbuild.analysis.probe import Probe
 from archbuild.cli import compiling, output
 from archbuild.errors import CheckFailed
@@ -22,7 +21,6 @@ def run(options: argparse.Namespace) -> None:
     with compiling.probing(options) as (plan, base, pool, probes):
         for of_file in compiling.examine(probes, pool, lambda probe: FileCheck(probe, base).findings(), _outcome):
             found += of_file
-        found += check_links(probes)
     findings = graded(found, plan.allow, plan.allow_by_source)
     errors = [finding for finding in findings if finding.level == "error"]
     checked = [probe.source.name for probe in probes if probe.planned.built]

@@ -11,7 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from archbuild import pipeline
-from archbuild.audit.link import Link, Promises, audit_link, removing_on_error
+from archbuild.audit.link import Link, audit_link, removing_on_error
+from archbuild.audit.promises import Promises
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx, database

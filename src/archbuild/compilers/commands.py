@@ -38,6 +38,7 @@ DEPENDENCY_ROLES = (Role.DEPENDENCIES, Role.DEPENDENCY_FILE, Role.DEPENDENCY_TAR
 _INCLUDE_ROLES = (Role.QUOTE_INCLUDE_DIR, Role.INCLUDE_DIR, Role.SYSTEM_INCLUDE_DIR)
 OF_ONE_RUN = (*DEPENDENCY_ROLES, Role.COMPILE_ONLY, Role.LANGUAGE, Role.OUTPUT, Role.SIDE_OUTPUT, Role.THREADS)
 """The options that say what one run of nvcc is to make, and where."""
+_PREPROCESS_ONLY = "-E"
 _SOURCE_SUFFIX = re.compile(r"\.(?:cu|cuh|hip|c|cc|cpp|cxx|c\+\+|C)$")
 
 
@@ -89,6 +90,10 @@ class CompileCommand:
     @property
     def architecture_options(self) -> list[str]:
         return [str(option) for option in self.options.find(Role.ARCHITECTURE)]
+
+    @property
+    def disables_assertions(self) -> bool:
+        return any(option.value.partition("=")[0] == "NDEBUG" for option in self.options.expanded().find(Role.DEFINE))
 
     @property
     def files_in_options(self) -> list[str]:
@@ -153,10 +158,36 @@ class CompileCommand:
 
     def with_depfile(self, path: str) -> "CompileCommand":
         """Has every header written to `path`, the system's too, under a target that is the same for each compile."""
+        # nvcc refuses to do that while it only preprocesses.
+        if self.family == "nvcc" and _PREPROCESS_ONLY in self.options.arguments:
+            return self
         return self._changed(DEPENDENCY_ROLES, ["-MD", "-MT", "object", "-MF", path])
 
     def with_architectures(self, arguments: Sequence[str]) -> "CompileCommand":
         return self._changed([Role.ARCHITECTURE], arguments)
+
+    def with_section_for_each_symbol(self) -> "CompileCommand":
+        """Then every reference in the host's code is a relocation, so that the object shows what launches what."""
+        options = ["-ffunction-sections", "-fdata-sections"]
+        if self.family == "clang":
+            return self._changed([], [argument for option in options for argument in ("-Xarch_host", option)])
+        # NVIDIA's own host compiler refuses these options.
+        takes_them = self.family == "nvcc" and not (self._value(Role.HOST_COMPILER) or "").endswith("nvc++")
+        return self._changed([], [f"-Xcompiler={','.join(options)}"]) if takes_them else self
+
+    def for_one_image(self, options: Sequence[str], output: str, *, preprocess: bool) -> "CompileCommand":
+        """A command for the GPU's pass alone. It writes the preprocessed source, or a listing with line numbers."""
+        if self.family == "nvcc":
+            task = ["-E"] if preprocess else ["-ptx", "-lineinfo"]
+        else:
+            task = ["--cuda-device-only", *(["-E"] if preprocess else ["-S", "-gline-tables-only", "-fno-gpu-rdc"])]
+        return self.with_architectures(options).preprocessing([*task, "-w", "-o", output])
+
+    def without_inlining(self, output: str) -> "CompileCommand":
+        """A compile by nvcc in which each host function that is called has a symbol."""
+        return self._changed(
+            [*DEPENDENCY_ROLES, Role.OUTPUT, Role.SIDE_OUTPUT], ["-Xcompiler=-fno-inline", "-o", output]
+        )
 
     def for_compile_cache(self, rename: Callable[[str], str | None]) -> "CompileCommand":
         """The command in a form that ccache can find again from another build directory.
@@ -190,7 +221,9 @@ class CompileCommand:
         relocatable = ["-rdc=true"] if self.family == "nvcc" and self.options.relocatable else []
         dropped = [*DEPENDENCY_ROLES, Role.COMPILE_ONLY, Role.OUTPUT, Role.SIDE_OUTPUT]
         # nvcc's -dc both makes code relocatable and asks for an object.
-        return self._changed([*dropped, Role.RELOCATABLE] if relocatable else dropped, [*relocatable, *task])
+        items = tuple(option for option in self.options.items if option.arguments[0] != _PREPROCESS_ONLY)
+        command = replace(self, options=Options(items))
+        return command._changed([*dropped, Role.RELOCATABLE] if relocatable else dropped, [*relocatable, *task])
 
     def code_options(self, unread_macros: Collection[str] = ()) -> list[str]:
         """nvcc's options that could change the code, given the same files to read and the same architectures."""

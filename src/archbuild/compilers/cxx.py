@@ -9,6 +9,7 @@ from archbuild.compilers.syntax import CLANG
 
 POSITION_INDEPENDENT = "-fPIC"
 DEBUG_INFORMATION = "-g"
+WITH_ASSERTIONS = "-UNDEBUG"
 
 
 def for_msvc(*, debug: bool) -> list[str]:

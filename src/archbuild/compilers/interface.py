@@ -77,8 +77,6 @@ class Compiler(ABC):
     defers_to_assembler: ClassVar[bool] = False
     """Whether it writes any instruction into the listing, and leaves refusing it to the assembler. Then one listing
     serves all images with the same preprocessed source."""
-    names_types_by_images: ClassVar[bool] = False
-    """Whether Thrust and CUB put a file's list of architectures into the names of their types."""
     optimises_host_alone: ClassVar[bool] = False
     """Whether its level of optimisation is that of the host's code, and leaves the GPU's as it is."""
     preprocessed_suffix: ClassVar[str] = ""
@@ -175,14 +173,6 @@ class Compiler(ABC):
 
     def check_paths(self, source: str, directories: Sequence[str] = ()) -> None:  # noqa: B027
         """Raises ArchbuildError for a path that the compiler would garble. Most take any path."""
-
-    def shares_template_stubs(self, options: Sequence[str]) -> bool:
-        """Whether files that instantiate one kernel template all launch it through the same host function."""
-        return False
-
-    def flags_for_own_stubs(self) -> str:
-        """The value for a group's `flags` that gives each file its own host functions, if the compiler has one."""
-        return ""
 
     # Spelling options
 

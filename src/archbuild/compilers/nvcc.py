@@ -29,12 +29,10 @@ from archbuild.compilers.request import Program, Setup
 from archbuild.compilers.syntax import NVCC
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Release
-from archbuild.hardware.images import Image
+from archbuild.hardware.images import Image, in_order_of_options
 from archbuild.hardware.releases import (
     COMPRESS_MODE_DRIVER,
     COMPRESS_MODE_SINCE,
-    STATIC_STUBS_SINCE,
-    STUBS_OPTION_SINCE,
     THREADS_SINCE,
 )
 from archbuild.machine.process import NoAnswer, ask
@@ -63,7 +61,6 @@ class Nvcc(BuildCompiler):
     syntax = NVCC
     family = "nvcc"
     defers_to_assembler = True
-    names_types_by_images = True
     optimises_host_alone = True
     preprocessed_suffix = ".cup"
     shares_front_ends = True
@@ -198,24 +195,15 @@ class Nvcc(BuildCompiler):
     def check_paths(self, source: str, directories: Sequence[str] = ()) -> None:
         refuse_unfit_paths(source, directories)
 
-    def shares_template_stubs(self, options: Sequence[str]) -> bool:
-        if option := self.in_effect(options).last(Role.TEMPLATE_STUBS):
-            return option.value == "false"
-        return self.toolkit.release < STATIC_STUBS_SINCE
-
-    def flags_for_own_stubs(self) -> str:
-        if self.toolkit.release < STUBS_OPTION_SINCE:
-            return ""
-        return f'{{ "cuda>={STUBS_OPTION_SINCE}" = ["-static-global-template-stub=true"] }}'
-
     def image_options(self, images: Sequence[Image], options: Sequence[str] = ()) -> list[str]:
         return self.sharing_options(images, ())
 
     def sharing_options(self, images: Sequence[Image], shared: Sharing) -> list[str]:
         front_ends: dict[Image, Image] = dict(shared)
+        ordered = in_order_of_options(images)
         # One argument each, since CMake would de-duplicate a repeated `-gencode`.
         # https://cmake.org/cmake/help/latest/prop_tgt/COMPILE_OPTIONS.html#option-de-duplication
-        return [f"-gencode=arch=compute_{front_ends.get(image, image).architecture},code={image}" for image in images]
+        return [f"-gencode=arch=compute_{front_ends.get(image, image).architecture},code={image}" for image in ordered]
 
     def compression(self, mode: Compression) -> CompressionChoice:
         if mode == "none":

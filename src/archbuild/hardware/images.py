@@ -218,3 +218,8 @@ def in_order(images: Iterable[Image]) -> tuple[Image, ...]:
         return (image.jit, gpu is None, gpu.number if gpu else 0, str(image))
 
     return tuple(sorted(images, key=position))
+
+
+def in_order_of_options(images: Iterable[Image]) -> list[Image]:
+    """Like `in_order`, but with `a` before `f` before plain. A fatbin keeps it, and the driver may break ties by it."""
+    return sorted(in_order(images), key=lambda image: (image.jit, image.rank[1], -image.rank[-1]))

@@ -17,6 +17,16 @@ FIRST_ARCHITECTURE: int = NVIDIA["sass"]["since"]
 INSTRUCTION_BYTES = 16
 OPCODE_BITS = 12
 
+CONTROL: dict[int, str] = {
+    opcode: name
+    for name, opcodes in NVIDIA["sass"]["control"].items()
+    if isinstance(opcodes, list)
+    for opcode in opcodes
+}
+"""What each opcode of control flow does, by its key in nvidia.toml."""
+
+_ALWAYS = 7
+"""The number of the predicate that is always true."""
 _SELECTOR_BITS: list[int] = NVIDIA["sass"]["selector-bits"]
 
 
@@ -26,6 +36,26 @@ def with_selector(instruction: int) -> int:
     for position, bit in enumerate(_SELECTOR_BITS):
         digit += (instruction >> bit & 1) << position
     return digit << OPCODE_BITS | instruction % (1 << OPCODE_BITS)
+
+
+def is_predicated(instruction: int) -> bool:
+    return instruction >> 12 & 0xF != _ALWAYS
+
+
+def is_conditional(instruction: int) -> bool:
+    """For control flow, which may also test a second predicate, a uniform one, or whether the warp has diverged."""
+    has_second_predicate = instruction >> 87 & 0x1F != _ALWAYS
+    tests_divergence = CONTROL[instruction % (1 << OPCODE_BITS)] == "branch" and instruction >> 32 & 3
+    return is_predicated(instruction) or has_second_predicate or bool(tests_divergence)
+
+
+def branch_offset(instruction: int, gpu: Gpu) -> int:
+    """In bytes, from the next instruction."""
+    words = instruction >> 34 & (1 << 48) - 1
+    words -= words >> 47 << 48
+    if gpu.number >= NVIDIA["sass"]["control"]["split-offset-since"]:
+        words = words << 8 | instruction >> 16 & 0xFF
+    return 4 * words
 
 
 @cache

@@ -40,17 +40,20 @@ PlanCode = Literal[
 ]
 AuditCode = Literal[
     "cache-bypassed",
+    "dark-code",
     "dropped-but-called",
     "hollow-kernel",
     "kernels-not-judged",
+    "missing-kernel",
     "not-shipped",
+    "shared-arch-list",
+    "shared-stub",
     "unchecked",
+    "undefined-symbol",
     "unmanaged-project",
     "unmanaged-target",
 ]
-CheckCode = Literal[
-    "missing-need", "hollow-kernel", "dark-code", "shared-stub", "shared-arch-list", "unused-need", "redundant-image"
-]
+CheckCode = Literal["missing-need", "hollow-kernel", "dark-code", "unused-need", "redundant-image"]
 # The reports of `doctor` and `verify` give these messages without their codes, so the names are not public.
 DoctorCode = Literal["unusable-compiler", "cannot-plan", "gpu-out-of-reach"]
 VerifyCode = Literal[

@@ -35,7 +35,7 @@ class SourcePlan:
     meant_for: tuple[Gpu, ...]
     """The GPUs, wanted or not, that have what it needs and that its groups do not rule out."""
     serves: tuple[Gpu, ...]
-    """The GPUs, wanted or not, whose pick of its images provides what it needs, and that are not excluded."""
+    """The GPUs, wanted or not, whose pick of its images provides what it needs, and that are not ruled out."""
     needs_tensor_cores: bool = False
     allow: frozenset[str] = frozenset()
     """The codes that its groups allow."""
@@ -82,6 +82,9 @@ class GroupPlan:
     """The GPUs that it does not serve, even where one of its images runs."""
     wants: tuple[Feature, ...] = ()
     """All that it or any of its files wants, whether this build has that file or not."""
+    only_if: tuple[Feature, ...] = ()
+    lacking: tuple[Gpu, ...] = ()
+    """The GPUs without those features. It does not serve them either."""
     why_not_built: str = ""
     """The rest of a sentence that begins "It is not built, since"."""
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.hardware.facts import Platform, Release
-from archbuild.hardware.gpus import FORMER_NUMBERS
-from archbuild.hardware.images import AmdImage, CudaImage, Image, in_order
+from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu
+from archbuild.hardware.images import AmdImage, CudaImage, Image, in_order, own_images
 from archbuild.hardware.releases import cuda_architectures
 
 
@@ -134,6 +134,11 @@ class Toolkit:
         if not self.plain_means_specific or self.platform != "cuda":
             return self.plain_images
         return in_order({CudaImage(int(name.rstrip("af"))) for name in self.architectures})
+
+    def own_machine_code(self, gpu: Gpu) -> list[Image]:
+        """The images of the GPU's own that it can emit, the most capable last."""
+        spelt = [self.spelling(image) for image in own_images(gpu) if not image.jit]
+        return sorted(set(filter(None, spelt)), key=lambda image: image.rank)
 
     def spelling(self, image: Image) -> Image | None:
         """The image under the name that this toolkit has for it, or None if it cannot emit it."""

@@ -94,6 +94,7 @@ def _function(group: GroupPlan, want: Feature | None, signature: _Signature, rel
     if group.built:
         statements = list(signature.first_statements)
         statements += [f"if ({_is(gpu)}) return 0; /* excluded */" for gpu in group.excluded]
+        statements += [f"if ({_is(gpu)}) return 0; /* only-if */" for gpu in group.lacking]
         for file in group.files:
             features = file.needs
             if want and (want in file.wants or not is_wanted_by_a_file):

@@ -51,6 +51,8 @@ def _why_not(group: str, gpu: str) -> str | None:
         return f"{start}, since the project excludes that GPU."
     if facts["why_not_built"]:
         return f"The {facts['name']} kernels were not built, since {facts['why_not_built']}."
+    if gpu.partition(":")[0] in facts["lacking"]:
+        return f"{start}, since they are only for GPUs with {' and '.join(facts['only_if'])}."
     for file in facts["files"]:
         needs = " and ".join(file["needs"])
         picked = _pick(file["images"], gpu)
@@ -59,6 +61,8 @@ def _why_not(group: str, gpu: str) -> str | None:
             return f"{start}: they need {needs}, and {built}." if needs else f"{start}: they {built}."
         if not set(file["needs"]).issubset(_BUILD["images"][picked]["provides"]):
             return f"{start}: they need {needs}, and that GPU would run {picked}, which does not provide that."
+        if picked in file.get("hollow", ()):
+            return f"{start}: that GPU would run {picked}, in which no kernel of {file['source']} works."
     return None
 
 

@@ -1,7 +1,8 @@
 """Generates the project's `python-module`, which is module_template.py with the facts of one build filled in."""
 
 import os
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pprint import pformat
 from typing import Any
@@ -11,6 +12,7 @@ from archbuild.files import from_here, read_text, text_or_nothing, write_if_chan
 from archbuild.hardware.features import Feature
 from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu
 from archbuild.hardware.images import AmdImage, CudaImage, Image
+from archbuild.model.manifest import Manifest
 from archbuild.model.plan import GroupPlan, Plan
 from archbuild.outputs.header import amd_gpu_targets, nvidia_range
 
@@ -25,11 +27,25 @@ class PythonModule:
 
     name: str
     facts: dict[str, Any]
+    sources: dict[str, list[str]]
+    """The names of each group's files, by the group's key in the facts."""
 
     @property
     def path(self) -> Path:
         """The module's path, from the directory that holds the packages."""
         return Path(f"{self.name.replace('.', '/')}.py")
+
+    def after_audit(self, manifest: Manifest) -> "PythonModule":
+        """The module that promises no GPU on which the audit has found a whole file hollow."""
+        groups = {}
+        for key, group in self.facts["groups"].items():
+            files = list(group["files"])
+            for name in self.sources.get(key, ()):
+                source = manifest.sources[name]
+                alike = [file for file in files if source.hollow and set(file["images"]) == set(source.images)]
+                files += [{**file, "source": name, "hollow": list(source.hollow)} for file in alike[:1]]
+            groups[key] = {**group, "files": files}
+        return replace(self, facts={**self.facts, "groups": groups})
 
     def joined_with(self, other: "PythonModule") -> "PythonModule":
         """The module for a package that two builds put code into. A group is built if either has built it."""
@@ -46,7 +62,7 @@ class PythonModule:
             elif not theirs["why_not_built"]:
                 groups[key] = {**ours, "files": [*ours["files"], *theirs["files"]]}
         images = self.facts["images"] | other.facts["images"]
-        return PythonModule(self.name, {**self.facts, "groups": groups, "images": images})
+        return replace(self, facts={**self.facts, "groups": groups, "images": images})
 
     def write(self, path: Path) -> None:
         refuse_to_replace(path)
@@ -71,7 +87,12 @@ def python_module_of(plan: Plan) -> PythonModule | None:
         "images": {str(image): _image_facts(image, list(features.values()), plan) for image in images},
         "groups": {group.c_name: _group_facts(group) for group in plan.groups},
     }
-    return PythonModule(plan.settings.python_module, facts)
+    sources: dict[str, list[str]] = defaultdict(list)
+    keys = {group.name: group.c_name for group in plan.groups}
+    for name, source in plan.sources.items():
+        for group_name in source.groups:
+            sources[keys[group_name]].append(name)
+    return PythonModule(plan.settings.python_module, facts, dict(sources))
 
 
 def refuse_to_replace(path: Path) -> None:
@@ -100,5 +121,11 @@ def _group_facts(group: GroupPlan) -> dict[str, Any]:
             best_first = sorted(file.images, key=lambda image: image.rank, reverse=True)
             needs, wants = [need.name for need in file.needs], [want.name for want in file.wants]
             files.append({"images": list(map(str, best_first)), "needs": needs, "wants": wants})
-    excluded = list(map(str, group.excluded))
-    return {"name": group.name, "why_not_built": group.why_not_built, "excluded": excluded, "files": files}
+    return {
+        "name": group.name,
+        "why_not_built": group.why_not_built,
+        "excluded": list(map(str, group.excluded)),
+        "only_if": [feature.name for feature in group.only_if],
+        "lacking": list(map(str, group.lacking)),
+        "files": files,
+    }

@@ -7,8 +7,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.features import Feature, provides
-from archbuild.hardware.gpus import Gpu
+from archbuild.hardware.features import Feature, has, provides
+from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
 from archbuild.model.build import Machine
 from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded, waived
@@ -127,14 +127,14 @@ class _Planner:
 
         all_recipes = [membership.recipe for membership in memberships]
         recipes = [recipe for recipe in all_recipes if is_asked_for(recipe, self._base)]
-        # With such a GPU in the list, the file would have been built.
-        gated = [replace(r, needs=(*r.needs, *r.only_if)) for r in all_recipes if r not in recipes]
+        # Such a file is for the GPUs that have those features. With one of them in the list, it is built.
+        gated = [replace(recipe, needs=(*recipe.needs, *recipe.only_if)) for recipe in all_recipes]
         meant_for: list[Gpu] = []
         serves: list[Gpu] = []
         for gpu in sorted(self._base.wanted.union(all_gpus(toolkit))):
-            if any(is_meant_for(gpu, recipe, toolkit) for recipe in (*recipes, *gated)):
+            if any(is_meant_for(gpu, recipe, toolkit) for recipe in gated):
                 meant_for.append(gpu)
-            allowing = [recipe for recipe in recipes if gpu not in excluded_gpus(recipe)]
+            allowing = [recipe for recipe in recipes if gpu not in excluded_gpus(recipe) and has(gpu, recipe.only_if)]
             if any(provides(pick(images, gpu), recipe.needs, toolkit.version) for recipe in allowing):
                 serves.append(gpu)
         return SourcePlan(
@@ -169,6 +169,8 @@ class _Planner:
             images=in_order(without_conflicts(image for images in given for image in images)),
             files=tuple(dict.fromkeys(files)),
             wants=tuple(dict.fromkeys(want for recipe in every_recipe for want in recipe.wants)),
+            only_if=group.recipe.only_if,
+            lacking=tuple(gpu for gpu in known_gpus(self._toolkit.platform) if not has(gpu, group.recipe.only_if)),
             why_not_built=self._why_not_built(group),
             excluded=tuple(
                 gpu for gpu in sorted(excluded_gpus(group.recipe)) if gpu.platform == self._toolkit.platform

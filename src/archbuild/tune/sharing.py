@@ -10,15 +10,21 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from archbuild.analysis.listings import VERSIONED_NAMESPACE, unversioned
 from archbuild.analysis.pool import CompilePool
-from archbuild.analysis.preprocessed import Preprocessed, foreign_dirs, read_output, read_preprocessed
 from archbuild.analysis.probe import Probe
+from archbuild.binaries.assembly import PTX_KERNEL
 from archbuild.binaries.cubin import image_of
 from archbuild.binaries.device_elf import DeviceElf
-from archbuild.binaries.names import PTX_KERNEL, is_cubs_empty_kernel, last_name, plain_name
+from archbuild.binaries.mangling import (
+    VERSIONED_NAMESPACE,
+    is_cubs_empty_kernel,
+    last_name,
+    plain_name,
+    unversioned,
+)
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.failures import is_machine_failure
+from archbuild.compilers.preprocessed import Preprocessed, foreign_dirs, read_output, read_preprocessed
 from archbuild.digests import digest
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.tuning import READS_PTX_VERSION, Classes, Sharing, classes_among, plain_sass, sharing_for

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from archbuild.analysis.pool import CompilePool
-from archbuild.analysis.preprocessed import ARCH_LIST, foreign_dirs
 from archbuild.compilers.commands import CompileCommand
+from archbuild.compilers.preprocessed import ARCH_LIST, foreign_dirs
 from archbuild.files import relative, text_or_nothing
 from archbuild.hardware.images import CudaImage
 from archbuild.machine import process

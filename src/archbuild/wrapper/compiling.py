@@ -62,7 +62,7 @@ class Compile:
         """Returns the compiler's exit status, and an outcome if that is 0."""
         self.command.refuse_unprotected_options()
         caches = Caches.find(launcher, self.command, self.environ)
-        command = self.command
+        command = self.command.with_section_for_each_symbol()
         if caches.may_cache:
             paths = StablePaths(Path(from_here(self.workspace.links)), Path(self.workspace.settings().build_dir))
             command = command.for_compile_cache(paths.name_for)

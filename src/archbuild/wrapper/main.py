@@ -18,6 +18,7 @@ from archbuild.machine.environment import with_huge_pages
 from archbuild.model.records import ObjectRecord
 from archbuild.wrapper.compiling import Compile, Outcome
 from archbuild.wrapper.inputs import Depfile, InputReader, without_macros_header
+from archbuild.wrapper.private_launchers import make_launchers_private
 from archbuild.wrapper.processes import Killed, die_of, run
 from archbuild.wrapper.workspace import COMPILER_MARK, FROM_CCACHE, POOLED, Workspace, find_programs
 
@@ -88,6 +89,8 @@ def _compile_and_record(
             output.unlink(missing_ok=True)
     if not outcome or not output.exists():
         return status
+    if command.family != "host":
+        make_launchers_private(command, output)
 
     # The macros header is left out, since `discard_stale_objects` knows which of its macros each object has seen.
     tools = [*find_programs(command, environ), *(workspace.settings().parts if command.family != "host" else ())]

@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +77,11 @@ class Workspace:
         """Where the include directories of Python packages get their stable paths."""
         return self.directory / "packages"
 
+    @property
+    def for_audits(self) -> Path:
+        """Where the audit keeps the results of its own compiles."""
+        return self.directory / "recompiled"
+
     def prefix(self, launcher: Sequence[str], family: Family) -> list[str]:
         """What to put in front of a compile command."""
         return [str(self.script), *launcher, f"{COMPILER_MARK}{family}"]
@@ -124,9 +129,14 @@ class Workspace:
                 path.unlink(missing_ok=True)
         self._listing.write_bytes(b"".join(current))
 
+    def records(self) -> Iterator[ObjectRecord]:
+        """Those of all the objects that the build has made so far."""
+        paths = [path for path in self._objects().values() if path.parent != self.for_audits.resolve()]
+        return filter(None, map(ObjectRecord.of, paths))
+
     def one_record_of_each_family(self) -> list[ObjectRecord]:
         by_family: dict[str, ObjectRecord] = {}
-        for record in filter(None, map(ObjectRecord.of, self._objects().values())):
+        for record in self.records():
             by_family.setdefault(record.family, record)
             if len(by_family) > 1:
                 break

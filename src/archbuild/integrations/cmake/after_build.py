@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from archbuild.audit.link import Link, LinkResult, audit_link, removing_on_error
-from archbuild.audit.shipping import Product, account_for_sources, find_copies, staged_code
+from archbuild.audit.shipping import Product, account_for_sources, find_copies, staged_code, with_results
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
@@ -17,8 +18,12 @@ from archbuild.integrations.cmake import handover
 from archbuild.integrations.cmake.handover import Handover, Outcome
 from archbuild.integrations.cmake.targets import LINKED, NOTES_FILE, BuildTree, Notes
 from archbuild.model.diagnostic import Diagnostic
+from archbuild.model.manifest import Manifest
 from archbuild.model.records import ObjectRecord
 from archbuild.outputs.manifest import FILE_NAME, write_manifest
+
+if TYPE_CHECKING:
+    from archbuild.outputs.python_module import PythonModule
 
 
 def after_link(listing: Path, target: str) -> None:
@@ -27,6 +32,8 @@ def after_link(listing: Path, target: str) -> None:
         # An archive or an object is audited by a command of its own, which runs again until it succeeds.
         with removing_on_error([link.binary] if tree.notes.targets[target].type in LINKED else []):
             _audited(tree, link)
+    if tree.notes.python_module_in_place:
+        _update_python_module_in_place(tree)
 
 
 def after_install(listing: Path, prefix: str, component: str) -> None:
@@ -58,7 +65,7 @@ def after_install(listing: Path, prefix: str, component: str) -> None:
     if makes_wheel:
         write_manifest(manifest, Path(notes.metadata_dir))
     if notes.python_module:
-        _install_python_module(notes, prefix)
+        _install_python_module(notes, manifest, prefix)
 
 
 def outcome_for_setup_py(waiting: Handover) -> Outcome | None:
@@ -133,11 +140,24 @@ def _announce(notes: Notes, findings: Sequence[Diagnostic]) -> None:
     announce_findings(findings, strict=notes.promises.strict, has_installer=has_installer)
 
 
-def _install_python_module(notes: Notes, prefix: str) -> None:
+def _python_module(notes: Notes, manifest: Manifest) -> "PythonModule":
     from archbuild.outputs.python_module import PythonModule
 
     assert notes.python_module
-    module = PythonModule(**notes.python_module)
+    return PythonModule(**notes.python_module).after_audit(manifest)
+
+
+def _update_python_module_in_place(tree: BuildTree) -> None:
+    """Other targets may be linking now, so only the audits that are finished count."""
+    planned = tree.notes.promises.manifest
+    kept = [json.loads(path.read_bytes())["result"] for path in tree.listing.parent.glob("audited/*.json")]
+    found = [(name, images) for each in kept for name, images in each["hollow"].items() if name in planned.sources]
+    results = [LinkResult(hollow={name: images}) for name, images in found]
+    _python_module(tree.notes, with_results(planned, results)).write(Path(tree.notes.python_module_in_place))
+
+
+def _install_python_module(notes: Notes, manifest: Manifest, prefix: str) -> None:
+    module = _python_module(notes, manifest)
     if notes.wheel_dirs and os.path.isdir(notes.wheel_dirs[0]):
         module.write(Path(notes.wheel_dirs[0], module.path))
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from archbuild.audit.link import Promises
+from archbuild.audit.promises import Promises
 from archbuild.files import relative
 from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.description import CMakeTarget, Description
@@ -27,7 +27,6 @@ def audit_commands(cmake: Description, resolved: Resolved, workspace: Workspace 
     notes = Notes(
         Promises.of(resolved, workspace),
         targets={target.name: _notes_on(target, cmake, plan) for target in targets},
-        in_groups=[name for name, source in plan.sources.items() if source.groups],
         wheel_dirs=[cmake.value(name) for name in _DIRS_OF_WHEEL if cmake.value(name)],
         metadata_dir=cmake.value("SKBUILD_METADATA_DIR"),
     )
@@ -66,6 +65,7 @@ def _with_python_module(notes: Notes, cmake: Description, resolved: Resolved) ->
     refuse_to_replace(home / module.path)
     # An editable install that builds in the source tree has no install step.
     if cmake.value("SKBUILD_STATE") == "editable" and cmake.binary_dir.resolve() == cmake.source_dir.resolve():
+        notes = replace(notes, python_module_in_place=str(home / module.path))
         module.write(home / module.path)
     notes = replace(notes, python_module=asdict(module))
     if notes.wheel_dirs and (prefix := cmake.value("CMAKE_INSTALL_PREFIX")):

@@ -4,13 +4,13 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from archbuild.audit.left_out import LeftOut
-from archbuild.audit.link import Link, Promises
+from archbuild.audit.link import Link
+from archbuild.audit.promises import Promises
 from archbuild.compilers import database
 from archbuild.files import location, write_if_changed
 from archbuild.model.records import ObjectRecord
@@ -45,28 +45,26 @@ class Notes:
 
     promises: Promises
     targets: dict[str, TargetNotes]
-    in_groups: list[str]
-    """The names of the sources for which a macro or the header makes a promise."""
     wheel_dirs: list[str]
     """Where scikit-build-core puts the wheel's files together, that of its packages first. None under plain CMake."""
     metadata_dir: str
     python_module: dict[str, Any] | None = None
     """The fields of a PythonModule."""
+    python_module_in_place: str = ""
+    """Its path in the source tree, for a build that has no install step."""
     packages_from_prefix: str = "."
     """The way from the install prefix to the directory that holds the packages."""
 
     @classmethod
     def read(cls, directory: Path) -> "Notes":
         fields = json.loads((directory / NOTES_FILE).read_bytes())
-        promises = fields["promises"]
-        promises["manifest"] = parse_manifest((directory / FILE_NAME).read_bytes(), directory)
-        promises["left_out"] = [LeftOut(**each) for each in promises["left_out"]]
+        manifest = parse_manifest((directory / FILE_NAME).read_bytes(), directory)
         targets = {name: TargetNotes(**each) for name, each in fields["targets"].items()}
-        return cls(**{**fields, "promises": Promises(**promises), "targets": targets})
+        return cls(**{**fields, "promises": Promises.from_json(fields["promises"], manifest), "targets": targets})
 
     def write(self, directory: Path) -> None:
         write_manifest(self.promises.manifest, directory)
-        promises = {**vars(self.promises), "manifest": None, "left_out": list(map(asdict, self.promises.left_out))}
+        promises = self.promises.to_json()
         targets = {name: vars(target) for name, target in self.targets.items()}
         write_if_changed(directory / NOTES_FILE, json.dumps({**vars(self), "promises": promises, "targets": targets}))
 
@@ -130,7 +128,7 @@ class BuildTree:
             gpu_objects,
             other_objects=[path for part in parts for path in self._objects.get(part, ()) if path not in gpu_objects],
             must_hold=set(notes.planned_sources(name)) - elsewhere if is_an_end else (),
-            not_compiled=sorted(without_object & undecided & set(notes.in_groups)),
+            not_compiled=sorted(without_object & undecided & set(notes.promises.in_groups)),
             not_identified=sorted(without_object - undecided) if is_an_end else (),
             unmanaged={part: self._objects[part] for part in unmanaged} if is_an_end else {},
             left_out=[source for part in parts.values() for source in part.left_out],

@@ -100,7 +100,7 @@ def check_leftover_modules(command: Any) -> Iterator[Diagnostic]:
         )
 
 
-def location(module: PythonModule, distribution: Any, wheel_dir: Path | None = None) -> None:
+def add_python_module(module: PythonModule, distribution: Any, wheel_dir: Path | None = None) -> None:
     """Writes it beside the extensions: in the source tree, in build/lib, or in a wheel that is being put together."""
     if distribution in _placed:
         module = _placed[distribution].joined_with(module)

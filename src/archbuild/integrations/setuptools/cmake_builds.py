@@ -34,7 +34,8 @@ def take_up(
         for directory in metadata_dirs:
             add_to_manifest(manifest, directory)
         if outcome.python_module:
-            build_lib.location(PythonModule(**outcome.python_module), distribution, wheel_dir)
+            module = PythonModule(**outcome.python_module).after_audit(manifest)
+            build_lib.add_python_module(module, distribution, wheel_dir)
 
 
 def _report_lost_dir(handover: Handover) -> Diagnostic:

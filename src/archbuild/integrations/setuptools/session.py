@@ -10,7 +10,8 @@ from typing import Any
 
 from setuptools.errors import CompileError, LinkError
 
-from archbuild.audit.link import Link, LinkResult, Promises, audit_link, removing_on_error
+from archbuild.audit.link import Link, LinkResult, audit_link, removing_on_error
+from archbuild.audit.promises import Promises
 from archbuild.audit.shipping import Product, account_for_sources
 from archbuild.compilers import database
 from archbuild.errors import ArchbuildError, exiting_on_error
@@ -117,9 +118,9 @@ class Session:
 
     def place_python_module(self) -> None:
         module = python_module_of(self._maker.plan) if self._maker else None
-        if module and not self._describe_into:
+        if module and self._manifest:
             with exiting_on_error():
-                build_lib.location(module, self._command.distribution)
+                build_lib.add_python_module(module.after_audit(self._manifest), self._command.distribution)
 
     def build(self, ext: Any, build_extension: Callable[[Any], None]) -> None:
         """Runs the project's own `build_extension`, with archbuild's compile and link within it."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from archbuild import log, pipeline
 from archbuild.audit import link as audit
+from archbuild.audit.promises import Promises
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import Family
 from archbuild.compilers.flags import include_dirs_in
@@ -119,7 +120,7 @@ class _Extension:
         left_out = [name for name, source in self._plan.sources.items() if not source.built]
         link = audit.Link(made.library, objects, made.host_objects, set(objects.values()), left_out=left_out)
         with audit.removing_on_error([made.library]):
-            self._report(audit.audit_link(audit.Promises.of(self._resolved, self._workspace), link).findings)
+            self._report(audit.audit_link(Promises.of(self._resolved, self._workspace), link).findings)
 
     def _compile_through_wrapper(self, directory: Path, workspace: Workspace) -> None:
         def prefix(language: str, family: Family) -> str:

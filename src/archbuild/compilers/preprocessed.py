@@ -3,13 +3,15 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from archbuild.analysis.listings import Line, unversioned
+from archbuild.binaries.mangling import unversioned
+from archbuild.compilers.listings import Line
+from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.toolkit import Toolkit
 
 ARCH_LIST = "__CUDA_ARCH_LIST__"
@@ -30,7 +32,6 @@ class Preprocessed:
     """This one also changes when a line moves, and so do a compiler's messages."""
     files: Sequence[str] = ()
     """All that were read."""
-    uses_thrust: bool = False
     errors: str = ""
 
 
@@ -45,7 +46,9 @@ class _Stretch(NamedTuple):
 def foreign_dirs(toolkit: Toolkit) -> tuple[str, ...]:
     """The compiler's and the system's headers differ for most images, and are no path of the project's."""
     if toolkit.root and toolkit.root != Path("/usr"):
-        return (*_SYSTEM_DIRS, f"{toolkit.root}{os.sep}")
+        # The root may be a tree of links.
+        homes = (toolkit.root, Path(os.path.realpath(toolkit.root / "include")))
+        return (*_SYSTEM_DIRS, *(f"{home}{os.sep}" for home in homes))
     return _SYSTEM_DIRS
 
 
@@ -54,36 +57,39 @@ def read_preprocessed(text: str, foreign: tuple[str, ...], directory: Path = Pat
     digest = sha256()
     own_digest = sha256()
     paths = set()
-    uses_thrust = False
     for stretch in _stretches(text):
         paths.add(stretch.path)
         tokens = "\n".join(filter(None, map(str.strip, stretch.text.split("\n"))))
         if not tokens:
             continue
-        plain = unversioned(tokens)
-        uses_thrust = uses_thrust or plain != tokens
-        encoded = _encoded(f"{plain}\n")
+        encoded = _encoded(f"{unversioned(tokens)}\n")
         digest.update(encoded)
         if is_own(stretch.path, foreign):
             own_digest.update(encoded)
     # The first marker may name the working directory.
     files = {os.path.abspath(directory / path) for path in paths if not path.startswith("<") and not path.endswith("/")}
     exact_digest = sha256(_encoded(text)).hexdigest()
-    return Preprocessed(digest.hexdigest(), own_digest.hexdigest(), exact_digest, sorted(files), uses_thrust)
+    return Preprocessed(digest.hexdigest(), own_digest.hexdigest(), exact_digest, sorted(files))
 
 
-def own_lines(text: str, foreign: tuple[str, ...], arch_value: str) -> Mapping[Line, int]:
-    """Each line of the project's own code, with a hash of its text.
-
-    `arch_value` is what __CUDA_ARCH__ expands to. A line that differs only in that is the same path of the code.
-    """
+def own_lines(
+    text: str, foreign: tuple[str, ...], image: Image, locate: Callable[[str], str] = str
+) -> Mapping[Line, int]:
+    """Each line of the project's own code, with a hash of its text. `locate` is as for `read_listing`."""
+    # A line that differs only in what __CUDA_ARCH__ expands to is the same path of the code.
+    arch_value = f"{image.number}0" if isinstance(image, CudaImage) else ""
     lines: dict[Line, str] = defaultdict(str)
     for stretch in _stretches(text):
-        if is_own(stretch.path, foreign):
+        if is_own(path := locate(stretch.path), foreign):
             for number, line in enumerate(unversioned(stretch.text).split("\n"), stretch.first_line):
                 if tokens := line.strip():
-                    lines[Line(stretch.path, number)] += tokens
+                    lines[Line(path, number)] += tokens
     return {location: hash(tokens.replace(arch_value, "")) for location, tokens in lines.items()}
+
+
+def lines_only_in(own: Mapping[Line, int], others: Sequence[Mapping[Line, int]]) -> list[Line]:
+    """Compares the results of `own_lines` for several images."""
+    return [line for line, content in own.items() if all(other.get(line) != content for other in others)]
 
 
 def _stretches(text: str) -> Iterator[_Stretch]:
