@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 DEMO := .demo
+GPU_TESTS ?= build/gpu-tests
 SEED ?= 0
-COUNT ?= 100
+PYTEST = PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
 
-.PHONY: bench demo test test-mojo test-quick test-random test-rocm test-slow test-windows lint clean
+.PHONY: bench demo test test-gpu test-mojo test-quick test-random test-random-edits test-random-projects test-rocm test-slow test-windows lint clean
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -12,17 +13,24 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 test: $(VENV)/.installed
-	PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
+	$(PYTEST)
 
 test-quick: export ARCHBUILD_TEST_QUICK = 1
 test-quick: PYTEST_ARGS = -rfE
 test-quick: test
 
-test-random: export ARCHBUILD_REQUIRE_TOOLCHAINS = 1
-test-random: export ARCHBUILD_RANDOM_SEED = $(SEED)
-test-random: export ARCHBUILD_RANDOM_COUNT = $(COUNT)
-test-random: PYTEST_ARGS = tests/wrapper/test_random_edits.py
-test-random: test
+RANDOM = ARCHBUILD_REQUIRE_TOOLCHAINS=1 ARCHBUILD_RANDOM_SEED=$(SEED) ARCHBUILD_RANDOM_COUNT
+
+test-random: test-random-edits test-random-projects
+
+test-random-edits: $(VENV)/.installed
+	$(RANDOM)=$(or $(COUNT),100) $(PYTEST) tests/wrapper/test_random_edits.py
+
+test-random-projects: $(VENV)/.installed
+	$(RANDOM)=$(or $(COUNT),200) $(PYTEST) tests/audit/test_random_projects.py
+
+test-gpu: $(VENV)/.installed
+	PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python scripts/gpu_tests.py $(GPU_TESTS) $(GPU_ARGS)
 
 test-mojo: export ARCHBUILD_REQUIRE_TOOLCHAINS = 1
 test-mojo: PYTEST_ARGS = -m mojo --numprocesses 0
