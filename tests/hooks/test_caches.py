@@ -19,7 +19,7 @@ def cache(request):
     ("cache", "name"),
     [
         ("ccache", "setuptools_project"),
-        ("sccache", "ext_project"),
+        pytest.param("sccache", "ext_project", marks=pytest.mark.slow),
         pytest.param("ccache", "ext_project", marks=pytest.mark.slow),
         pytest.param("sccache", "setuptools_project", marks=pytest.mark.slow),
     ],

@@ -26,7 +26,7 @@ def example(tmp_path, backend):
 @pytest.mark.parametrize(
     ("installer", "backend", "options"),
     [
-        (OLD_PIP, "wrapper", []),
+        pytest.param(OLD_PIP, "wrapper", [], marks=pytest.mark.slow),
         pytest.param("pip", "wrapper", [], marks=pytest.mark.slow),
         ("pip", "stock", []),
         ("pip", "wrapper", ["-v"]),

@@ -1,6 +1,6 @@
 """After any sequence of edits, an incremental build has the code of a clean, uncached and untuned one.
 
-Sequence N is the same on every run. `make test-random SEED=N COUNT=1` repeats it, and a failure lists its edits.
+Sequence N is the same on every run. `make test-random-edits SEED=N COUNT=1` repeats it, and a failure lists its edits.
 """
 
 import itertools
@@ -28,7 +28,7 @@ SETUPS = [
         ("ccache", "", "sccache"), ("setuptools", "cmake"), (("cuda", True), ("hip", False), ("cuda", False))
     )
 ]
-IN_CI = [0, 4, 13]
+IN_CI = [0, 4]
 LISTS = {
     "cuda": ["8.0;8.6", "8.0;8.9", "8.6;8.0;8.9", "8.6"],
     "hip": ["gfx908;gfx90a", "gfx90a;gfx1030", "gfx90a"],
