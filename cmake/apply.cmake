@@ -42,6 +42,16 @@ function(_archbuild_set_launcher target language before replacement after)
   set_property(TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER ${before} ${launcher} ${after})
 endfunction()
 
+# The Makefiles scan HIP sources for #include by themselves, and would not read the wrapper's dependency file. So they do
+# for every language under CMAKE_DEPENDS_USE_COMPILER=OFF. A cache variable reaches the directory of each target.
+# https://cmake.org/cmake/help/latest/variable/CMAKE_DEPENDS_USE_COMPILER.html
+function(_archbuild_use_depfiles languages)
+  foreach(language IN LISTS languages)
+    set(CMAKE_${language}_DEPENDS_USE_COMPILER TRUE CACHE INTERNAL "")
+    set(CMAKE_${language}_DEPFILE_FORMAT gcc CACHE INTERNAL "")
+  endforeach()
+endfunction()
+
 function(_archbuild_set_language target path language)
   set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" PROPERTY LANGUAGE ${language})
 endfunction()

@@ -28,7 +28,7 @@ SETUPS = [
         ("ccache", "", "sccache"), ("setuptools", "cmake"), (("cuda", True), ("hip", False), ("cuda", False))
     )
 ]
-IN_CI = [0, 4]
+IN_CI = [0, 76]
 LISTS = {
     "cuda": ["8.0;8.6", "8.0;8.9", "8.6;8.0;8.9", "8.6"],
     "hip": ["gfx908;gfx90a", "gfx90a;gfx1030", "gfx90a"],

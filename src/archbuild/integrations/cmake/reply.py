@@ -86,6 +86,8 @@ class Reply:
         for language in ("C", "CXX"):
             if re.fullmatch(_LIKE_GCC, target.settings[f"CMAKE_{language}_COMPILER_ID"]):
                 marks[language] = "host"
+        if "Makefiles" in self._cmake.generator:
+            yield command("_archbuild_use_depfiles", as_list(marks))
         wrapper = [str(workspace.script)]
         # The older kind of launcher stands before all others, where a cache would take the wrapper for the compiler.
         if older := target.settings["RULE_LAUNCH_COMPILE"]:
