@@ -211,6 +211,12 @@ def test_dark_code(tmp_path, targets, files, says, compiles):
     assert comment[2] in binaries.images(project.library())
 
 
+def test_a_macro_that_the_image_defines_costs_no_compile(tmp_path):
+    source = "// needs: tcgen05\n" + guarded_kernel("k", "defined(__CUDA_ARCH_FAMILY_SPECIFIC__)")
+    project_of(tmp_path, {"k.cu": source}, "10.0").build()
+    assert extra_compiles(tmp_path) == []
+
+
 def test_what_init_proposes_has_no_dark_code(tmp_path, empty_cache):
     project = project_of(tmp_path, {"k.cu": kernel("k").replace("*out =", f"\n{WAIT}*out =")})
     (tmp_path / "pyproject.toml").unlink()

@@ -164,7 +164,7 @@ class SourceAudit:
         picks = {gpu: image for image, names in self._picks.items() for name in names if (gpu := gpu_named(name))}
         own = {gpu: self.promises.own_images(gpu) for gpu in sorted(picks)}
         own = {gpu: images for gpu, images in own.items() if images and images[-1] != picks[gpu].machine_code}
-        with_suffix = [gpu for gpu, images in own.items() if images[-1].suffixed]
+        with_suffix = {gpu: picks[gpu] for gpu, images in own.items() if images[-1].suffixed}
         # A library's headers test every suffix. A file that needs tensor cores has said which of their paths it takes.
         in_headers = not self._source.needs_tensor_cores
         tested = self.mentions.tests_a_suffix(record, with_suffix, in_headers=in_headers) if with_suffix else set()

@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from archbuild.compilers.preprocessed import ARCH_LIST, is_own, read_output
 from archbuild.files import package_dir_of
 from archbuild.hardware.gpus import Gpu, nvidia_gpu
+from archbuild.hardware.images import Image
 from archbuild.model.records import ObjectRecord
 from archbuild.sources.lexer import without_comments_and_strings
 
 _OF_INTEREST = (b"__CUDA_ARCH", b"NV_HAS_FEATURE", b"__gfx", b"__GFX")
-_SUFFIX_MACRO = re.compile(r"__CUDA_ARCH_FEAT_SM(\d+)_ALL|NV_HAS_FEATURE_SM_(\d+)|__CUDA_ARCH_(?:FAMILY_)?SPECIFIC__")
+_SUFFIX_MACRO = re.compile(r"__CUDA_ARCH_FEAT_SM\d+_ALL|NV_HAS_FEATURE_SM_\d+[af]|__CUDA_ARCH_(?:FAMILY_)?SPECIFIC__")
 _TESTS_THE_GPU = re.compile(r"__CUDA_ARCH__[\s)]*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[FS]|__gfx|__GFX")
 FALSE_ASSERTION = re.compile(r"\bassert\s*\([\s(]*(?:false|0|!\s*[\"')])")
 _ASKS_IF_THE_LIST_IS_DEFINED = re.compile(rf"\b(?:defined|ifn?def)[\s(]*{ARCH_LIST}")
@@ -32,13 +33,12 @@ class Mentions:
         self._own_path = cache(self._path_if_own)
         self._code = cache(_code_if_of_interest)
 
-    def tests_a_suffix(self, record: ObjectRecord, gpus: Iterable[Gpu], *, in_headers: bool) -> set[Gpu]:
-        """The GPUs among these whose `a` or `f` image defines a macro that is tested."""
-        majors: set[int | None] = set()
-        for _, code in self._files(record, in_headers=in_headers):
-            for match in _SUFFIX_MACRO.finditer(code):
-                majors.add(nvidia_gpu(int(match[1] or match[2])).major if match[1] or match[2] else None)
-        return {gpu for gpu in gpus if gpu.platform == "cuda" and majors & {None, gpu.major}}
+    def tests_a_suffix(self, record: ObjectRecord, picks: Mapping[Gpu, Image], *, in_headers: bool) -> set[Gpu]:
+        """The GPUs whose `a` or `f` image defines a macro that is tested, and that their pick leaves undefined."""
+        macros = {
+            macro for _, code in self._files(record, in_headers=in_headers) for macro in _SUFFIX_MACRO.findall(code)
+        }
+        return {gpu for gpu, picked in picks.items() if any(_is_undefined(macro, gpu, picked) for macro in macros)}
 
     def may_assert_in_place_of_code(self, record: ObjectRecord) -> bool:
         """Whether a file of the project's both tests the GPU, and has an assertion that always fails."""
@@ -69,6 +69,18 @@ class Mentions:
         for path in self.own_files(record) if in_headers else [record.source]:
             if code := self._code(path):
                 yield path, code
+
+
+def _is_undefined(macro: str, gpu: Gpu, picked: Image) -> bool:
+    is_of_a_family = "FAMILY" in macro or macro.endswith("f")
+    # A later member of a family has another value in such a macro, but code seldom tells the members apart.
+    if is_of_a_family and picked.suffixed:
+        return False
+    number = re.search(r"\d+", macro)
+    if not number:
+        return True
+    named = nvidia_gpu(int(number[0]))
+    return named.major == gpu.major if is_of_a_family else named == gpu
 
 
 def _code_if_of_interest(path: str) -> str:
