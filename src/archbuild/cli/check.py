@@ -2,6 +2,7 @@
 
 import argparse
 
+from archbuild.analysis.arch_list import check_readers_of_arch_list
 from archbuild.analysis.file_checks import FileCheck
 from archbuild.analysis.probe import Probe
 from archbuild.cli import compiling, output
@@ -21,6 +22,7 @@ def run(options: argparse.Namespace) -> None:
     with compiling.probing(options) as (plan, base, pool, probes):
         for of_file in compiling.examine(probes, pool, lambda probe: FileCheck(probe, base).findings(), _outcome):
             found += of_file
+        found += check_readers_of_arch_list(probes)
     findings = graded(found, plan.allow, plan.allow_by_source)
     errors = [finding for finding in findings if finding.level == "error"]
     checked = [probe.source.name for probe in probes if probe.planned.built]

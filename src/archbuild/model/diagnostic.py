@@ -53,7 +53,7 @@ AuditCode = Literal[
     "unmanaged-project",
     "unmanaged-target",
 ]
-CheckCode = Literal["missing-need", "hollow-kernel", "dark-code", "unused-need", "redundant-image"]
+CheckCode = Literal["missing-need", "hollow-kernel", "dark-code", "shared-arch-list", "unused-need", "redundant-image"]
 # The reports of `doctor` and `verify` give these messages without their codes, so the names are not public.
 DoctorCode = Literal["unusable-compiler", "cannot-plan", "gpu-out-of-reach"]
 VerifyCode = Literal[
