@@ -1,11 +1,11 @@
 """Finds host code that reads __CUDA_ARCH_LIST__, for `check`. With no link to look at, it takes all files for one."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from archbuild.analysis.probe import Probe
+from archbuild.audit.suspicions import reads_arch_list
 from archbuild.compilers.preprocessed import ARCH_LIST, read_output
 from archbuild.files import from_here
 from archbuild.hardware.gpus import Gpu
@@ -13,7 +13,6 @@ from archbuild.model.diagnostic import Diagnostic
 from archbuild.sources.lexer import without_comments_and_strings
 from archbuild.wording import some_files
 
-_ASKS_IF_IT_IS_DEFINED = re.compile(rf"\b(?:defined|ifn?def)[\s(]*{ARCH_LIST}")
 _LIBRARIES_THAT_TAKE_CARE = {"cub", "thrust"}
 """They read the list too, but keep each list's code in a namespace of its own. A project may have its own copy."""
 
@@ -55,7 +54,7 @@ def _reads_arch_list(path: str) -> bool:
     if _LIBRARIES_THAT_TAKE_CARE.intersection(Path(path).parent.parts) or not Path(path).is_file():
         return False
     text = read_output(Path(path))
-    return ARCH_LIST in text and ARCH_LIST in _ASKS_IF_IT_IS_DEFINED.sub("", without_comments_and_strings(text))
+    return ARCH_LIST in text and reads_arch_list(without_comments_and_strings(text))
 
 
 def _architectures(probe: Probe) -> frozenset[Gpu | None]:

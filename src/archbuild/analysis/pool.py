@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from archbuild.analysis.store import Store
 from archbuild.compilers import cxx
-from archbuild.compilers.failures import OUT_OF_MEMORY, ran_out_of_memory
+from archbuild.compilers.failures import OUT_OF_MEMORY, was_cut_short
 from archbuild.compilers.interface import Compiler
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
@@ -24,10 +24,6 @@ from archbuild.outputs.header import render_header, write_headers
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-_MORE_THAN_ANY_MACHINE_HAS_CORES = 1024
-_STATUS_WHEN_KILLED = (-9, 128 + 9)
-"""As Python reports signal 9, and as a shell does."""
 
 
 class Compiled(NamedTuple):
@@ -57,8 +53,7 @@ class CompilePool:
         self.options_for_macros = self._write_headers()
         """They give a source the plan's macros and header, and are written for a host compiler."""
         self._progress = progress
-        plenty_of_work = [schedule.Load(1)] * _MORE_THAN_ANY_MACHINE_HAS_CORES
-        self._jobs = schedule.for_this_machine(plenty_of_work, os.environ, own_threads=1).jobs
+        self._jobs = schedule.most_jobs(os.environ)
         # Work is spread at several levels, so the bound is on the compilers, not on the threads that wait for them.
         self._slots = threading.Semaphore(self._jobs)
 
@@ -73,7 +68,7 @@ class CompilePool:
         if finished.succeeded and not self.compiler.errors_despite_success(finished.output):
             return Compiled("", finished.seconds)
         # To take that for a refusal of the source would be to advise leaving a GPU out.
-        if ran_out_of_memory(finished.output) or finished.status in _STATUS_WHEN_KILLED:
+        if was_cut_short(finished.status, finished.output):
             raise ArchbuildError(f"The compile of {title} did not finish.\n{OUT_OF_MEMORY}")
         return Compiled(finished.output.strip() or f"status {finished.status}", finished.seconds)
 

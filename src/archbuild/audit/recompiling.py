@@ -15,7 +15,7 @@ from archbuild import log
 from archbuild.binaries.host_object import HostObject
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import CompileCommand
-from archbuild.compilers.failures import OUT_OF_MEMORY, ran_out_of_memory
+from archbuild.compilers.failures import OUT_OF_MEMORY, was_cut_short
 from archbuild.compilers.listings import Line, Listing, read_listing
 from archbuild.compilers.preprocessed import is_own, lines_only_in, own_lines, read_output
 from archbuild.digests import fingerprint
@@ -29,16 +29,13 @@ from archbuild.wrapper.workspace import Workspace, command_of
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_PLENTY_OF_WORK = [schedule.Load(1)] * 1024
-_STATUS_WHEN_KILLED = (-9, 128 + 9)
-
 
 class Recompiler:
     """Runs the extra compiles of one audit, no more of them at once than the machine can take."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self.jobs = schedule.for_this_machine(_PLENTY_OF_WORK, os.environ, own_threads=1).jobs
+        self.jobs = schedule.most_jobs(os.environ)
         self._slots = threading.Semaphore(self.jobs)
         self._locks: dict[Path, threading.Lock] = {}
 
@@ -64,7 +61,7 @@ class Recompiler:
         if finished.succeeded:
             return output if output.exists() else "the compiler wrote no output"
         # To take that for a refusal of the source would be to let a fault pass.
-        if ran_out_of_memory(finished.output) or finished.status in _STATUS_WHEN_KILLED:
+        if was_cut_short(finished.status, finished.output):
             raise ArchbuildError(f"The audit's compile of {command.source} did not finish.\n{OUT_OF_MEMORY}")
         errors = [line.strip() for line in finished.output.splitlines() if "error" in line or "fatal" in line]
         return errors[0] if errors else f"the compiler ended with status {finished.status}"

@@ -52,8 +52,7 @@ class Mentions:
     def readers_of_arch_list(self, record: ObjectRecord) -> list[str]:
         readers = []
         for path, code in self._files(record, in_headers=True):
-            reads_it = ARCH_LIST in code and ARCH_LIST in _ASKS_IF_THE_LIST_IS_DEFINED.sub("", code)
-            if reads_it and _KEEP_LISTS_APART.isdisjoint(Path(path).parent.parts):
+            if reads_arch_list(code) and _KEEP_LISTS_APART.isdisjoint(Path(path).parent.parts):
                 readers.append(path)
         return readers
 
@@ -69,6 +68,11 @@ class Mentions:
         for path in self.own_files(record) if in_headers else [record.source]:
             if code := self._code(path):
                 yield path, code
+
+
+def reads_arch_list(code: str) -> bool:
+    """Whether text without comments uses the macro's value, and does not just ask if it is defined."""
+    return ARCH_LIST in code and ARCH_LIST in _ASKS_IF_THE_LIST_IS_DEFINED.sub("", code)
 
 
 def _is_undefined(macro: str, gpu: Gpu, picked: Image) -> bool:

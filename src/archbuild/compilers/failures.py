@@ -32,6 +32,8 @@ _GLIBC_CLASH = re.compile(
     r"|bits/(?:floatn[\w-]*|math-vector)\.h\(\d+\): error|identifier \"_Float\d+x?\" is undefined"
 )
 _TORCH_REFUSES = re.compile(r"The detected CUDA version.{0,400}?(\d+)\.(\d+).{0,400}?(\d+)\.(\d+)")
+_STATUS_WHEN_KILLED = (-9, 128 + 9)
+"""As Python reports signal 9, and as a shell does."""
 _OUT_OF_MEMORY = re.compile(
     r"(?m)^(?:.*(?:: |\d +))?Killed(?:$| {2}| signal terminated)|died due to signal 9|FAILED: \[code=137\]"
     r"|virtual memory exhausted|(?:cc1plus|ERROR|error|fatal) *: [Oo]ut of memory|instance of '(?:std::|St9)bad_alloc'"
@@ -90,6 +92,11 @@ def machine_causes(output: str) -> Iterator[str]:
 
 def ran_out_of_memory(output: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(output))
+
+
+def was_cut_short(status: int, output: str) -> bool:
+    """Whether a compile was killed or ran out of memory, and so says nothing of its source."""
+    return ran_out_of_memory(output) or status in _STATUS_WHEN_KILLED
 
 
 def torch_refuses(toolkit: Release, of_torch: Release) -> str:

@@ -108,3 +108,8 @@ def _estimate(loads: Sequence[Load], cores: int, slots: int, threads: int) -> tu
         rounds = math.ceil(load.parts / threads)
         duration = max(duration, load.cost * rounds / load.parts)
     return Schedule(len(threads_by_jobs), threads), duration
+
+
+def most_jobs(environ: Mapping[str, str]) -> int:
+    """How many compiles of one thread may run at once, when there is more work than any machine has cores."""
+    return for_this_machine([Load(1)] * 1024, environ, own_threads=1).jobs
