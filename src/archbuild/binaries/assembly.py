@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from zlib import crc32
 
-from archbuild.binaries.behaviour import FAILED_ASSERTION, PRINTF, Behaviour, Function, Kind, Program, Step
+from archbuild.binaries.behaviour import FAILED_ASSERTION, PRINTF, Behaviour, Function, Kind, Program, Step, Steps
 from archbuild.hardware.facts import AMD, NVIDIA, Platform
 
 DRIVER_FUNCTIONS = {"vprintf": PRINTF, "__assertfail": FAILED_ASSERTION}
@@ -76,7 +76,7 @@ def read_kernels(text: str, bodies: Mapping[str, str], platform: Platform) -> di
     return {symbol: program.behaviour(symbol) for symbol in re.findall(r"\.amdhsa_kernel ([\w$.]+)", text)}
 
 
-def amd_function(name: str, size: int, text: str, callees: list[str], steps: Callable[[], list[Step]]) -> Function:
+def amd_function(name: str, size: int, text: str, callees: list[str], steps: Callable[[], Steps]) -> Function:
     """A disassembler's listing has the same instructions as assembly, and only names its targets differently."""
     for pattern, function in _AMD_RUNTIME_FUNCTIONS.items():
         if pattern.fullmatch(name):
@@ -93,18 +93,18 @@ def amd_function(name: str, size: int, text: str, callees: list[str], steps: Cal
     return Function(behaviour, callees, steps)
 
 
-def step_of(match: re.Match[str], position: int, target: int | None) -> Step:
-    """For a match of either vendor's pattern. `target` is None unless it is a branch whose target is known."""
+def step_of(match: re.Match[str], distance: int | None) -> Step:
+    """For a match of either vendor's pattern. `distance` is None unless it is a branch whose target is known."""
     is_conditional = bool(match["condition"])
-    if target is not None:
-        return Step(position, "branch", is_conditional, target)
+    if distance is not None:
+        return Step("branch", is_conditional, distance)
     kinds: tuple[Kind, ...] = ("store", "trap", "return", "call")
     for kind in kinds:
         if match[kind] is not None:
-            return Step(position, kind, is_conditional, match["call"] or "")
+            return Step(kind, is_conditional, match["call"] or "")
     # On AMD, the same instruction makes a long jump and returns from a function, by the address in these registers.
     is_return = match.string.startswith("s[30:31]", match.string.find(" ", match.end()) + 1)
-    return Step(position, "return" if is_return else "indirect branch")
+    return Step("return" if is_return else "indirect branch")
 
 
 def _ptx_function(body: str) -> Function:
@@ -119,15 +119,14 @@ def _ptx_function(body: str) -> Function:
     return Function(behaviour, callees, partial(_labelled_steps, body, _PTX_STEP))
 
 
-def _labelled_steps(body: str, pattern: re.Pattern[str]) -> list[Step]:
+def _labelled_steps(body: str, pattern: re.Pattern[str]) -> Steps:
     labels = defaultdict(list)
     for label in _LABEL.finditer(body):
         labels[label[1]].append(label.start())
 
-    def steps() -> Iterator[Step]:
-        for match in pattern.finditer(body):
-            # Each copy of some inline assembly has the same labels, within braces of its own.
-            distances = [(abs(position - match.start()), position) for position in labels.get(match["branch"], ())]
-            yield step_of(match, match.start(), min(distances)[1] if distances else None)
-
-    return list(steps())
+    steps = {}
+    for match in pattern.finditer(body):
+        # Each copy of some inline assembly has the same labels, within braces of its own.
+        distances = [position - match.start() for position in labels.get(match["branch"], ())]
+        steps[match.start()] = step_of(match, min(distances, key=abs, default=None))
+    return steps

@@ -1,7 +1,8 @@
 """The facts about a kernel that the readers of SASS, PTX and AMD code all give, and the control flow behind them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Literal, NamedTuple
 
 _DEEPEST_CALL = 50
@@ -44,11 +45,14 @@ Kind = Literal["store", "trap", "assert", "branch", "indirect branch", "call", "
 class Step(NamedTuple):
     """An instruction that matters to control flow. A "trap" may be a breakpoint, after which the code goes on."""
 
-    position: int
     kind: Kind
     is_conditional: bool = False
     target: int | str = ""
-    """A position within the same code, or the symbol of another function."""
+    """The distance to a position within the same code, or the symbol of another function."""
+
+
+Steps = dict[int, Step]
+"""Those of one function, by position and in that order."""
 
 
 class Function(NamedTuple):
@@ -56,8 +60,8 @@ class Function(NamedTuple):
 
     behaviour: Behaviour
     callees: Collection[str] = ()
-    steps: Callable[[], Sequence[Step]] = tuple
-    """Decodes it, in the order of positions."""
+    steps: Callable[[], Steps] = dict
+    """Decodes it."""
 
 
 FAILED_ASSERTION = Function(Behaviour(traps=True, always_traps=True))
@@ -101,20 +105,24 @@ class Program:
         )
 
     def _with_control_flow(self, whole: Behaviour, function: Function, depth: int) -> Behaviour:
-        steps = list(function.steps())
+        steps = function.steps()
+        distinct = set(steps.values())
         if not steps:
             return whole
-        if any(step.kind == "indirect branch" for step in steps):
+        if any(step.kind == "indirect branch" for step in distinct):
             return whole._replace(loops=True)
         callees = {name: self.behaviour(name, depth + 1) for name in function.callees}
-        for number, step in enumerate(steps):
+        effects = {}
+        for step in distinct:
             if step.kind == "call" and isinstance(step.target, str):
                 # A call of no known name may be of any of the callees.
                 possible = [callees[step.target]] if step.target in callees else list(callees.values())
                 if possible and all(callee.always_traps for callee in possible):
-                    steps[number] = step._replace(kind="assert")
+                    effects[step] = step._replace(kind="assert")
                 elif any(callee.stores for callee in possible):
-                    steps[number] = step._replace(kind="store")
+                    effects[step] = step._replace(kind="store")
+        if effects:
+            steps = {position: effects.get(step, step) for position, step in steps.items()}
         found = _FlowGraph(steps).describe(whole)
         return found._replace(
             breaks_before_work=found.breaks_before_work or any(each.breaks_before_work for each in callees.values()),
@@ -124,83 +132,91 @@ class Program:
 
 
 class _FlowGraph:
-    """Any branch may be taken. So it finds a trap that cannot be avoided, and never mistakes a check for one."""
+    """Any branch may be taken. So it finds a trap that cannot be avoided, and never mistakes a check for one.
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        last = max(step.position for step in steps)
-        self._steps = [*steps, Step(last + 1, "return")]
-        positions = [step.position for step in self._steps]
-        self._targets: dict[int, int] = {}
-        self._next: list[list[int]] = []
-        for number, step in enumerate(self._steps):
-            goes_on = step.is_conditional or step.kind not in ("branch", "return")
-            self._next.append([number + 1] if goes_on else [])
-            if isinstance(step.target, int):
-                self._targets[number] = min(bisect_left(positions, step.target), len(steps))
-                self._next[number].append(self._targets[number])
-        self._asserts = self._certain("assert")
-        self._traps = self._certain("trap") | self._asserts
+    A large library has tens of millions of steps. So edges are followed as they are needed, and never stored.
+    """
+
+    def __init__(self, steps: Steps) -> None:
+        self._positions = [*steps, max(steps) + 1]
+        self._steps = [*steps.values(), Step("return")]
+        effects = [(number, step) for number, step in enumerate(self._steps) if step.kind != "branch"]
+        certain = [(number, step) for number, step in effects if not step.is_conditional]
+        self._stores = {number for number, step in effects if step.kind == "store"}
+        self._asserts = {number for number, step in certain if step.kind == "assert"}
+        self._traps = {number for number, step in certain if step.kind == "trap"} | self._asserts
+
         # A subroutine that never returns is as good as a trap.
-        if subroutines := self._certain("call").intersection(self._targets):
-            finishing = self._finishing()
-            for number in subroutines:
-                if self._targets[number] not in finishing:
-                    self._traps.add(number)
+        calls = [number for number, step in certain if step.kind == "call" and isinstance(step.target, int)]
+        targets = {number: self._next(number)[-1] for number in calls}
+        dead_ends = {target for target in set(targets.values()) if not self._can_return([target])}
+        self._traps.update(number for number in calls if targets[number] in dead_ends)
 
     def describe(self, whole: Behaviour) -> Behaviour:
-        clean = self._reached([0], self._traps)
-        loops = any(map(self._is_back_edge, clean))
         if not whole.traps:
-            return whole._replace(loops=loops)
-        stores = {number for number, step in enumerate(self._steps) if step.kind == "store"}
-        after_breakpoint = self._reached([0], self._asserts) - clean
+            return whole._replace(loops=self._has_back_edge(self._walk([0], self._traps)))
+        if self._is_plainly_sound():
+            return whole
+        met: list[int] = []
+        clean = set(self._walk([0], self._traps, met))
+        after_breakpoint = set(self._walk(met, clean | self._asserts))
         return whole._replace(
-            always_traps=(stores or {0}).isdisjoint(clean & self._finishing()),
-            breaks_before_work=self._has_loop(after_breakpoint) or self._cuts_off(stores, after_breakpoint, clean),
-            traps_in_a_loop=self._has_loop(self._reached([0], ()) - clean),
-            loops=loops,
+            always_traps=not self._can_return((self._stores or {0}) & clean),
+            breaks_before_work=self._has_loop(after_breakpoint) or self._cuts_off(after_breakpoint, clean),
+            traps_in_a_loop=self._has_loop(set(self._walk(met, clean))),
+            loops=self._has_back_edge(clean),
         )
 
-    def _cuts_off(self, stores: set[int], hidden: set[int], clean: set[int]) -> bool:
+    def _is_plainly_sound(self) -> bool:
+        """The usual kernel with assertions has no loop, so one path that stores and returns says all there is."""
+        if self._traps != self._asserts or any(map(_is_back_edge, set(self._steps))):
+            return False
+        return self._can_return(islice(filter(self._stores.__contains__, self._walk([0], self._traps)), 1))
+
+    def _cuts_off(self, hidden: set[int], clean: set[int]) -> bool:
         """Whether a breakpoint hides a store, and the branch around it leads to no other."""
-        for number in clean if hidden & stores else ():
-            traps = [trap for trap in self._next[number] if trap in self._traps - self._asserts]
-            hides_a_store = stores & hidden & self._reached(traps, clean | self._asserts) if traps else ()
-            if hides_a_store and stores.isdisjoint(self._reached(self._next[number], self._traps)):
+        hidden_stores, breakpoints = hidden & self._stores, self._traps - self._asserts
+        for successors in map(self._next, clean if hidden_stores else ()):
+            traps = breakpoints.intersection(successors)
+            hides_a_store = traps and not hidden_stores.isdisjoint(self._walk(traps, clean | self._asserts))
+            if hides_a_store and self._stores.isdisjoint(self._walk(successors, self._traps)):
                 return True
         return False
 
     def _has_loop(self, numbers: set[int]) -> bool:
         """A check that is laid out last also jumps back, but under no condition."""
-        has_condition = any(self._steps[number].is_conditional for number in numbers.intersection(self._targets))
-        return has_condition and any(map(self._is_back_edge, numbers))
+        steps = (self._steps[number] for number in numbers)
+        has_condition = any(step.is_conditional and isinstance(step.target, int) for step in steps)
+        return has_condition and self._has_back_edge(numbers)
 
-    def _is_back_edge(self, number: int) -> bool:
-        step = self._steps[number]
-        return step.kind == "branch" and isinstance(step.target, int) and step.target < step.position
+    def _has_back_edge(self, numbers: Iterable[int]) -> bool:
+        return any(_is_back_edge(self._steps[number]) for number in numbers)
 
-    def _certain(self, kind: Kind) -> set[int]:
-        return {number for number, step in enumerate(self._steps) if step.kind == kind and not step.is_conditional}
+    def _can_return(self, starts: Iterable[int]) -> bool:
+        """Whether a return can be reached without a trap."""
+        return any(self._steps[number].kind == "return" for number in self._walk(starts, self._traps))
 
-    def _finishing(self) -> set[int]:
-        """The steps from which a return can be reached without a trap."""
-        previous: list[list[int]] = [[] for _ in self._steps]
-        for number, successors in enumerate(self._next):
-            for successor in successors:
-                previous[successor].append(number)
-        returns = [number for number, step in enumerate(self._steps) if step.kind == "return"]
-        return _closure(returns, previous, self._traps)
+    def _next(self, number: int) -> tuple[int, ...]:
+        kind, is_conditional, target = self._steps[number]
+        if isinstance(target, str):
+            return (number + 1,) if is_conditional or kind != "return" else ()
+        taken = bisect_left(self._positions, self._positions[number] + target, 0, len(self._positions) - 1)
+        return (number + 1, taken) if is_conditional or kind != "branch" else (taken,)
 
-    def _reached(self, starts: Iterable[int], avoiding: Collection[int]) -> set[int]:
-        return _closure(starts, self._next, avoiding)
+    def _walk(self, starts: Iterable[int], avoiding: Container[int], met: list[int] | None = None) -> Iterator[int]:
+        """The steps that can be reached. Those that were avoided are added to `met`."""
+        seen = set()
+        pending = list(starts)
+        while pending:
+            number = pending.pop()
+            if number not in seen:
+                seen.add(number)
+                if number not in avoiding:
+                    yield number
+                    pending += self._next(number)
+                elif met is not None:
+                    met.append(number)
 
 
-def _closure(starts: Iterable[int], edges: Sequence[Sequence[int]], avoiding: Collection[int]) -> set[int]:
-    reached: set[int] = set()
-    pending = list(starts)
-    while pending:
-        number = pending.pop()
-        if number not in reached and number not in avoiding:
-            reached.add(number)
-            pending += edges[number]
-    return reached
+def _is_back_edge(step: Step) -> bool:
+    return step.kind == "branch" and isinstance(step.target, int) and step.target < 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from archbuild.binaries.assembly import AMD_STEP, amd_function, step_of
-from archbuild.binaries.behaviour import Behaviour, Function, Program, Step
+from archbuild.binaries.behaviour import Behaviour, Function, Program, Steps
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.offload_bundle import amd_image
 from archbuild.hardware.images import AmdImage
@@ -70,13 +70,13 @@ def _function(name: str, size: int, text: str, names_by_address: dict[int, str])
     return amd_function(name, size, text, callees, partial(_steps, text))
 
 
-def _steps(text: str) -> list[Step]:
-    steps = []
+def _steps(text: str) -> Steps:
+    steps = {}
     for match in AMD_STEP.finditer(text):
         if position := _POSITION.search(text, match.end()):
-            address, target = int(position[1], 16), None
+            distance = None
             if (match["branch"] or "").isdigit():
                 # The offset is a signed number of 16 bits, and counts words from the next instruction.
-                target = address + 4 + 4 * ((int(match["branch"]) + 2**15) % 2**16 - 2**15)
-            steps.append(step_of(match, address, target))
+                distance = 4 + 4 * ((int(match["branch"]) + 2**15) % 2**16 - 2**15)
+            steps[int(position[1], 16)] = step_of(match, distance)
     return steps

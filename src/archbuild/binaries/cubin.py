@@ -4,12 +4,12 @@ import re
 import struct
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from functools import cache, partial
+from collections.abc import Callable, Collection, Iterable
+from functools import cache, lru_cache, partial
 from zlib import crc32
 
 from archbuild.binaries.assembly import DRIVER_FUNCTIONS
-from archbuild.binaries.behaviour import Behaviour, Function, Kind, Program, Step
+from archbuild.binaries.behaviour import Behaviour, Function, Kind, Program, Step, Steps
 from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.device_elf import DeviceElf, FunctionSymbol
 from archbuild.hardware.gpus import Gpu
@@ -139,32 +139,38 @@ def _function(code: bytes, gpu: Gpu, callees: Collection[str]) -> Function:
     return Function(behaviour, callees, partial(_steps, code, opcodes, gpu, callees))
 
 
-def _steps(code: bytes, opcodes: str, gpu: Gpu, callees: Collection[str]) -> list[Step]:
-    steps = []
-    for match in _opcodes_of_steps(gpu).finditer(opcodes):
-        position, instruction = match.start() * INSTRUCTION_BYTES, _instruction(code, match.start())
-        control = CONTROL.get(ord(match[0]))
-        if not control:
-            kind: Kind = "trap" if role_of(mnemonics_of(gpu)[ord(match[0])]) == "traps" else "store"
-            steps.append(Step(position, kind, is_predicated(instruction)))
-        elif control in ("branch", "relative-call"):
-            target = position + INSTRUCTION_BYTES + branch_offset(instruction, gpu)
-            steps.append(Step(position, _KINDS[control], is_conditional(instruction), target))
-        else:
-            steps.append(Step(position, _KINDS[control], is_conditional(instruction)))
+def _steps(code: bytes, opcodes: str, gpu: Gpu, callees: Collection[str]) -> Steps:
+    positions = [match.start() * INSTRUCTION_BYTES for match in _opcodes_of_steps(gpu).finditer(opcodes)]
+    decode = _decoder(gpu)
+    steps = {position: decode(code[position : position + INSTRUCTION_BYTES]) for position in positions}
 
     # The instruction does not name its callee. But where all calls follow each other, one is the failed assertion.
-    calls = [number for number, step in enumerate(steps) if step.kind == "call" and step.target == ""]
-    if calls and "__assertfail" in callees and calls[-1] - calls[0] < len(calls):
-        is_certain = not any(steps[number].is_conditional for number in calls)
-        has_label = any(steps[calls[0]].position < target <= steps[calls[-1]].position for target in _targets(steps))
-        if is_certain and not has_label:
+    calls = [position for position, step in steps.items() if step.kind == "call" and step.target == ""]
+    if calls and "__assertfail" in callees and positions.index(calls[-1]) - positions.index(calls[0]) < len(calls):
+        is_certain = not any(steps[position].is_conditional for position in calls)
+        targets = (position + step.target for position, step in steps.items() if isinstance(step.target, int))
+        if is_certain and not any(calls[0] < target <= calls[-1] for target in targets):
             steps[calls[-1]] = steps[calls[-1]]._replace(kind="assert")
     return steps
 
 
-def _targets(steps: list[Step]) -> list[int]:
-    return [step.target for step in steps if isinstance(step.target, int)]
+@cache
+def _decoder(gpu: Gpu) -> Callable[[bytes], Step]:
+    """The same few thousand branches make up nearly all of a library's, so each is decoded once."""
+
+    @lru_cache(maxsize=2**14)
+    def decode(encoded: bytes) -> Step:
+        instruction = _instruction(encoded, 0)
+        opcode = instruction % 2**OPCODE_BITS
+        control = CONTROL.get(opcode)
+        if not control:
+            kind: Kind = "trap" if role_of(mnemonics_of(gpu)[opcode]) == "traps" else "store"
+            return Step(kind, is_predicated(instruction))
+        has_target = control in ("branch", "relative-call")
+        target = INSTRUCTION_BYTES + branch_offset(instruction, gpu) if has_target else ""
+        return Step(_KINDS[control], is_conditional(instruction), target)
+
+    return decode
 
 
 def _instruction(code: bytes, number: int) -> int:
