@@ -116,14 +116,16 @@ def test_code_that_waits_for_a_newer_toolkit(tmp_path, declaration, otherwise):
 def test_host_code_that_reads_the_list(tmp_path):
     header = "inline int count() { const int all[] = {__CUDA_ARCH_LIST__}; return sizeof all; }\n"
     harmless = "// Not __CUDA_ARCH_LIST__\n#if !defined(__CUDA_ARCH_LIST__)\n#endif\n"
-    files = {f"{name}.cu": '#include "list.h"\n' + kernel(name) for name in "ab"}
+    files = {f"{name}.cu": f'#include "list.h"\nauto {name}_count = &count;\n{kernel(name)}' for name in "ab"}
     project = Project(tmp_path, "A100;H100", {**files, "list.h": header})
     assert project.check() == {}
     narrow = {"b": {"sources": "b.cu", "images": "9.0"}}
     project.change({}, kernels=narrow)
     assert "list.h reads __CUDA_ARCH_LIST__" in project.check(fails=True)["shared-arch-list"]
-    project.change({"b.cu": harmless + kernel("b")}, kernels=narrow)
-    assert "nothing of the kernels in b.cu" in project.check(fails=False)["shared-arch-list"]
+    project.change({"list.h": f"static {header}"}, kernels=narrow)
+    assert "nothing of the kernels in another" in project.check(fails=False)["shared-arch-list"]
+    project.change({"list.h": header, "b.cu": harmless + kernel("b")}, kernels=narrow)
+    assert "nothing of the kernels in another" in project.check(fails=False)["shared-arch-list"]
 
 
 def test_a_compiler_that_is_killed_is_no_reason_to_leave_a_gpu_out(tmp_path):

@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from archbuild.analysis.pool import Compiled, CompilePool
+from archbuild.audit.arch_list import TranslationUnit
 from archbuild.audit.suspicions import FALSE_ASSERTION
+from archbuild.binaries.host_object import HostObject
+from archbuild.binaries.launchers import Launchers
 from archbuild.compilers import cxx
+from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.failures import feature_behind, is_machine_failure
-from archbuild.compilers.interface import CompileJob, Stage
+from archbuild.compilers.interface import BuildCompiler, CompileJob, Stage
 from archbuild.compilers.listings import Line, Listing, is_for_debugging, read_listing, retargeted
 from archbuild.compilers.preprocessed import (
     Preprocessed,
@@ -153,6 +157,21 @@ class Probe:
         """Compiles as far as it takes to know that the compiler accepts every instruction."""
         image = image.machine_code
         return self._once((Stage.MACHINE_CODE, image), lambda: self._assemble(image))
+
+    def as_unit(self) -> TranslationUnit:
+        images = self.planned.device_images
+        return TranslationUnit(self.source.name, images, lambda: self.own_files(images[0]), self._launchers)
+
+    def _launchers(self) -> Launchers | None:
+        """Compiles the source whole, since only an object shows what the linker would share."""
+        if not isinstance(self.compiler, BuildCompiler):
+            return None
+        output = self._directory / "whole.o"
+        options = [*self.options, *self.compiler.image_options(self.planned.device_images, self.options)]
+        arguments = self.compiler.compile_command(CompileJob(self._path, str(output), options, self._cxx_options))
+        command = CompileCommand.parse(self.compiler.family, arguments, Path.cwd()).with_section_for_each_symbol()
+        host = None if self.pool.run(command.arguments, self.source.name).errors else HostObject.open(output)
+        return Launchers(host) if host else None
 
     def _options_for_macros(self) -> list[str]:
         return self.pool.options_for_macros

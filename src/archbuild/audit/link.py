@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from archbuild import log
 from archbuild.audit import hollow, sharing
+from archbuild.audit.arch_list import TranslationUnit, check_arch_list
 from archbuild.audit.left_out import LeftOutSymbols
 from archbuild.audit.promises import Promises
 from archbuild.audit.queries import GpuQuery
@@ -129,7 +130,7 @@ def audit_link(promises: Promises, link: Link) -> LinkResult:
     hollow_images, findings = _judge_sources(promises, traced.found, records, mentions)
     findings += sharing.check_shared_launchers(manifest, traced.found, link.other_objects)
     findings += sharing.check_versioned_symbols([each for each in objects if each not in traced.dropped])
-    findings += sharing.check_arch_list(traced.found, records, mentions)
+    findings += check_arch_list([_as_unit(each, records, mentions) for each in traced.found], mentions)
     findings += _explain_unchecked(unchecked)
     for loss in losses:
         findings += loss._replace(fatbins=[each for each in loss.fatbins if each.sources[0] in link.must_hold]).report()
@@ -197,6 +198,16 @@ def _losses(manifest: Manifest, link: Link, traced: Trace) -> list[Loss]:
         "Add the source within an if(), so that the plan knows.",
     )
     return [loss for loss in (by_linker, by_condition) if loss.fatbins]
+
+
+def _as_unit(found: Found, records: Mapping[Path, ObjectRecord], mentions: Mentions) -> TranslationUnit:
+    record = records.get(found.object.path)
+    return TranslationUnit(
+        found.source,
+        found.fatbin.images,
+        lambda: mentions.own_files(record) if record else (),
+        lambda: found.object.launchers,
+    )
 
 
 def _judge_sources(

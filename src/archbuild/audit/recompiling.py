@@ -92,10 +92,7 @@ class Variants:
         own, *theirs = (self._own_lines(each.machine_code) for each in (image, *others))
         return lines_only_in(own, theirs) if all(theirs) else []
 
-    def listing_with_lines(self, image: Image) -> Listing | None:
-        return self.listing(image)
-
-    def listing(self, image: Image, *, with_assertions: bool = False) -> Listing | None:
+    def listing_with_lines(self, image: Image, *, with_assertions: bool = False) -> Listing | None:
         text = self._text(image, with_assertions=with_assertions, preprocess=False)
         return read_listing(text, image.platform, self._located) if text else None
 

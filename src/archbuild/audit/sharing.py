@@ -5,30 +5,24 @@ The compile wrapper has given each object its own copy of most launchers. This f
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from archbuild.audit.matching import wanted_picks
 from archbuild.audit.queries import GpuQuery
-from archbuild.audit.suspicions import Mentions
 from archbuild.audit.tracing import Found, GpuObject
 from archbuild.binaries.host_object import HostObject
 from archbuild.binaries.mangling import (
     VERSIONED_NAMESPACE,
     is_cubs_empty_kernel,
     kernel_label,
-    last_name,
     plain_name,
     unversioned,
 )
-from archbuild.compilers.preprocessed import ARCH_LIST
-from archbuild.files import from_here, package_dir_of, text_or_nothing
 from archbuild.hardware.gpus import gpu_named
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import Manifest
-from archbuild.model.records import ObjectRecord
-from archbuild.wording import series, some_files
+from archbuild.wording import series
 
 _PRIVATE_KERNEL = re.compile(r"_GLOBAL__N|_INTERNAL|^_ZL|^__nv_static")
 
@@ -164,42 +158,3 @@ def check_versioned_symbols(objects: Sequence[GpuObject]) -> Iterator[Diagnostic
             "differ. The binary would fail to load.",
             fix="Pass plain pointers between the files, or give both the same declarations.",
         )
-
-
-def check_arch_list(
-    found: Sequence[Found], records: Mapping[Path, ObjectRecord], mentions: Mentions
-) -> Iterator[Diagnostic]:
-    """Host code that reads __CUDA_ARCH_LIST__ compiles to another body in each file whose list differs."""
-    lists = {each.object: frozenset(image.gpu for image in each.fatbin.images) for each in found}
-    if len(set(lists.values())) < 2:
-        return
-    readers = {each: mentions.readers_of_arch_list(records[each.path]) for each in lists if each.path in records}
-    readers = {each: paths for each, paths in readers.items() if paths}
-    if not readers:
-        return
-    where = some_files(dict.fromkeys(from_here(path) for paths in readers.values() for path in paths))
-    start = f"The code of {where} reads {ARCH_LIST}, which differs between the files of one binary."
-    fix = "Declare the functions that read it `static`. To ask about another file, use archbuild_<group>_runs_on()."
-    for first, second in combinations(readers, 2):
-        if lists[first] != lists[second] and (names := _with_two_bodies(first, second, records[first.path], mentions)):
-            pair = (first.source, second.source)
-            cost = f"{series(pair)} compile {series(names, limit=4)} differently, and the linker keeps one copy."
-            yield Diagnostic("shared-arch-list", "error", start, pair, cost=cost, fix=fix)
-            return
-    cost = "Each file sees its own list, which says nothing of the kernels in another."
-    yield Diagnostic("shared-arch-list", "note", start, tuple(each.source for each in readers), cost=cost)
-
-
-def _with_two_bodies(first: GpuObject, second: GpuObject, record: ObjectRecord, mentions: Mentions) -> list[str]:
-    """The project's inline functions and variables whose bytes differ. A library's may, as inlining differs."""
-    if not first.launchers or not second.launchers:
-        return []
-    bodies = []
-    for launchers in (first.launchers, second.launchers):
-        # Nothing in the object refers to the old name of a launcher that has been made private.
-        used = [each for each in launchers.host.symbols if each.is_weak and each.name in launchers.used]
-        bodies.append({each.name: launchers.host.body(each.section) for each in used if each.section > 0})
-    different = {last_name(name) for name in bodies[0].keys() & bodies[1].keys() if bodies[0][name] != bodies[1][name]}
-    of_libraries = {last_name(name) for name in bodies[0] if re.match(r"_ZN?K?(?:S[tasiod]|9__gnu_cxx)", name)}
-    texts = (text_or_nothing(path) for path in mentions.own_files(record) if not package_dir_of(Path(path)))
-    return sorted((different - of_libraries) & {word for text in texts for word in re.findall(r"\w+", text)})

@@ -128,7 +128,7 @@ class SourceAudit:
         assert self._variants
         if not _FAILS_ALWAYS.search(self._variants.preprocessed(image, with_assertions=True)):
             return kernels
-        listing = self._variants.listing(image, with_assertions=True)
+        listing = self._variants.listing_with_lines(image, with_assertions=True)
         changed = dict(kernels)
         for symbol, kernel in kernels.items() if listing else ():
             other = listing.kernels.get(comparable(symbol)) if listing else None

@@ -18,8 +18,6 @@ _SUFFIX_MACRO = re.compile(r"__CUDA_ARCH_FEAT_SM\d+_ALL|NV_HAS_FEATURE_SM_\d+[af
 _TESTS_THE_GPU = re.compile(r"__CUDA_ARCH__[\s)]*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[FS]|__gfx|__GFX")
 FALSE_ASSERTION = re.compile(r"\bassert\s*\([\s(]*(?:false|0|!\s*[\"')])")
 _ASKS_IF_THE_LIST_IS_DEFINED = re.compile(rf"\b(?:defined|ifn?def)[\s(]*{ARCH_LIST}")
-_KEEP_LISTS_APART = frozenset({"cub", "thrust", "libcudacxx", "cccl"})
-"""These libraries read the list too, but keep each list's code in a namespace of its own."""
 _ASSERT_FOR_TENSOR_CORES = frozenset({"cutlass", "cute"})
 """Their stubs stand in for tensor-core instructions, whose absence shows in the compiled code."""
 
@@ -49,12 +47,11 @@ class Mentions:
                 return True
         return False
 
-    def readers_of_arch_list(self, record: ObjectRecord) -> list[str]:
-        readers = []
-        for path, code in self._files(record, in_headers=True):
-            if reads_arch_list(code) and _KEEP_LISTS_APART.isdisjoint(Path(path).parent.parts):
-                readers.append(path)
-        return readers
+    def reads_arch_list(self, path: str) -> bool:
+        """Whether a file uses the macro's value, and does not just ask if it is defined."""
+        code = self._code(path)
+        is_read = ARCH_LIST in code and ARCH_LIST in _ASKS_IF_THE_LIST_IS_DEFINED.sub("", code)
+        return is_read and not keeps_arch_lists_apart(path)
 
     def own_files(self, record: ObjectRecord) -> Iterator[str]:
         return filter(None, (self._own_path(record.directory, spelling) for spelling in record.files))
@@ -70,9 +67,9 @@ class Mentions:
                 yield path, code
 
 
-def reads_arch_list(code: str) -> bool:
-    """Whether text without comments uses the macro's value, and does not just ask if it is defined."""
-    return ARCH_LIST in code and ARCH_LIST in _ASKS_IF_THE_LIST_IS_DEFINED.sub("", code)
+def keeps_arch_lists_apart(path: str) -> bool:
+    """Whether a header is CCCL's, which has a namespace for each list. A project may have its own copy of CCCL."""
+    return not {"cub", "thrust", "libcudacxx", "cccl"}.isdisjoint(Path(path).parent.parts)
 
 
 def _is_undefined(macro: str, gpu: Gpu, picked: Image) -> bool:

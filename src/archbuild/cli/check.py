@@ -2,10 +2,12 @@
 
 import argparse
 
-from archbuild.analysis.arch_list import check_readers_of_arch_list
 from archbuild.analysis.file_checks import FileCheck
 from archbuild.analysis.probe import Probe
+from archbuild.audit.arch_list import check_arch_list
+from archbuild.audit.suspicions import Mentions
 from archbuild.cli import compiling, output
+from archbuild.compilers.preprocessed import foreign_dirs
 from archbuild.errors import CheckFailed
 from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.outputs import reports
@@ -22,7 +24,9 @@ def run(options: argparse.Namespace) -> None:
     with compiling.probing(options) as (plan, base, pool, probes):
         for of_file in compiling.examine(probes, pool, lambda probe: FileCheck(probe, base).findings(), _outcome):
             found += of_file
-        found += check_readers_of_arch_list(probes)
+        # With no link to look at, all files count as one binary's.
+        units = [probe.as_unit() for probe in probes if probe.planned.built]
+        found += check_arch_list(units, Mentions(foreign_dirs(plan.toolkit)))
     findings = graded(found, plan.allow, plan.allow_by_source)
     errors = [finding for finding in findings if finding.level == "error"]
     checked = [probe.source.name for probe in probes if probe.planned.built]

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from archbuild.analysis.pool import CompilePool
+from archbuild.audit.suspicions import keeps_arch_lists_apart
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.preprocessed import ARCH_LIST, foreign_dirs
 from archbuild.files import relative, text_or_nothing
@@ -21,9 +22,6 @@ from archbuild.tune.offers import Candidates, offer_of
 from archbuild.tune.sharing import Finding, TrialSource, find_sharing, prove_sharing
 from archbuild.wrapper.inputs import InputReader
 from archbuild.wrapper.tuning import Examiner, changed_file, described_options, file_digest
-
-_LIBRARIES_THAT_TAKE_CARE = frozenset({"thrust", "cub", "libcudacxx", "cccl"})
-"""They use __CUDA_ARCH_LIST__ too, in ways that the compiles will show. A project may have its own copy."""
 
 
 class Tuner:
@@ -128,7 +126,7 @@ class Tuner:
             return "its GPU code is relocatable, and so is linked with that of other files"
         of_toolkit = foreign_dirs(self._compiler.toolkit)
         for path in (os.path.realpath(source.command.directory / each) for each in files):
-            is_careful = path.startswith(of_toolkit) or not _LIBRARIES_THAT_TAKE_CARE.isdisjoint(Path(path).parts)
+            is_careful = path.startswith(of_toolkit) or keeps_arch_lists_apart(path)
             if ARCH_LIST in self._names_in(path) and not is_careful:
                 name = relative(path, self._root) if Path(path).is_relative_to(self._root) else Path(path).name
                 return f"{name} reads {ARCH_LIST}, which sharing changes"
