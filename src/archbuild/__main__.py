@@ -4,4 +4,6 @@ import sys
 
 from archbuild.cli.main import main
 
-sys.exit(main())
+# The processes that read binaries import this module too.
+if __name__ == "__main__":
+    sys.exit(main())

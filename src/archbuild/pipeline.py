@@ -267,7 +267,8 @@ def _runs_the_result(toolchain: Toolchain) -> bool:
 
 def _needs_local_gpus(toolchain: Toolchain, targets: TargetList | None) -> bool:
     # A release from the data stands for a build elsewhere, which this machine's GPUs say nothing about.
-    builds_for_here = _runs_the_result(toolchain) and toolchain.found_compiler.toolkit.program is not None
+    toolkit = toolchain.found_compiler.toolkit
+    builds_for_here = toolkit.program is not None and not _is_for_other_machines(toolchain.request, toolkit)
     return builds_for_here or not targets or "native" in targets.entries
 
 

@@ -1,6 +1,7 @@
 """Small pieces of English for messages, and the means to put any name in one."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 
@@ -13,6 +14,12 @@ def series(items: Iterable[object], *, limit: int | None = None, word: str = "an
     if len(texts) <= 1:
         return "".join(texts)
     return f"{', '.join(texts[:-1])} {word} {texts[-1]}"
+
+
+def tallied(names: Iterable[str], *, limit: int | None = None) -> str:
+    """Like `series`, but gives "a (3) and b" for names that repeat. The commonest come first."""
+    counts = Counter(names).most_common()
+    return series((f"{name} ({count})" if count > 1 else name for name, count in counts), limit=limit)
 
 
 def some_files(names: Iterable[str]) -> str:
@@ -28,6 +35,15 @@ def agree(count: int, singular: str, plural: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Gives "1 fatbin" or "2 fatbins"."""
     return f"{count} {agree(count, noun, noun + 's')}"
+
+
+def in_bytes(count: float) -> str:
+    """Gives "812 B" or "1.35 MB", in powers of 1000."""
+    for unit in ("B", "kB", "MB"):
+        if abs(count) < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB"
 
 
 def lines(*texts: str) -> str:

@@ -82,31 +82,48 @@ def test_a_manifest_of_the_first_release(built, tmp_path):
     content = Path(__file__).with_name("manifest-1.json").read_text()
     wheel = altered(built[1], tmp_path, "archbuild.json", content.replace("ext.so", f"ext{EXTENSION_SUFFIXES[0]}"))
     assert "1 fatbin comes from other libraries" in verify(wheel, "--require", "A100;RTX 4090;H100", status=0)
-    assert "B200 (10.0) is missing from fp8.cu." in failures(wheel, "--require", "B200")
+    assert "B200 (10.0) cannot run fp8.cu. [missing-image]" in failures(wheel, "--require", "B200")
 
 
 def test_code_that_cannot_be_read_does_not_pass_for_a_required_gpu(built, tmp_path):
-    wheel = altered(built[1], tmp_path, "top_level.txt", b"KPAK, as a mock")
+    wheel = altered(built[1], tmp_path, "top_level.txt", b"KPAK, as a mock of a later version")
     verify(wheel, "--require", "A100", status=0)
     assert any(text.endswith("[unchecked]") for text in failures(wheel, "--require", "MI300X"))
 
 
 def test_required_gpus(built, tmp_path):
     found = json.loads(archbuild("verify", built[1], "--json", "--require", "T4;8.0;B200;MI300X", ok=False).stdout)
-    assert found["wheels"][0]["failures"] == [
-        "Nothing in it runs on T4 (7.5).",
-        "B200 (10.0) is missing from fp8.cu.",
-        "B200 (10.0) would JIT-compile a.cu and b.cu.",
-        "Nothing in it runs on MI300X (gfx942).",
-        f"ext{EXTENSION_SUFFIXES[0]}: T4 (7.5) is missing from the fatbin with x.",
-        f"ext{EXTENSION_SUFFIXES[0]}: B200 (10.0) would JIT-compile the fatbin with x.",
+    assert sorted(found["wheels"][0]["failures"]) == [
+        "B200 (10.0) cannot run fp8.cu. [missing-image]",
+        "B200 (10.0) would JIT-compile a.cu and b.cu. [jit-only]",
+        "Nothing in it runs on T4 (7.5) and MI300X (gfx942). [gpu-not-served]",
+        f"ext{EXTENSION_SUFFIXES[0]}: B200 (10.0) would JIT-compile the fatbin with x. [jit-only]",
+        f"ext{EXTENSION_SUFFIXES[0]}: T4 (7.5) cannot run the fatbin with x. [missing-image]",
     ]
+    # The FP8 file is tied to Hopper, and so can have no plain PTX.
+    verify(built[1], "--require", "9.0+PTX", status=0)
+    assert "compute_80 is missing from a.cu and b.cu" in verify(built[1], "--require", "8.0+PTX", status=1)
     assert "19.0 would JIT-compile a.cu and b.cu" in verify(built[1], "--require", "19.0", status=1)
     bare = altered(built[1], tmp_path, "archbuild.json", None)
     assert "has no archbuild.json" in verify(bare, status=1)
     assert "8.0 cannot run the fatbin with rowwise" in verify(bare, "--require", "8.0;9.0", status=0)
     assert "10.0 would JIT-compile" in verify(bare, "--require", "10.0", status=1)
-    assert "7.5 is missing" in verify(bare, "--require", "7.5", status=1)
+    assert "7.5 cannot run" in verify(bare, "--require", "7.5", status=1)
+
+
+def test_inspect_reads_the_manifest(built):
+    said = archbuild("inspect", built[1], "--gpu", "A100").stdout
+    assert ("Yes: A100" in said, "not meant to run fp8.cu" in said, "Build it with" in said) == (True, True, False)
+    (file,) = json.loads(archbuild("inspect", built[1], "--json").stdout)["files"]
+    assert {each.get("source") for each in file["units"]} == {"a.cu", "b.cu", "fp8.cu", None}
+
+
+def test_listed_gpus_that_the_build_left_out(tmp_path):
+    environ = {"CUDA_HOME": toolchains.cuda_home("13.0"), "TORCH_CUDA_ARCH_LIST": "6.1;7.5"}
+    extension = "ext_modules=[Extension('ext', ['a.cu'])]"
+    said = verify(SetuptoolsProject(tmp_path, extension, FILES, {"targets": "9.0"}, env=environ).wheel(), status=0)
+    assert "cannot emit code for 6.1" in said
+    assert "overrides the `targets` of pyproject.toml. That leaves out 9.0 (H100)." in said
 
 
 @pytest.mark.parametrize(
@@ -120,7 +137,7 @@ def test_a_broken_manifest(built, tmp_path, content, says):
 def test_github_gets_annotations_and_a_summary(built, tmp_path):
     github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": tmp_path / "summary.md"}
     said = verify(built[1], "--require", "12.0", "--format", "markdown", status=1, env=github)
-    assert "::12.0 would JIT-compile a.cu and b.cu.\n" in said
+    assert "::12.0 would JIT-compile a.cu and b.cu. [jit-only]\n" in said
     table = "| 12.0 (RTX 50 series) |  |  | 3 | 1 |  |"
     assert table in said
     said = archbuild("plan", "--toolkit", "cuda-12.4", "--targets", "12.0", cwd=built[0].root, env=github).stderr

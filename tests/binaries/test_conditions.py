@@ -1,12 +1,16 @@
 """What `inspect` says beside "Yes" and "No", and what it says that it has not read."""
 
 import json
+import re
 import struct
 import zipfile
 
+import msgpack
 import pytest
 from support import toolchains
 from support.projects import archbuild, run
+
+from archbuild.binaries.bounded import zstd_module
 
 
 def said(path, *gpus):
@@ -27,6 +31,7 @@ def said(path, *gpus):
             "B200",
             "sm_90a, which runs on 9.0 alone. Build it with 10.0 among the targets, which takes CUDA 12.8",
         ),
+        ("new.o", "B200", "Oldest driver: 580 for its SASS."),
         ("lz4.o", "MI300X", "Its code is for NVIDIA's GPUs."),
         ("plain-hip.o", "gfx90a", "gfx90a must be in the mode xnack+."),
         ("plain-hip.o", "gfx90a:xnack-", "It has gfx90a:xnack+: run the GPU in that mode"),
@@ -70,14 +75,39 @@ def test_a_wheel_in_a_directory_and_a_library_with_no_device_link(samples, tmp_p
 
 
 def test_what_is_not_read_is_listed(samples, tmp_path):
-    """The kpack files are mocks: the magic number, and a library with the section that points to one."""
-    (tmp_path / "lib.kpack").write_bytes(b"KPAK" + struct.pack("<IQ", 1, 16))
     (tmp_path / "k.ptx").write_text(".version 8.0\n.target sm_80\n")
-    run("objcopy", "--add-section", f".rocm_kpack_ref={tmp_path}/k.ptx", samples / "plain-hip.o", tmp_path / "split.o")
     (tmp_path / "host-lto.o").symlink_to(samples / "host-lto.o")
     found = json.loads(archbuild("inspect", "--json", tmp_path).stdout)
     reasons = {each["path"]: each["reason"] for each in found["skipped"]}
     assert found["files"] == []
-    words = {"lib.kpack": "kpack", "split.o": "kpack", "k.ptx": "PTX", "host-lto.o": "link-time optimisation"}
-    assert {name: word in reasons[name] for name, word in words.items()} == dict.fromkeys(words, True)
+    assert ("PTX" in reasons["k.ptx"], "link-time optimisation" in reasons["host-lto.o"]) == (True, True)
     assert "holds no CUDA" not in said(tmp_path)
+
+
+def kpack(code_object, target, scheme):
+    """A mock, written to the format that AMD publishes. The code object in it is real."""
+    frame = zstd_module().compress(code_object)
+    blob = code_object if scheme == "none" else struct.pack("<II", 1, len(frame)) + frame
+    table = {
+        "compression_scheme": scheme,
+        "blobs": [{"offset": 64, "size": len(blob)}],
+        "zstd_offset": 64,
+        "zstd_size": len(blob),
+        "toc": {"lib/split.o#0": {target: {"ordinal": 0, "original_size": len(code_object)}}},
+    }
+    return struct.pack("<4sIQ", b"KPAK", 1, 64 + len(blob)).ljust(64, b"\0") + blob + msgpack.packb(table)
+
+
+def test_a_library_gets_the_code_of_its_kpack_archives(samples, tmp_path):
+    (tmp_path / "reference").write_bytes(msgpack.packb({"kernel_name": "lib/split.o"}))
+    section = f".rocm_kpack_ref={tmp_path}/reference"
+    run("objcopy", "--add-section", section, samples / "plain-hip.o", tmp_path / "split.o")
+    assert "kept in kpack archives, which are not among these files" in said(tmp_path)
+    code = (samples / "k.hsaco").read_bytes()
+    (tmp_path / "a.kpack").write_bytes(kpack(code, "gfx90a:xnack+", "zstd-per-kernel"))
+    (tmp_path / "b.kpack").write_bytes(kpack(code, "gfx942", "none"))
+    answer = archbuild("inspect", "--kernels", tmp_path, "--gpu=gfx90a;gfx942;gfx1100").stdout
+    assert re.findall(r"(?m)^(?:split.o: 1 fatbin|Yes|No)", answer) == ["split.o: 1 fatbin", "Yes", "Yes", "No"]
+    assert "Yes: gfx942" in said(tmp_path / "b.kpack", "gfx942")
+    (tmp_path / "b.kpack").write_bytes(kpack(code, "gfx942", "none")[:-9])
+    assert "b.kpack is damaged" in archbuild("inspect", tmp_path, ok=False).stderr

@@ -37,6 +37,13 @@ def test_an_uncovered_gpu_is_a_warning_outside_ci(tmp_path, machine, monkeypatch
     assert not plan_one(tmp_path, "9.0", nvcc).diagnostics
 
 
+def test_an_old_driver_is_a_warning_in_ci_too(tmp_path, machine, monkeypatch):
+    machine(89, version=12080)
+    monkeypatch.setenv("CI", "true")
+    assert codes(plan_one(tmp_path, "8.0", toolchains.nvcc("13.0")), "warning") == {"driver-too-old"}
+    assert not plan_one(tmp_path, "9.0", toolchains.nvcc("13.0")).diagnostics
+
+
 def test_sass_needs_the_major_release_of_driver_and_jit_the_very_release(tmp_path, machine):
     machine(90, version=12020)
     assert not plan_one(tmp_path, "9.0", toolchains.nvcc("12.8")).diagnostics

@@ -64,6 +64,8 @@ template <int M> struct Fill : Op { void run(int *v, int n) override { fill<M><<
 template <int M> void by_vtable(int *v, int n) { Fill<M> fill; Op *volatile op = &fill; op->run(v, n); }
 """
 _SHARED_LAUNCHES = ("fill<{}><<<1, 32>>>", "launch_fill<{}>", "by_helper<{}>", "by_vtable<{}>")
+_LIST = "__CUDA_ARCH_LIST__"
+_READS_THE_LIST = f"inline NOT_INLINED int oldest() {{ const int all[] = {{{_LIST}}}; return all[0]; }}\n"
 _THRUST = "#include <thrust/iterator/iterator_categories.h>\nusing Tag = thrust::input_device_iterator_tag;\n"
 
 
@@ -109,6 +111,8 @@ class GeneratedProject:
                     self.fault = fault
                     break
         chance.shuffle(self.files)
+        if not self.fault and self.is_cuda and chance.random() < 0.3 and self._reader_of_the_list(needs):
+            self.fault = "reader of the list"
 
     def __str__(self):
         summary = f"{self.seed}: {self.toolkit}, {self.system}, {self.targets}, fault: {self.fault or 'none'}"
@@ -221,6 +225,15 @@ class GeneratedProject:
             host = File("host.cpp", self._wanted, text="template <int M> void launch_fill(int *, int);\n")
             self._launch(host, f"launch_fill<{marker}>", {gpu: [marker] for gpu in self._wanted})
             self.host_code = host.text
+        return files
+
+    def _reader_of_the_list(self, needs):
+        files = self._two_lists(needs)
+        for file in files or ():
+            marker = next(self._markers)
+            file.text += f"{_READS_THE_LIST}static void pick(int *v, int n) {{\nconst int own[] = {{{_LIST}}};\n"
+            file.text += f"if (oldest() == own[0]) launch_fill<{marker}>(v, n);\n}}\n"
+            self._launch(file, "pick", {gpu: [marker] for gpu in file.gpus})
         return files
 
     def _thrust_type(self, needs):

@@ -161,6 +161,11 @@ def _wheel(name, version, platform=None):
     )
 
 
+def public_wheel(name, version):
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"{name}=={version}"]
+    return next(fetch(f"{name}-{version}", lambda directory: [*download, "--dest", directory]).glob("*.whl"))
+
+
 def bitsandbytes_wheel():
     return _wheel("bitsandbytes", "0.50.2")
 

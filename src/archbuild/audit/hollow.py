@@ -1,7 +1,7 @@
 """Says which sources are hollow on which GPUs, in the same words for a build and for `verify`."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from archbuild.binaries.kernels import FatbinCode, traps_in_place_of_tensor_cores
 from archbuild.binaries.mangling import kernel_label, plain_name
@@ -12,6 +12,9 @@ from archbuild.wording import agree, series
 Picks = Mapping[Image, list[str]]
 """Images, each with the names of the GPUs that pick it."""
 
+FIX_FOR_HOLLOW_FILE = (
+    "Declare what the file needs, or give those GPUs code of their own. `archbuild check` finds the declaration."
+)
 FIX_FOR_MISSING_KERNEL = (
     "Neither a kernel's definition nor a template argument may depend on the architecture or the wave size. "
     "Test those within the kernel, choose the instantiation at run time, or declare what the file needs."
@@ -54,6 +57,12 @@ def _report_missing(name: str, code: FatbinCode, picks: Picks, level: Level) -> 
 
 def report_hollow_file(name: str, code: FatbinCode, picks: Picks, level: Level) -> Diagnostic:
     """The diagnostic for a file that does no work in some images. `picks` has only those images."""
+    summary = f"{name} is hollow in {_where(picks)}."
+    cost = cost_of_hollow_file(code, picks)
+    return Diagnostic("hollow-kernel", level, summary, (name,), cost=cost, fix=FIX_FOR_HOLLOW_FILE)
+
+
+def cost_of_hollow_file(code: FatbinCode, picks: Collection[Image]) -> str:
     if all(code.is_hollow(image) for image in picks):
         symbols = frozenset[str]().union(*map(code.hollow_kernels, picks))
         cost = f"Its kernels do nothing there, or only trap: {_labels(symbols)}."
@@ -64,8 +73,7 @@ def report_hollow_file(name: str, code: FatbinCode, picks: Picks, level: Level) 
     real = [image for image in in_order(code.judged) if image not in picks and not code.is_hollow(image)]
     if real:
         cost += f" It has working code in {series(real, limit=6)}."
-    fix = "Declare what the file needs, or give those GPUs code of their own. `archbuild check` finds the declaration."
-    return Diagnostic("hollow-kernel", level, f"{name} is hollow in {_where(picks)}.", (name,), cost=cost, fix=fix)
+    return cost
 
 
 def note_hollow_kernels(name: str, code: FatbinCode, picks: Picks) -> Iterator[Diagnostic]:

@@ -11,8 +11,10 @@ from archbuild.binaries.kernels import FatbinCode
 from archbuild.binaries.mangling import kernel_label
 from archbuild.hardware.images import Image, in_order
 from archbuild.outputs.reports import Block, Grid, Heading
+from archbuild.wording import counted
 
 _TITLES = ["Kernel", "Image", "Count", "Bytes", "Tensor cores", "Hollow"]
+_LINES_AROUND_A_TABLE = 5
 
 
 def hollow_fatbins(binary: Binary, query: GpuQuery) -> list[Fatbin]:
@@ -24,14 +26,26 @@ def hollow_fatbins(binary: Binary, query: GpuQuery) -> list[Fatbin]:
     return hollow_ones
 
 
-def describe_kernels(binary: Binary, queries: Sequence[GpuQuery]) -> Iterator[Block]:
+def describe_kernels(binary: Binary, queries: Sequence[GpuQuery], most_lines: int | None) -> Iterator[Block]:
     """A table for each fatbin, of the images that the GPUs pick, or of all. A template's instantiations share a row."""
+    tables = []
     for fatbin in binary.counted_fatbins:
         images = _images_shown(fatbin, queries)
-        rows = [row for image in images for row in _rows(fatbin.code, image)]
-        if rows:
-            yield Heading(f"Kernels of {fatbin.label}")
-            yield Grid(_TITLES, sorted(rows, key=lambda row: row[0]))
+        if rows := sorted((row for image in images for row in _rows(fatbin.code, image)), key=lambda row: row[0]):
+            tables.append((fatbin, Grid(_TITLES, rows)))
+    room = sum(len(grid.rows) + _LINES_AROUND_A_TABLE for _, grid in tables)
+    if most_lines and room > most_lines:
+        room = most_lines
+        # Those with the largest share of hollow kernels come first.
+        tables.sort(key=lambda table: -sum(bool(row[-1]) for row in table[1].rows) / len(table[1].rows))
+    for number, (fatbin, grid) in enumerate(tables):
+        room -= _LINES_AROUND_A_TABLE
+        if room < 1:
+            yield f"--all also shows the kernels of {counted(len(tables) - number, 'more fatbin')}."
+            return
+        yield Heading(f"Kernels of {fatbin.label}")
+        yield from grid.shortened(room)
+        room -= len(grid.rows)
 
 
 def notes_on(binaries: Sequence[Binary], queries: Sequence[GpuQuery]) -> list[str]:

@@ -16,20 +16,21 @@ DEBUG_SECTION = re.compile(r"(?m)^\s*\.section\s")
 """PTX has no other sections."""
 
 _PTX = NVIDIA["ptx"]
-_PTX_FUNCTION = re.compile(r"(?m)^(?:\.\w+ )*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+_PTX_FUNCTION = re.compile(r"\n(?:\.\w+ )*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 _PTX_STORE = re.compile(rf"[\s{{;](?:{_PTX['stores']})")
 _PTX_TRAP = re.compile(rf"[\s{{;](?:{_PTX['traps']})\s*;")
 _PTX_TENSOR_INSTRUCTION = re.compile(rf"[\s{{;]({_PTX['tensor-core']})\.")
 _PTX_CALL = re.compile(r"\scall(?:\.uni)?\s+(?:\([^)]*\)\s*,\s*)?([\w$%]+)")
 _PTX_STEP = re.compile(
-    rf"""(?<=[\s{{;])(?P<condition>@!?[\w%$]+\s+)?(?:
+    rf"""[\s{{;](?=[@a-z])(?P<condition>@!?[\w%$]+\s+)?(?:
         (?P<store>{_PTX["stores"]}) | (?P<trap>{_PTX["traps"]})(?=\s*;) | (?P<return>ret|exit)(?=[\s.;])
         | bra(?:\.uni)?\s+(?P<branch>[\w$]+) | (?P<indirect>brx)\.
         | call(?:\.uni)?\s+(?:\([^)]*\)\s*,\s*)?(?P<call>[\w$%]+)
     )""",
     re.VERBOSE,
 )
-_LABEL = re.compile(r"(?m)(?:^|(?<=[\s{;]))([\w$.]+)\s*:(?!:)")
+_COLON = re.compile(r":(?<!::)(?!:)")
+_LAST_WORD = re.compile(r"(?<![^\s{;])([\w$.]+)\s*\Z")
 
 _AMD = AMD["amdgcn"]
 _AMD_STORE = re.compile(rf"\t{_AMD['stores']}\b")
@@ -121,8 +122,10 @@ def _ptx_function(body: str) -> Function:
 
 def _labelled_steps(body: str, pattern: re.Pattern[str]) -> Steps:
     labels = defaultdict(list)
-    for label in _LABEL.finditer(body):
-        labels[label[1]].append(label.start())
+    # To try each word for a label would take longer than all the rest.
+    for colon in _COLON.finditer(body):
+        if label := _LAST_WORD.search(body, body.rfind("\n", 0, colon.start()) + 1, colon.start()):
+            labels[label[1]].append(label.start())
 
     steps = {}
     for match in pattern.finditer(body):

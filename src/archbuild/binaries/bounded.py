@@ -118,6 +118,18 @@ def whole(packed: Packed) -> bytes:
     return content
 
 
+def from_msgpack(content: bytes, what: str) -> Any:
+    """The first value of MessagePack data, in which AMD keeps its metadata. Padding may follow it."""
+    import msgpack
+
+    unpacker = msgpack.Unpacker(max_buffer_size=len(content) + 1)
+    unpacker.feed(content)
+    try:
+        return unpacker.unpack()
+    except (msgpack.UnpackException, ValueError, TypeError):
+        raise Damaged(f"{what} cannot be decoded") from None
+
+
 def zstd_module() -> Any:
     """Imports the zstd module, which is part of Python from 3.14 on."""
     if sys.version_info >= (3, 14):

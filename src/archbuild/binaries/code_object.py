@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from archbuild.binaries import bounded
 from archbuild.binaries.assembly import AMD_STEP, amd_function, step_of
 from archbuild.binaries.behaviour import Behaviour, Function, Program, Steps
 from archbuild.binaries.device_elf import DeviceElf
@@ -13,6 +15,8 @@ from archbuild.hardware.images import AmdImage
 Disassembler = Callable[[bytes, AmdImage], str | None]
 """Gives llvm-objdump's listing of a code object, or None if there is no disassembler for its GPU target."""
 
+_METADATA_NOTE = b"\x20\0\0\0AMDGPU\0\0"
+"""The type and the name of the note NT_AMDGPU_METADATA."""
 _LABEL = re.compile(r"(?m)^([0-9a-f]+) <(.+)>:$")
 _POSITION = re.compile(r"// ([0-9A-F]+):")
 _ADDRESS = re.compile(
@@ -21,6 +25,10 @@ _ADDRESS = re.compile(
     r"\ts_add\w+ [^,]+, [^,]+, (?:lit(?:64)?\()?(?P<distance>-?(?:0x[0-9a-f]+|[1-9][0-9]*))\b"
 )
 """The address of a function or a constant is made by adding a distance to that of the next instruction."""
+
+
+def no_disassembler(code_object: bytes, image: AmdImage) -> None:
+    """For where the kernels of AMD images need not be judged."""
 
 
 def image_of(code_object: DeviceElf) -> AmdImage | None:
@@ -32,6 +40,14 @@ def image_of(code_object: DeviceElf) -> AmdImage | None:
         return None
     length = ord(stated[1]) if stated[1] else ord(stated[2]) - 0xA0
     return amd_image("hip-" + notes[stated.end() : stated.end() + length].decode("latin-1"))
+
+
+def kernel_metadata(code_object: DeviceElf) -> list[dict[str, Any]]:
+    """What the notes say of each kernel: https://llvm.org/docs/AMDGPUUsage.html#code-object-v5-metadata"""
+    _, is_found, rest = (code_object.section(".note") or b"").partition(_METADATA_NOTE)
+    metadata = bounded.from_msgpack(rest, "its metadata") if is_found else None
+    kernels = metadata.get("amdhsa.kernels") if isinstance(metadata, dict) else None
+    return [kernel for kernel in kernels if isinstance(kernel, dict)] if isinstance(kernels, list) else []
 
 
 def kernel_symbols(code_object: DeviceElf) -> list[str]:

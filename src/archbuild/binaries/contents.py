@@ -1,16 +1,20 @@
 """What a binary holds: fatbins, each with an entry for each of its images."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from archbuild.binaries import bounded
 from archbuild.binaries.bounded import Damaged, Packed, Window
 from archbuild.binaries.kernels import FatbinCode
 from archbuild.hardware.facts import Platform, Release
 from archbuild.hardware.images import Image
+
+if TYPE_CHECKING:
+    from archbuild.binaries.inventory import Inventory
 
 _START_BYTES = 4 * 2**20
 """How much of an image is read in search of names."""
@@ -63,6 +67,16 @@ class Entry:
         holder = self.payload.holder if self.payload else None
         return holder.method if isinstance(holder, Packed) else None
 
+    @property
+    def location(self) -> Window | None:
+        """Its bytes in the file. Images that are compressed together have the same."""
+        if not self.payload:
+            return None
+        holder = self.payload.holder
+        if isinstance(holder, Packed):
+            return holder.window
+        return holder.part(self.payload.offset, self.payload.size, "an image")
+
     def start(self) -> bytes:
         return self.payload.start() if self.payload else b""
 
@@ -89,6 +103,12 @@ class Fatbin:
     digest: str = ""
     """A hash of its bytes, which linking and stripping leave alone. Known only if asked for, like `code`."""
     code: FatbinCode = field(default_factory=FatbinCode, compare=False)
+    inventories: "Mapping[Image, Inventory]" = field(default_factory=dict, compare=False)
+    """Known only if asked for."""
+    kpack_key: str = ""
+    """Its name in a kpack archive."""
+    meant_for: frozenset[str] | None = None
+    """The names of the GPUs that its sources are meant for, if a manifest says."""
     empty: bool = False
     """Whether it is known to have no function and no variable. That is looked into only where it changes an answer."""
     from_link_step: bool = False
@@ -101,6 +121,12 @@ class Fatbin:
     @property
     def image_names(self) -> frozenset[str]:
         return frozenset(map(str, self.images))
+
+    @property
+    def may_have_kernels(self) -> bool:
+        """False only if its names or its code were read, and show none. Such a fatbin does no harm by not loading."""
+        is_readable = not self.relocatable and all(entry.payload for entry in self.entries)
+        return bool(self.code.symbols or self.kernels) or not is_readable
 
     @property
     def label(self) -> str:
@@ -128,6 +154,8 @@ class Skipped(NamedTuple):
     reason: str
     platform: Platform | None = None
     """The one that the code is for, if it is known to be for either."""
+    kpack_name: str = ""
+    """What kpack archives call the library's code, if it is there."""
 
 
 @dataclass
@@ -149,6 +177,9 @@ class Binary:
     host: Host | None = None
     sass_release: Release | None = None
     """The newest CUDA release that its SASS is known to come from."""
+    size: int = 0
+    digest: str = ""
+    """A hash of a file with skipped code. Known only if asked for."""
 
     @cached_property
     def counted_fatbins(self) -> list[Fatbin]:

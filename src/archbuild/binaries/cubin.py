@@ -11,7 +11,7 @@ from zlib import crc32
 from archbuild.binaries.assembly import DRIVER_FUNCTIONS
 from archbuild.binaries.behaviour import Behaviour, Function, Kind, Program, Step, Steps
 from archbuild.binaries.bounded import Damaged
-from archbuild.binaries.device_elf import DeviceElf, FunctionSymbol
+from archbuild.binaries.device_elf import DeviceElf, Symbol
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.opcodes import (
@@ -44,6 +44,11 @@ _TAKES_ADDRESS_OF = -4
 
 _FIRST_NEW_ABI = 8
 
+# `cuobjdump -elf` names these attributes EIATTR_REGCOUNT and EIATTR_MIN_STACK_SIZE, and the format EIFMT_SVAL.
+_REGISTERS = 0x2F
+_STACK = 0x12
+_WITH_A_LENGTH = 4
+
 
 def image_of(cubin: DeviceElf) -> CudaImage:
     """A cubin in a fat binary needs no such search, since its entry's header says."""
@@ -62,9 +67,30 @@ def image_of(cubin: DeviceElf) -> CudaImage:
     return CudaImage(number, suffix)
 
 
-def kernel_symbols(symbols: list[FunctionSymbol]) -> list[str]:
+def kernel_symbols(symbols: list[Symbol]) -> list[str]:
     """Every image of a fatbin has the same long names, so each is kept in memory once."""
     return [sys.intern(symbol.name) for symbol in symbols if symbol.defined and symbol.marks & _KERNEL_MARK]
+
+
+def registers_and_stacks(cubin: DeviceElf) -> tuple[dict[int, int], dict[int, int]]:
+    """Those of each function, by the number of its symbol."""
+    found: dict[int, dict[int, int]] = {_REGISTERS: {}, _STACK: {}}
+    attributes = cubin.section(".nv.info") or b""
+    position = 0
+    while position + 12 <= len(attributes):
+        form, attribute, length, symbol, value = struct.unpack_from("<BBHII", attributes, position)
+        if attribute in found:
+            found[attribute][symbol] = value
+        position += 4 + (length if form == _WITH_A_LENGTH else 0)
+    return found[_REGISTERS], found[_STACK]
+
+
+def has_a_plainly_working_kernel(cubin: DeviceElf, gpu: Gpu) -> bool:
+    """Whether one stores, and has no way to trap. The image is then not hollow as a whole, whatever else it holds."""
+    symbols = cubin.functions()
+    kernels, callees = set(kernel_symbols(symbols)), _callees(cubin, symbols)
+    alone = (code for name, code in cubin.sections(".text.") if name in kernels and name not in callees)
+    return any(each.stores and not each.traps for each in (_function(code, gpu, ()).behaviour for code in alone))
 
 
 def read_kernels(cubin: DeviceElf, gpu: Gpu) -> dict[str, Behaviour]:
@@ -74,7 +100,7 @@ def read_kernels(cubin: DeviceElf, gpu: Gpu) -> dict[str, Behaviour]:
     return {symbol: program.behaviour(symbol) for symbol in kernel_symbols(symbols)}
 
 
-def read_functions(cubin: DeviceElf, symbols: list[FunctionSymbol], gpu: Gpu) -> dict[str, Function]:
+def read_functions(cubin: DeviceElf, symbols: list[Symbol], gpu: Gpu) -> dict[str, Function]:
     callees = _callees(cubin, symbols)
     functions = dict(DRIVER_FUNCTIONS)
     # A function that is private to one kernel lies within that kernel's section, and is counted there.
@@ -88,7 +114,7 @@ def read_functions(cubin: DeviceElf, symbols: list[FunctionSymbol], gpu: Gpu) ->
     return functions
 
 
-def _callees(cubin: DeviceElf, symbols: list[FunctionSymbol]) -> dict[str, list[str]]:
+def _callees(cubin: DeviceElf, symbols: list[Symbol]) -> dict[str, list[str]]:
     """The functions that each may call. An empty name stands for one that cannot be told."""
     graph = cubin.section(".nv.callgraph")
     if graph is None:

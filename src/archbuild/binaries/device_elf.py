@@ -13,10 +13,12 @@ MAGIC = b"\x7fELF\2\1"
 """With the marks for 64 bits and little-endian numbers, which all current GPU code has."""
 
 _HEADER = struct.Struct("<8xB31xQI8xHH")
-_SECTION = struct.Struct("<II16xQQI20x")
+_SECTION = struct.Struct("<II8xQQQI20x")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _SYMBOL_TABLE = 2
 _DYNAMIC_SYMBOL_TABLE = 11
+_NO_BITS = 8
+_VARIABLE = 1
 _FUNCTION = 2
 _INDEX_IS_ELSEWHERE = 0xFFFF
 _MAX_NAME = 2**16
@@ -27,22 +29,27 @@ class _Section(NamedTuple):
 
     name_offset: int
     kind: int
+    address: int
     offset: int
     size: int
     link: int
 
 
-class FunctionSymbol(NamedTuple):
-    """A function that the file defines or calls."""
+class Symbol(NamedTuple):
+    """A function or a variable that the file defines or uses."""
 
     number: int
     """Its index in the table of symbols."""
     name: str
-    defined: bool
+    section: int
     marks: int
     """The field `st_other`, whose meaning is the vendor's."""
     address: int
     size: int
+
+    @property
+    def defined(self) -> bool:
+        return self.section != 0
 
 
 class DeviceElf:
@@ -73,7 +80,30 @@ class DeviceElf:
     def section(self, name: str) -> bytes | None:
         return next((body for rest, body in self.sections(name) if not rest), None)
 
-    def functions(self) -> list[FunctionSymbol]:
+    def section_sizes(self, prefix: str) -> dict[str, int]:
+        """Like `sections`, for those that take no room in the file."""
+        wanted, names = prefix.encode(), self._section_names
+        matching = (each for each in self._sections if names.startswith(wanted, each.name_offset))
+        return {_name_at(names, each.name_offset + len(wanted)): each.size for each in matching}
+
+    def functions(self) -> list[Symbol]:
+        return self._symbols(_FUNCTION)
+
+    def variables(self) -> list[Symbol]:
+        return self._symbols(_VARIABLE)
+
+    def section_name(self, symbol: Symbol) -> str:
+        is_in_a_section = symbol.section < len(self._sections)
+        return _name_at(self._section_names, self._sections[symbol.section].name_offset) if is_in_a_section else ""
+
+    def content_of(self, symbol: Symbol) -> bytes:
+        """Empty for a symbol that has no bytes in the file."""
+        if not 0 < symbol.section < len(self._sections) or self._sections[symbol.section].kind == _NO_BITS:
+            return b""
+        section = self._sections[symbol.section]
+        return self._part(section.offset + max(symbol.address - section.address, 0), symbol.size)
+
+    def _symbols(self, wanted_kind: int) -> list[Symbol]:
         tables = [each for each in self._sections if each.kind in (_SYMBOL_TABLE, _DYNAMIC_SYMBOL_TABLE)]
         if not tables:
             raise Damaged("it has no table of symbols")
@@ -82,12 +112,12 @@ class DeviceElf:
         if table.size % _SYMBOL.size:
             raise Damaged("its table of symbols is cut short")
         names = self._body(self._at(table.link))
-        functions = []
+        symbols = []
         for number, fields in enumerate(_SYMBOL.iter_unpack(self._body(table))):
             name, kind, marks, section, address, size = fields
-            if kind & 0xF == _FUNCTION:
-                functions.append(FunctionSymbol(number, _name_at(names, name), section != 0, marks, address, size))
-        return functions
+            if kind & 0xF == wanted_kind:
+                symbols.append(Symbol(number, _name_at(names, name), section, marks, address, size))
+        return symbols
 
     def _at(self, index: int) -> _Section:
         if index >= len(self._sections):

@@ -7,16 +7,18 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from archbuild.binaries import formats, survey
+from archbuild.binaries import formats, kpack, survey
 from archbuild.binaries.bounded import Damaged, Window
-from archbuild.binaries.code_object import Disassembler
+from archbuild.binaries.code_object import Disassembler, no_disassembler
 from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.binaries.names import sass_release, with_names
 from archbuild.binaries.survey import marking_empty_fatbins
+from archbuild.binaries.workers import Workers
 from archbuild.errors import ArchbuildError
 from archbuild.files import relative
 
@@ -41,26 +43,33 @@ class Reader:
     wants_digests: bool = False
     wants_code: Callable[[Fatbin], bool] = lambda fatbin: False
     """Chooses the fatbins whose every image is unpacked, and whose kernels are judged."""
-    disassembler: Disassembler = lambda content, image: None
+    disassembler: Disassembler = no_disassembler
+    wants_inventories: bool = False
+    """For the fatbins that `wants_code` chooses."""
+    workers: Workers = field(default_factory=Workers)
 
     def read(self, path: Path) -> list[Binary]:
         """Reads a directory, a wheel or a single binary."""
+        return kpack.joined(list(self.each(path)))
+
+    def read_all(self, files: dict[str, Path]) -> list[Binary]:
+        """Reads files, given by the names that reports should use. One that several links lead to is read once."""
+        return kpack.joined(list(self._in_files(files)))
+
+    def each(self, path: Path) -> Iterator[Binary]:
+        """Like `read`, but file by file. A binary's images can be unpacked until the next is asked for."""
         if os.path.isdir(path):
-            return self.read_all(_files_under(path))
-        with _opened(path) as file:
-            start = file.read(formats.START_BYTES)
-        if start.startswith(_ZIP_MAGIC):
-            return list(self._in_wheel(path))
-        if not formats.may_hold_code(path.name, start):
+            return self._in_files(files_under(path))
+        if is_wheel(path):
+            return self._in_wheel(path)
+        if not is_binary(path, path.name):
             raise ArchbuildError(
                 f"{path} is no wheel, ELF file or static archive, and no binary for Windows or for a GPU.\n"
                 "Give one of those, or a directory."
             )
-        return self.read_all({str(path): path})
+        return self._in_files({str(path): path})
 
-    def read_all(self, files: dict[str, Path]) -> list[Binary]:
-        """Reads files, given by the names that reports should use. One that several links lead to is read once."""
-        found: list[Binary] = []
+    def _in_files(self, files: dict[str, Path]) -> Iterator[Binary]:
         seen = set()
         # Links come last, so that a file goes by its own name where it has one.
         names = sorted(files, key=lambda name: os.path.islink(files[name]))
@@ -72,15 +81,15 @@ class Reader:
                 continue
             seen.add(real_path)
             if name.endswith(".whl") and zipfile.is_zipfile(path):
-                found += [replace(binary, path=f"{name}/{binary.path}") for binary in self._in_wheel(path)]
+                yield from (replace(binary, path=f"{name}/{binary.path}") for binary in self._in_wheel(path))
                 continue
             with _opened(path) as file:
-                found += self._in_file(file, name, str(path))
-        return found
+                yield from self._in_file(file, name, str(path))
 
     def _in_file(self, file: IO[bytes], name: str, location: str) -> Iterator[Binary]:
+        whole = Window(file, 0, file.seek(0, os.SEEK_END))
         try:
-            contents = formats.read_contents(name, Window(file, 0, file.seek(0, os.SEEK_END)))
+            contents = formats.read_contents(name, whole)
         except Damaged as fault:
             raise ArchbuildError(f"{location} is damaged: {fault}.\nFetch or build it again.") from None
         if not contents.fatbins and not contents.skipped:
@@ -90,16 +99,21 @@ class Reader:
         chosen = set(map(id, self.wants_names(contents.fatbins)))
         fatbins = []
         for fatbin in contents.fatbins:
-            fatbins.append(self._with_details(with_names(fatbin) if id(fatbin) in chosen else fatbin))
-        counted = [fatbin for fatbin in fatbins if not fatbin.from_link_step]
-        yield Binary(name, tuple(fatbins), contents.skipped, contents.host, sass_release(counted))
+            digest = fatbin.extent.digest() if self.wants_digests and fatbin.extent else ""
+            fatbins.append(replace(with_names(fatbin) if id(fatbin) in chosen else fatbin, digest=digest))
+        fatbins = self._with_code(fatbins, name)
+        release = sass_release(fatbin for fatbin in fatbins if not fatbin.from_link_step)
+        digest = whole.digest() if self.wants_digests and contents.skipped else ""
+        yield Binary(name, tuple(fatbins), contents.skipped, contents.host, release, whole.size, digest)
 
-    def _with_details(self, fatbin: Fatbin) -> Fatbin:
-        if self.wants_digests and fatbin.extent:
-            fatbin = replace(fatbin, digest=fatbin.extent.digest())
-        if self.wants_code(fatbin):
-            fatbin = replace(fatbin, code=survey.read_code(fatbin, self.disassembler))
-        return fatbin
+    def _with_code(self, fatbins: list[Fatbin], name: str) -> list[Fatbin]:
+        numbers = [number for number, fatbin in enumerate(fatbins) if self.wants_code(fatbin)]
+        work = partial(survey.read_code, disassembler=self.disassembler, with_inventories=self.wants_inventories)
+        for done, found in enumerate(self.workers.map(work, [fatbins[number] for number in numbers])):
+            self.progress(name, done / len(numbers))
+            number = numbers[done]
+            fatbins[number] = replace(fatbins[number], code=found.code, inventories=found.inventories)
+        return fatbins
 
     def _in_wheel(self, path: Path) -> Iterator[Binary]:
         with opened_wheel(path) as wheel:
@@ -120,13 +134,20 @@ class Reader:
                     yield from self._in_file(copy, member.filename, f"{member.filename} in {path}")
 
 
-def is_binary(path: Path) -> bool:
+def is_wheel(path: Path) -> bool:
+    if os.path.isdir(path):
+        return False
+    with _opened(path) as file:
+        return file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
+
+
+def is_binary(path: Path, name: str = "") -> bool:
     """Whether the file is in a format that archbuild reads, so that finding no GPU code in it means something."""
     with _opened(path) as file:
-        return formats.may_hold_code("", file.read(formats.START_BYTES))
+        return formats.may_hold_code(name, file.read(formats.START_BYTES))
 
 
-def _files_under(top: Path) -> dict[str, Path]:
+def files_under(top: Path) -> dict[str, Path]:
     paths: list[str] = []
     for directory, _, names in os.walk(top):
         paths += [os.path.join(directory, name) for name in names]

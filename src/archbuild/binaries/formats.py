@@ -5,16 +5,15 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from archbuild.binaries import cuda_fatbin, elf, lto, offload_bundle, sections, survey, windows
+from archbuild.binaries import cuda_fatbin, elf, kpack, lto, offload_bundle, survey, windows
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
 from archbuild.binaries.contents import Contents, Skipped
 
 _ARCHIVE_MAGIC = b"!<arch>\n"
 _THIN_ARCHIVE_MAGIC = b"!<thin>\n"
-_KPACK_MAGIC = b"KPAK"
 _BUNDLE_MAGICS = (offload_bundle.MAGIC, offload_bundle.COMPRESSED_MAGIC)
 _ARCHIVE_MAGICS = (_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC)
-_MAGICS = (elf.MAGIC, cuda_fatbin.MAGIC, survey.BITCODE_MAGIC, _KPACK_MAGIC, *_BUNDLE_MAGICS, *_ARCHIVE_MAGICS)
+_MAGICS = (elf.MAGIC, cuda_fatbin.MAGIC, survey.BITCODE_MAGIC, kpack.MAGIC, *_BUNDLE_MAGICS, *_ARCHIVE_MAGICS)
 START_BYTES = max(windows.START_BYTES, *map(len, _MAGICS))
 _KNOWN_BY_NAME = {
     re.compile(r"\.ptx$"): "PTX as text, which its program hands to the driver by itself",
@@ -43,8 +42,8 @@ def read_contents(name: str, file: Window) -> Contents:
         return read_archive(file, _read_object)
     if start.startswith(_THIN_ARCHIVE_MAGIC):
         return Contents(skipped=Skipped("a thin archive, whose objects are elsewhere"))
-    if start.startswith(_KPACK_MAGIC):
-        return Contents(skipped=sections.KPACK)
+    if start.startswith(kpack.MAGIC):
+        return kpack.read_archive(file)
     if skipped := _skipped_by_name(name):
         return Contents(skipped=skipped)
     return _read_object(file)

@@ -119,4 +119,8 @@ class FatbinCode:
             for others in self.judged.values() if doubtful else ():
                 found |= lost_kernels(kernels, {symbol: others[symbol] for symbol in doubtful.intersection(others)})
             hollow[image] = self.missing_kernels(image).union(found)
-        return hollow
+        # ptxas may find that a store in the PTX never runs, and so will the driver's copy of it.
+        return {
+            image: found.union(hollow.get(image.machine_code, frozenset()).intersection(self.judged[image]))
+            for image, found in hollow.items()
+        }

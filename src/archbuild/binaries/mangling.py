@@ -12,6 +12,10 @@ _MANGLED_START = re.compile(r"_Z(?:T[VIS])?(?:N[rVKRO]*)?L?")
 _FIRST_ARGUMENT = re.compile(r"I(?:N(?:S[0-9A-Z]*_)?)?")
 _PRIVATE_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")
 """In relocatable code, nvcc puts this before a static kernel's symbol, and then a name for the file of that length."""
+_SIGNS_OF_A_FILE = ("_GLOBAL__N_", "_INTERNAL_", "__nv_static_")
+_NAMED_FOR_ITS_FILE = re.compile(r"(?P<length>[1-9]\d{1,2})(?=_GLOBAL__N_|_INTERNAL_)|__nv_static_(?P<static>\d{1,4})_")
+_PRIVATE_SUFFIX = re.compile(r"\.(?:intern|static)\.[0-9a-f]+")
+"""In relocatable code, clang puts this after a static kernel's symbol."""
 _NAME_LENGTH = re.compile(r"L?([1-9]\d{0,3})")
 
 
@@ -32,6 +36,17 @@ def unversioned(text: str) -> str:
         return text
     lines = text.split("\n")
     return "\n".join(VERSIONED_NAMESPACE.sub("2NS", line) if _MAY_BE_VERSIONED.search(line) else line for line in lines)
+
+
+def portable(text: str) -> str:
+    """Takes out of symbols what depends on a file's name, path or options, so that two builds can be compared."""
+    kept = []
+    position = 0
+    for name in _NAMED_FOR_ITS_FILE.finditer(text) if any(map(text.__contains__, _SIGNS_OF_A_FILE)) else ():
+        if name.start() >= position:
+            kept += [text[position : name.start()], "1_" if name["length"] else ""]
+            position = name.end() + int(name["length"] or name["static"]) + bool(name["static"])
+    return _PRIVATE_SUFFIX.sub("", unversioned("".join(kept) + text[position:]))
 
 
 def is_cubs_empty_kernel(symbol: str) -> bool:

@@ -3,17 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from archbuild.binaries import cuda_fatbin, lto, offload_bundle
+from archbuild.binaries import cuda_fatbin, kpack, lto, offload_bundle
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
 from archbuild.binaries.contents import Contents, Entry, Fatbin, Payload, Skipped
 from archbuild.hardware.images import CudaImage, Image
 
-KPACK = Skipped("AMD's kpack format, which archbuild does not read", "hip")
-
 _PER_TARGET = offload_bundle.MAGIC.decode()
 """A relocatable HIP object has no bundle, but a section for each target, whose name starts with this."""
-_KPACK_REFERENCE = ".rocm_kpack_ref"
-NAMES = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin", ".llvm.offloading", _KPACK_REFERENCE, _PER_TARGET, lto.SYMBOLS)
+NAMES = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin", ".llvm.offloading", kpack.REFERENCE, _PER_TARGET, lto.SYMBOLS)
 """How the names of those sections start."""
 
 _MAGIC = b"\x10\xff\x10\xad"
@@ -29,8 +26,8 @@ def read_gpu_sections(sections: Iterable[tuple[str, Window]], *, linked: bool) -
     found = Contents()
     sections = list(sections)
     # A library whose code has been moved to kpack files keeps only a stump of its bundles.
-    if any(name == _KPACK_REFERENCE for name, _ in sections):
-        return Contents(skipped=Skipped(f"code that is kept in other files, in {KPACK.reason}", KPACK.platform))
+    if reference := dict(sections).get(kpack.REFERENCE):
+        return Contents(skipped=kpack.read_reference(reference))
     waiting_for_lto = None
     for name, section in sections:
         if name in (".nv_fatbin", "__nv_relfatbin"):

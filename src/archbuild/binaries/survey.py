@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from archbuild.binaries import assembly, code_object, cubin, device_elf
 from archbuild.binaries.behaviour import Behaviour
@@ -12,6 +13,9 @@ from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.kernels import FatbinCode
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.hardware.opcodes import mnemonics_of
+
+if TYPE_CHECKING:
+    from archbuild.binaries.inventory import Inventory
 
 BITCODE_MAGIC = b"BC\xc0\xde"
 
@@ -31,16 +35,26 @@ class _Reading:
     why_not: str = ""
 
 
-def read_code(fatbin: Fatbin, disassembler: Disassembler) -> FatbinCode:
+class Findings(NamedTuple):
+    """What a fatbin's images hold."""
+
+    code: FatbinCode
+    inventories: "dict[Image, Inventory]"
+
+
+def read_code(fatbin: Fatbin, disassembler: Disassembler, *, with_inventories: bool = False) -> Findings:
     judged: dict[Image, dict[str, Behaviour]] = {}
     not_judged: dict[Image, str] = {}
     damaged: dict[Image, str] = {}
     symbols: set[str] = set()
+    inventories: dict[Image, Inventory] = {}
     for entry in fatbin.entries:
         if not entry.image:
             continue
         try:
             reading = _read_image(entry, entry.image, disassembler)
+            if with_inventories:
+                add_inventory(inventories, entry, fatbin)
         except Damaged as fault:
             damaged[entry.image] = str(fault)
             continue
@@ -50,7 +64,29 @@ def read_code(fatbin: Fatbin, disassembler: Disassembler) -> FatbinCode:
         else:
             # A fat binary that was put together by hand may have several cubins for one architecture.
             judged.setdefault(entry.image, {}).update(reading.kernels)
-    return FatbinCode(judged, not_judged, damaged, frozenset(symbols))
+    return Findings(FatbinCode(judged, not_judged, damaged, frozenset(symbols)), inventories)
+
+
+def add_inventory(inventories: "dict[Image, Inventory]", entry: Entry, fatbin: Fatbin) -> None:
+    from hashlib import sha256
+
+    from archbuild.binaries.inventory import Inventory, read_inventory
+
+    assert entry.image
+    content = entry.payload.whole() if entry.payload else fatbin.digest.encode()
+    found = read_inventory(content, entry.image) if entry.payload else None
+    found = found or Inventory({}, sha256(content).digest(), is_opaque=True)
+    if earlier := inventories.get(entry.image):
+        found = Inventory({**earlier.kernels, **found.kernels}, earlier.shared_digest + found.shared_digest)
+    inventories[entry.image] = found
+
+
+def plainly_works(entry: Entry) -> bool:
+    """A quick test that most images of SASS pass, and no hollow one."""
+    image = entry.image
+    if not (entry.payload and isinstance(image, CudaImage) and not image.ptx and mnemonics_of(image.gpu)):
+        return False
+    return cubin.has_a_plainly_working_kernel(DeviceElf(entry.payload.whole()), image.gpu)
 
 
 def _read_image(entry: Entry, image: Image, disassembler: Disassembler) -> _Reading:

@@ -3,62 +3,71 @@
 import argparse
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from archbuild.audit import coverage, kernels
-from archbuild.audit.queries import GpuQuery, parse_queries
+from archbuild.audit import coverage, drivers, kernels
+from archbuild.audit.packages import read_installed, read_package
+from archbuild.audit.queries import GpuQuery
 from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.binaries.files import Reader
-from archbuild.cli import output
+from archbuild.cli import output, reading
 from archbuild.errors import ArchbuildError
 from archbuild.near_misses import name_suggestion
-from archbuild.outputs import reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True)
     text = "a wheel, library, object, static archive, directory, or the name of an installed package"
-    parser.add_argument("path", metavar="PATH", help=text)
+    what.add_argument("path", nargs="?", metavar="PATH", help=text)
+    what.add_argument("--environment", action="store_true", help="give a verdict on each package of this Python")
     parser.add_argument("--gpu", action="append", metavar="GPU", help="answer for this GPU or product, or for 'native'")
     parser.add_argument("--kernels", action="store_true", help="read the kernels, and show where they are hollow")
-    output.add_format_options(parser)
+    reading.add_output_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    queries: list[GpuQuery] = []
-    for text in options.gpu or ():
-        queries += parse_queries(text, "--gpu", os.environ)
-    with output.progress() as progress:
-        if options.kernels:
-            from archbuild.machine.disassembler import AmdDisassembler
-
-            disassembler = AmdDisassembler(os.environ)
-            reader = Reader(
-                lambda fatbins: fatbins, progress.show, wants_code=lambda fatbin: True, disassembler=disassembler
-            )
-        else:
-            # To find a fatbin's name takes unpacking it, and the JSON has no names.
-            reader = Reader(partial(_fatbins_to_name, [] if options.json else queries), progress.show)
-        binaries = _read(options.path, reader)
+    queries = reading.queries_in(options.gpu, "--gpu")
+    if options.environment:
+        _inspect_environment(queries or _local_gpus(), options)
+        return
+    with reading.reader() as reader:
+        # To find a fatbin's name takes unpacking it, and the JSON has no names.
+        reader = replace(reader, wants_names=partial(_fatbins_to_name, [] if options.json else queries))
+        binaries = _read(options.path, _with_kernels(reader) if options.kernels else reader)
 
     if options.json:
         files = [_as_json(binary, queries, with_kernels=options.kernels) for binary in binaries if binary.fatbins]
         skipped = [{"path": binary.path, "reason": binary.skipped.reason} for binary in binaries if binary.skipped]
         output.show_json({"files": files, "skipped": skipped})
     else:
-        blocks = coverage.describe(binaries, queries, with_kernels=options.kernels)
-        blocks = blocks or [f"{options.path} holds no CUDA or HIP code in any form that archbuild knows."]
-        output.show(blocks, options.format)
-        reports.add_to_step_summary(blocks)
-    _refuse_damage(binaries)
+        blocks = coverage.describe(binaries, queries, with_kernels=options.kernels, in_full=options.all)
+        reading.show(blocks or [f"{options.path} holds no CUDA or HIP code in any form that archbuild knows."], options)
+    reading.refuse_damage(binaries)
 
 
-def _refuse_damage(binaries: list[Binary]) -> None:
-    for binary in binaries:
-        for fatbin in binary.fatbins:
-            for image, fault in fatbin.code.damaged.items():
-                summary = f"{binary.path} is damaged, in {image} of {fatbin.label}: {fault}."
-                raise ArchbuildError(f"{summary}\nFetch or build it again.")
+def _with_kernels(reader: Reader) -> Reader:
+    return replace(reader, wants_names=list, wants_code=bool, disassembler=reading.disassembler())
+
+
+def _local_gpus() -> list[GpuQuery]:
+    try:
+        return reading.queries_in(["native"], "--gpu")
+    except ArchbuildError:
+        fix = "Name one with --gpu, such as --gpu 'RTX 5090'. `archbuild doctor` tells why a GPU is hidden."
+        raise ArchbuildError(f"No GPU is visible on this machine.\n{fix}") from None
+
+
+def _inspect_environment(queries: Sequence[GpuQuery], options: argparse.Namespace) -> None:
+    from archbuild.audit import environment
+
+    with reading.reader() as reader:
+        reader = _with_kernels(reader) if options.kernels else replace(reader, wants_names=list)
+        verdicts = environment.judge_environment(queries, reader)
+    if options.json:
+        output.show_json({"packages": [each._asdict() | {"gpu": each.gpu.key} for each in verdicts]})
+    reading.show(list(environment.describe(verdicts, queries, in_full=options.all)), options)
 
 
 def _fatbins_to_name(queries: Sequence[GpuQuery], fatbins: list[Fatbin]) -> list[Fatbin]:
@@ -71,39 +80,20 @@ def _fatbins_to_name(queries: Sequence[GpuQuery], fatbins: list[Fatbin]) -> list
     return named
 
 
-def _read(name: str, reader: Reader) -> list[Binary]:
+def _read(name: str, reader: Reader) -> Sequence[Binary]:
     if os.path.lexists(name):
-        return reader.read(Path(name))
-    if files := _installed_files(name):
-        return reader.read_all(files)
+        return read_package(Path(name), reader).binaries
+    from importlib.metadata import distributions
+
+    # It may be the name that pip knows, or the one that Python imports.
+    if name and (package := read_installed(list(distributions(name=name)), [name.replace("-", "_")], reader, bool)):
+        return package.binaries
     directory = os.path.dirname(name)
     neighbours = []
     if os.path.isdir(directory or os.curdir):
         neighbours = [os.path.join(directory, entry) for entry in os.listdir(directory or os.curdir)]
     hint = name_suggestion(name, neighbours, "A package must be installed in the environment that archbuild runs in.")
     raise ArchbuildError(f"There is no file, directory or installed package '{name}'.\n{hint}")
-
-
-def _installed_files(name: str) -> dict[str, Path]:
-    """By the name that pip knows, and by the one that Python imports. Nothing is imported."""
-    from importlib.metadata import distributions
-    from importlib.util import find_spec
-
-    if not name:
-        return {}
-    files = {}
-    for distribution in distributions(name=name):
-        for file in distribution.files or ():
-            files[str(file)] = Path(str(file.locate()))
-
-    # The files of an editable install are not in its record.
-    module = name.replace("-", "_")
-    if module.isidentifier() and module != "__main__" and (spec := find_spec(module)):
-        tops = spec.submodule_search_locations or filter(None, [spec.origin])
-        for top in map(Path, tops):
-            for path in (top, *top.rglob("*")):
-                files[str(path.relative_to(top.parent))] = path
-    return files
 
 
 def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool) -> dict[str, object]:
@@ -117,7 +107,8 @@ def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool)
         "path": binary.path,
         "units": [_fatbin_as_json(fatbin, with_kernels=with_kernels) for fatbin in binary.fatbins],
         "gpus": gpus,
-        "driver": coverage.oldest_drivers(binary)._asdict(),
+        "driver": drivers.for_any_gpu(binary).to_json(),
+        "drivers": {query.key: query.oldest_drivers(binary).to_json() for query in queries},
         "host": binary.host._asdict() if binary.host else None,
         "conditions": [*coverage.of_binary(binary), *of_answers],
     }
@@ -125,8 +116,10 @@ def _as_json(binary: Binary, queries: Sequence[GpuQuery], *, with_kernels: bool)
 
 def _fatbin_as_json(fatbin: Fatbin, *, with_kernels: bool) -> dict[str, object]:
     images: list[dict[str, object]] = [{"image": entry.name, "bytes": entry.size} for entry in fatbin.entries]
+    planned = {} if fatbin.meant_for is None else {"source": fatbin.source, "meant-for": sorted(fatbin.meant_for)}
     if not with_kernels:
-        return {"images": images}
+        return {"images": images, **planned}
     for described, entry in zip(images, fatbin.entries, strict=True):
         described.update(kernels.image_as_json(fatbin.code, entry.image))
-    return {"source": fatbin.source or None, "images": images, "kernels": kernels.kernels_as_json(fatbin.code)}
+    described_kernels = kernels.kernels_as_json(fatbin.code)
+    return {"source": fatbin.source or None, "images": images, "kernels": described_kernels, **planned}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import SCHEMA
-from archbuild.outputs.reports import Block, Grid, Heading, markdown
+from archbuild.outputs.reports import Block, Grid, Heading, inert, markdown
 from archbuild.wording import printable
 
 if TYPE_CHECKING:
@@ -54,11 +54,11 @@ def show(blocks: Sequence[Block], form: str) -> None:
             print()
         match block:
             case Grid():
-                print_table(block.titles, (list(map(printable, row)) for row in block.rows))
+                print_table(block.titles, (list(map(inert, row)) for row in block.rows))
             case Heading():
-                print(styled(printable(block.text), "bold"))
+                print(styled(inert(block.text), "bold"))
             case str():
-                print(printable(block))
+                print(inert(block))
         previous = block
 
 

@@ -119,7 +119,7 @@ def _parse_word(word: str, location: str, bare_has_ptx: bool) -> list[Target | K
         return [keyword]
     if spelt := _TORCH_NAMES.get(folded.removesuffix("+ptx")):
         *older, newest = parse_targets(spelt, location)
-        return [*older, _with_ptx(newest) if folded.endswith("+ptx") else newest]
+        return [*older, _with_ptx(newest) if folded.endswith("+ptx") else replace(newest, ptx_is_implied=True)]
     if members := AMD_FAMILIES.get(folded):
         return [Target(AmdImage(gpu_target), text=word, location=location) for gpu_target in members]
     if match := _AMD.fullmatch(_MODE_IN_FILE_NAME.sub(":", folded)):

@@ -10,6 +10,7 @@ from archbuild.hardware.facts import AMD, NVIDIA, PLATFORMS, Platform, Release
 
 _MEMORY_SIZE = r"[0-9.]+ (?:gb|g|q|c)"
 """As in "80GB" and "144G", in the slice "1g.5gb" of a shared GPU, and in the virtual GPUs "24Q" and "40C"."""
+_BOUND_TO_CPU = NVIDIA["bound-to-cpu"]
 _LINES_KNOWN_BY_NUMBER = ("rtx", "gtx")
 """People call a GeForce by its four digits alone."""
 
@@ -44,6 +45,12 @@ class Gpu:
     def schedules_threads_apart(self) -> bool:
         """Whether the threads of a warp, the group that shares one instruction stream, may take different paths."""
         return self.platform == "cuda" and self.number >= int(NVIDIA["independent-scheduling"]["since"])
+
+    @property
+    def cpu(self) -> str | None:
+        """The CPU architecture that all of its products come with, if there is one."""
+        is_bound = self.tegra or (self.products and set(self.products) <= set(_BOUND_TO_CPU["products"]))
+        return _BOUND_TO_CPU["cpu"] if is_bound else None
 
     @property
     def known(self) -> bool:
@@ -183,6 +190,14 @@ def find_product(name: str) -> Gpu | None:
             if gpu and _key(gpu.architecture) == architecture:
                 return gpu
     return None
+
+
+def cpu_of_product(name: str) -> str | None:
+    """The CPU architecture that a product comes with, if it has no choice."""
+    if any(f" {_key(product)} " in f" {_key(name)} " for product in _BOUND_TO_CPU["products"]):
+        return str(_BOUND_TO_CPU["cpu"])
+    gpu = find_product(name)
+    return gpu.cpu if gpu else None
 
 
 def _look_up(key: str) -> Gpu | None:

@@ -81,3 +81,20 @@ def driver_needed(release: Release, *, jit: bool) -> DriverNeed:
     if not jit and (sass_branch or release > CUDA_RELEASES[-1]):
         return DriverNeed(Release(release.major, 0), sass_branch)
     return DriverNeed(release, _JIT_DRIVERS.get(release) or None)
+
+
+ZSTD_DRIVER = DriverNeed(Release.parse(NVIDIA["compression"]["driver-release"]), COMPRESS_MODE_DRIVER)
+
+
+def driver_that_knows(gpu: Gpu) -> DriverNeed | None:
+    """The first driver for a GPU came with the first toolkit for it. None for a GPU that the data lacks."""
+    first = gpu.first_cuda.get("")
+    return driver_needed(first, jit=True) if first else None
+
+
+def release_of_driver(branch: int) -> Release:
+    """The newest CUDA release that a driver branch supports. One after all known branches is taken to support all."""
+    branches = {release: int(text) for release, text in _JIT_DRIVERS.items() if text}
+    if branch > max(branches.values()):
+        return CUDA_RELEASES[-1]
+    return max((release for release, first in branches.items() if first <= branch), default=Release(0, 0))

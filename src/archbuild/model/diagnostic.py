@@ -54,11 +54,26 @@ AuditCode = Literal[
     "unmanaged-target",
 ]
 CheckCode = Literal["missing-need", "hollow-kernel", "dark-code", "shared-arch-list", "unused-need", "redundant-image"]
-# The reports of `doctor` and `verify` give these messages without their codes, so the names are not public.
+# `doctor` gives these messages without their codes, so the names are not public.
 DoctorCode = Literal["unusable-compiler", "cannot-plan", "gpu-out-of-reach"]
-VerifyCode = Literal[
-    "damaged", "no-gpu-code", "no-manifest", "not-as-planned", "gpu-not-served", "other-code", "passed-over"
+VerifyFailure = Literal[
+    "damaged",
+    "driver-too-old",
+    "gpu-not-served",
+    "hollow-kernel",
+    "jit-only",
+    "missing-image",
+    "missing-ptx",
+    "no-gpu-code",
+    "no-manifest",
+    "not-as-planned",
+    "not-shipped",
+    "too-large",
+    "unchecked",
+    "wrong-cpu",
 ]
+VerifyNote = Literal["condition", "other-code", "skipped", "unused-waiver"]
+Code = PlanCode | AuditCode | CheckCode | DoctorCode | VerifyFailure | VerifyNote
 
 PLAN_CODES: tuple[str, ...] = get_args(PlanCode)
 AUDIT_CODES: tuple[str, ...] = get_args(AuditCode)
@@ -66,13 +81,15 @@ FINDING_CODES = tuple(dict.fromkeys((*AUDIT_CODES, *get_args(CheckCode))))
 """What is found in compiled code. `allow` waives these even as errors, since a project may know better."""
 PUBLIC_CODES = (*PLAN_CODES, *FINDING_CODES)
 """The codes that a project can name in `allow`."""
+VERIFY_FAILURES: tuple[str, ...] = get_args(VerifyFailure)
+"""The codes that `verify --allow` takes."""
 
 
 @dataclass(frozen=True)
 class Diagnostic:
     """One thing that a user should know: what happened, what it costs and what to do."""
 
-    code: PlanCode | AuditCode | CheckCode | DoctorCode | VerifyCode
+    code: Code
     level: Level
     summary: str
     sources: tuple[str, ...] = ()

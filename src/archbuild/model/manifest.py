@@ -7,6 +7,9 @@ from typing import Any
 from archbuild.hardware.images import SPIRV
 from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded
 
+FILE_NAME = "archbuild.json"
+MAX_BYTES = 64 * 2**20
+
 
 @dataclass(frozen=True)
 class SourceRecord:

@@ -25,6 +25,8 @@ class Target:
     """Whether it also wants the other GPUs that its SASS runs on, which a product name does not."""
     text: str = field(default="", compare=False)
     location: str = field(default="", compare=False)
+    ptx_is_implied: bool = field(default=False, compare=False)
+    """Whether its PTX comes with one of torch's names, such as Hopper, and was not spelled out."""
 
     @classmethod
     def for_gpu(cls, gpu: Gpu, text: str = "", location: str = "") -> "Target":

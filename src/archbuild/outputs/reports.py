@@ -15,8 +15,11 @@ from archbuild.model.plan import Plan, SourcePlan
 from archbuild.model.tuning import Sharing
 from archbuild.wording import printable, series
 
-_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])")
-"""An underscore within a word, as in sm_90, means nothing to Markdown, and is left alone."""
+_MARKDOWN_SPECIAL = re.compile(
+    r"[\\`*\[\]<>|&#~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=:]|(?:(?<=^\d)|(?<=^\d\d))[.)](?= )"
+)
+"""With what starts a link or a list. An underscore within a word, as in sm_90, means nothing, and is left alone."""
+_RUNNER_COMMAND = re.compile(r"^(?=\s*::)|(?<=##)(?=\w*\[)")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Grid:
 
     titles: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+    def shortened(self, most: int | None) -> list["Block"]:
+        """Its first rows, and a line for the rest."""
+        rest = self.rows[most:] if most else ()
+        return [Grid(self.titles, self.rows[:most]), _more(len(rest))] if len(rest) > 1 else [self]
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,21 @@ class Heading:
 
 
 Block = str | Heading | Grid
+
+
+def first_of(lines: Sequence[str], most: int | None) -> list[Block]:
+    """Like `Grid.shortened`."""
+    rest = lines[most:] if most else ()
+    return [*lines[:most], _more(len(rest))] if len(rest) > 1 else [*lines]
+
+
+def _more(count: int) -> str:
+    return f"--all shows {count} more."
+
+
+def inert(text: str) -> str:
+    """Keeps a name from steering a terminal, or from being taken for a command by a CI runner."""
+    return _RUNNER_COMMAND.sub(r"\\", printable(text))
 
 
 def markdown(blocks: Iterable[Block]) -> str:
@@ -57,7 +80,7 @@ def _table_row(cells: Sequence[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text.replace("\n", " ")))
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text.replace("\n", " ")).lstrip())
 
 
 def plan_blocks(plan: Plan, *, each_file: bool = False) -> list[Block]:

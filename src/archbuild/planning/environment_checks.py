@@ -30,25 +30,25 @@ def check_origin(targets: TargetList, settings: Settings, base: Base, machine: M
             fix="Set `targets` in [tool.archbuild], or ARCHBUILD_TARGETS.",
         )
     in_project = settings.targets
+    in_table = {gpu for target in in_project.targets for gpu in target.listed} if in_project else set()
+    lost = series(gpu.described for gpu in sorted(in_table - base.wanted) if gpu.platform == base.toolkit.platform)
     if targets.kind in ("variable", "other-tool") and in_project and in_project.has_entry_for(base.toolkit.platform):
         yield Diagnostic(
             "targets-overridden",
             "note",
             f"{targets.origin} is set, and overrides the `targets` of pyproject.toml.",
+            cost=f"That leaves out {lost}." if lost else "",
             fix="Unset it to build for the project's own list.",
         )
     # Container images often set a variable such as TORCH_CUDA_ARCH_LIST, unknown to whoever uses them.
-    if targets.kind == "other-tool" and machine.cibuildwheel and settings.targets:
-        in_table = {gpu for target in settings.targets.targets for gpu in target.listed}
-        lost = [gpu for gpu in sorted(in_table - base.wanted) if gpu.platform == base.toolkit.platform]
-        if lost:
-            yield Diagnostic(
-                "target-dropped",
-                "warning",
-                f"{targets.origin} overrides pyproject.toml, and leaves out {series(gpu.described for gpu in lost)}.",
-                cost="The wheel will lack GPUs that the project lists.",
-                fix=f"Unset {targets.origin}, or set ARCHBUILD_TARGETS if the shorter list is meant.",
-            )
+    if targets.kind == "other-tool" and machine.cibuildwheel and lost:
+        yield Diagnostic(
+            "target-dropped",
+            "warning",
+            f"{targets.origin} overrides pyproject.toml, and leaves out {lost}.",
+            cost="The wheel will lack GPUs that the project lists.",
+            fix=f"Unset {targets.origin}, or set ARCHBUILD_TARGETS if the shorter list is meant.",
+        )
 
 
 def check_toolkit(toolkit: Toolkit) -> Iterator[Diagnostic]:
@@ -76,16 +76,19 @@ def driver_fix(toolkit: Toolkit, machine: Machine, *, jit: bool) -> str | None:
 
 def check_local_gpus(batches: Sequence[Batch], base: Base, machine: Machine) -> Iterator[Diagnostic]:
     """Warns a person who builds for their own machine that the result will not run on it."""
-    if not machine.runs_the_result or not machine.gpus:
+    if not machine.gpus:
+        return
+    kinds = {coverage(batch.images, gpu) for batch in batches for gpu in machine.gpus}
+    # A CI runner has a GPU for the sake of tests, so its driver matters if the build has any code for that GPU.
+    if machine.runs_the_result or (kinds - {"none"} and not machine.cibuildwheel):
+        yield from _check_driver(machine, base.toolkit, jit="jit" in kinds)
+    if not machine.runs_the_result:
         return
     # A wanted GPU that goes unserved has a diagnostic of its own.
     for gpu in sorted(set(machine.gpus) - base.wanted):
         yield from _check_unwanted_gpu(gpu, batches, base)
     for target_id in machine.target_ids:
         yield from _check_modes(target_id, base)
-    if machine.driver_release:
-        needs_jit = any(coverage(batch.images, gpu) == "jit" for batch in batches for gpu in machine.gpus)
-        yield from _check_driver(machine, base.toolkit, jit=needs_jit)
 
 
 def _check_unwanted_gpu(gpu: Gpu, batches: Sequence[Batch], base: Base) -> Iterator[Diagnostic]:

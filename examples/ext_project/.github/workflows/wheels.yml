@@ -26,14 +26,16 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install cibuildwheel ./third_party/archbuild
+      - run: pip install cibuildwheel
       - run: cibuildwheel --output-dir wheelhouse
         env:
           ARCHBUILD_PLATFORM: ${{ matrix.platform }}
           CIBW_MANYLINUX_X86_64_IMAGE: ${{ matrix.image }}
-      - run: archbuild verify wheelhouse/*.whl --require "$REQUIRE"
-        env:
-          REQUIRE: ${{ matrix.require }}
+      - uses: ./third_party/archbuild
+        with:
+          path: wheelhouse
+          require: ${{ matrix.require }}
+          max-size: 100MB
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.platform }}

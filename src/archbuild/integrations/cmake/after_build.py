@@ -18,9 +18,9 @@ from archbuild.integrations.cmake import handover
 from archbuild.integrations.cmake.handover import Handover, Outcome
 from archbuild.integrations.cmake.targets import LINKED, NOTES_FILE, BuildTree, Notes
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.manifest import Manifest
+from archbuild.model.manifest import FILE_NAME, Manifest
 from archbuild.model.records import ObjectRecord
-from archbuild.outputs.manifest import FILE_NAME, write_manifest
+from archbuild.outputs.manifest import write_manifest
 
 if TYPE_CHECKING:
     from archbuild.outputs.python_module import PythonModule

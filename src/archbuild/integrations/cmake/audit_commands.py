@@ -10,8 +10,8 @@ from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.handover import Handover, note_call
 from archbuild.integrations.cmake.script import as_list, command, literal
 from archbuild.integrations.cmake.targets import LINKED, LOADABLE, NOTES_FILE, Notes, TargetNotes
+from archbuild.model.manifest import FILE_NAME
 from archbuild.model.plan import Plan
-from archbuild.outputs.manifest import FILE_NAME
 from archbuild.outputs.python_module import python_module_of, refuse_to_replace
 from archbuild.pipeline import Resolved
 from archbuild.wrapper.workspace import Workspace

@@ -67,7 +67,8 @@ class Handover:
     def read(self) -> Outcome | None:
         # Every setup.py loads this module, and few of them run CMake.
         from archbuild.audit.shipping import Product
-        from archbuild.outputs.manifest import FILE_NAME, parse_manifest
+        from archbuild.model.manifest import FILE_NAME
+        from archbuild.outputs.manifest import parse_manifest
 
         if not (self.directory / _OUTCOME_FILE).is_file():
             return None

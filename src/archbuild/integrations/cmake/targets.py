@@ -13,8 +13,9 @@ from archbuild.audit.link import Link
 from archbuild.audit.promises import Promises
 from archbuild.compilers import database
 from archbuild.files import location, write_if_changed
+from archbuild.model.manifest import FILE_NAME
 from archbuild.model.records import ObjectRecord
-from archbuild.outputs.manifest import FILE_NAME, parse_manifest, write_manifest
+from archbuild.outputs.manifest import parse_manifest, write_manifest
 
 NOTES_FILE = "audit.json"
 LOADABLE = ("SHARED_LIBRARY", "MODULE_LIBRARY")

@@ -1,0 +1,80 @@
+"""Spreads the reading of fatbins over the cores. It is pure Python, so that takes processes."""
+
+import io
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
+
+from archbuild.binaries.bounded import Packed, Window
+from archbuild.binaries.contents import Entry, Fatbin
+from archbuild.errors import ArchbuildError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ProcessPoolExecutor
+
+_Result = TypeVar("_Result")
+
+_WORTH_A_POOL = 2 * 2**20
+"""Fewer bytes than these are read in less time than it takes to start Python."""
+
+
+class Workers:
+    """A pool that starts with the first large binary, and ends with `close`."""
+
+    def __init__(self, count: int = 1) -> None:
+        self._count = count
+        self._pool: ProcessPoolExecutor | None = None
+
+    def map(self, work: Callable[[Fatbin], _Result], fatbins: Sequence[Fatbin]) -> Iterator[_Result]:
+        """Gives the results in order. `work` and its results must be fit for pickle."""
+        size = sum(entry.size for fatbin in fatbins for entry in fatbin.entries)
+        if self._count < 2 or len(fatbins) < 2 or size < _WORTH_A_POOL:
+            return map(work, fatbins)
+        return self._in_parallel(work, fatbins)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def _in_parallel(self, work: Callable[[Fatbin], _Result], fatbins: Sequence[Fatbin]) -> Iterator[_Result]:
+        from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        # A fork would copy the locks of the progress bar's thread. Ctrl-C is for the main process to report.
+        self._pool = self._pool or ProcessPoolExecutor(
+            self._count, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        )
+        pending: deque[Future[_Result]] = deque()
+        try:
+            for fatbin in fatbins:
+                # Each job holds its fatbin's bytes, so only a few wait at a time.
+                if len(pending) == 8 * self._count:
+                    yield pending.popleft().result()
+                pending.append(self._pool.submit(work, _in_memory(fatbin)))
+            while pending:
+                yield pending.popleft().result()
+        except BrokenProcessPool:
+            fix = "If memory ran out, set MAX_JOBS to fewer processes."
+            raise ArchbuildError(f"A process that reads GPU code was killed.\n{fix}") from None
+
+
+def _in_memory(fatbin: Fatbin) -> Fatbin:
+    """A copy that needs no open file."""
+
+    @cache
+    def copied(window: Window) -> Window:
+        return Window(io.BytesIO(window.read(0, window.size)), 0, window.size)
+
+    def moved(entry: Entry) -> Entry:
+        payload = entry.payload
+        if not payload:
+            return entry
+        if isinstance(holder := payload.holder, Packed):
+            return replace(entry, payload=replace(payload, holder=replace(holder, window=copied(holder.window))))
+        own = copied(holder.part(payload.offset, payload.size, "an image"))
+        return replace(entry, payload=replace(payload, holder=own, offset=0))
+
+    return replace(fatbin, entries=tuple(map(moved, fatbin.entries)), extent=None)
