@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from corpora import BASE, BY_HAND, ONE_LIST, TARGETS, Corpus
-from measure import Cost, Row, in_turn, run
+from measure import Job, Row, interleaved
 from support import binaries, toolchains
 from support.projects import write
 
@@ -53,7 +53,7 @@ def _tensor_instructions(directory: Path) -> dict[tuple[str, int], set[str]]:
     return found
 
 
-def _with_cmake(directory: Path, files: dict[str, str], corpus: Corpus, architectures: str) -> Cost:
+def _with_cmake(directory: Path, files: dict[str, str], corpus: Corpus, architectures: str) -> Job:
     """A clean build of a wheel. `architectures` are the lines of CMake that choose the images."""
     lists = (
         "cmake_minimum_required(VERSION 3.25)\nproject(corpus LANGUAGES CXX CUDA)\n"
@@ -65,13 +65,7 @@ def _with_cmake(directory: Path, files: dict[str, str], corpus: Corpus, architec
     shutil.rmtree(directory, ignore_errors=True)
     write(directory, {**files, "CMakeLists.txt": lists + architectures, "pyproject.toml": _PYPROJECT + _TABLE})
     environ = {"CUDACXX": nvcc(), "CMAKE_BUILD_PARALLEL_LEVEL": usable_cores()}
-    return run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=directory, env=environ)
-
-
-def _seconds_in_ninja(build_dir: Path) -> float:
-    """After a heading, each line of Ninja's log has the milliseconds at which a step started and ended."""
-    steps = (build_dir / ".ninja_log").read_text().splitlines()[1:]
-    return max(int(step.split("\t")[1]) for step in steps) / 1000
+    return Job(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=directory, env=environ)
 
 
 def under_cmake(corpus: Corpus, directory: Path, rounds: int, slow_peers: bool) -> Iterator[Row]:
@@ -89,29 +83,18 @@ def under_cmake(corpus: Corpus, directory: Path, rounds: int, slow_peers: bool) 
     }
 
     files = {name: text for name, (_, text) in corpus.files.items()}
-    outside_ninja: dict[str, list[float]] = {side: [] for side in sides}
-
-    def build(side: str) -> Cost:
-        cost = _with_cmake(directory / side, files, corpus, sides[side])
-        outside_ninja[side].append(cost.seconds - _seconds_in_ninja(directory / side / "build"))
-        return cost
-
-    # The one list is far behind, so a single run is enough where that takes minutes.
-    ours, by_hand = in_turn(rounds, [partial(build, side) for side in list(sides)[:2]])
-    if slow_peers:
-        (one_list,) = in_turn(1 if corpus.is_real else 5, [partial(build, "one list")])
-    else:
+    if not slow_peers:
         del sides["one list"]
+    jobs = [partial(_with_cmake, directory / side, files, corpus, sides[side]) for side in sides]
+    ours, by_hand, *slow = interleaved(rounds, jobs)
     found = [_tensor_instructions(directory / side) for side in sides]
     if any(each != found[0] for each in found) or len({name for name, _ in found[0]}) != len(corpus.special):
         sys.exit(f"The builds differ in their tensor-core instructions: {found}")
     sizes = [[next((directory / side).glob("dist/*.whl")).stat().st_size / 2**20] for side in sides]
     measure = f"Clean CMake build, {corpus.name}"
     if slow_peers:
-        yield Row(measure, "One list", ours.seconds, one_list.seconds, goal=0.5 if corpus.is_real else None)
+        yield Row(measure, "One list", ours.seconds, slow[0].seconds, goal=0.5 if corpus.is_real else None)
     yield Row(measure, "Hand-written flags", ours.seconds, by_hand.seconds, goal=1.02 if corpus.is_real else 1.05)
-    fixed_costs = outside_ninja["archbuild"], outside_ninja["hand-written flags"]
-    yield Row("The same, before and after the compiles", "Hand-written flags", *fixed_costs)
     yield Row("The same, CPU time", "Hand-written flags", ours.cpu_seconds, by_hand.cpu_seconds)
     if slow_peers:
         yield Row(f"Wheel size, {corpus.name}", "One list", sizes[0], sizes[2], "MiB")
@@ -147,21 +130,21 @@ def with_a_dominant_file(corpus: Corpus, directory: Path, rounds: int, slow_peer
     environ = {"PYTHONPATH": toolchains.torch(), "CUDA_HOME": nvcc().parents[1], "TORCH_CUDA_ARCH_LIST": TARGETS}
     environ["TORCH_NO_COMPILER_WRAPPER"] = "1"
 
-    def with_setuptools(side: str) -> Cost:
+    def with_setuptools(side: str) -> Job:
         shutil.rmtree(directory / side, ignore_errors=True)
         setup = f"from setuptools import Extension, setup\n{sides[side]}"
         write(directory / side, {**files, "setup.py": setup, "pyproject.toml": "" if side == "torch" else _TABLE})
-        return run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=directory / side, env=environ)
+        return Job(sys.executable, "setup.py", "build_ext", "--inplace", cwd=directory / side, env=environ)
 
-    def build(side: str) -> Cost:
-        cost = with_setuptools(side) if side in sides else _with_cmake(directory / side, files, corpus, _WITH_ARCHBUILD)
-        if binaries.image_counts(next((directory / side).rglob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
-            sys.exit(f"{side} built other images")
-        return cost
+    def build(side: str) -> Job:
+        return with_setuptools(side) if side in sides else _with_cmake(directory / side, files, corpus, _WITH_ARCHBUILD)
 
     hooks = ["torch hook", "setuptools hook", "CMake hook"]
     names = ["torch", *hooks] if slow_peers else hooks
-    results = dict(zip(names, in_turn(rounds, [partial(build, side) for side in names]), strict=True))
+    results = dict(zip(names, interleaved(rounds, [partial(build, side) for side in names]), strict=True))
+    for side in names:
+        if binaries.image_counts(next((directory / side).rglob("*.so"))) != {f"sm_{name}": len(files) for name in BASE}:
+            sys.exit(f"{side} built other images")
     for name in hooks:
         runs = results[name]
         measure = f"One dominant file, {corpus.name}, {name}"

@@ -23,13 +23,14 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "plan": tools.planning,
         "generating": tools.generating,
         "inspect": tools.inspecting,
+        "size": tools.comparing,
         "init": analysis.inferring,
         "gsplat": analysis.tuning,
-        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 10, slow_peers),
+        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 3, slow_peers),
         "generated-dominant": lambda directory: builds.with_a_dominant_file(
-            corpora.generated(), directory, 5, slow_peers
+            corpora.generated(), directory, 3, slow_peers
         ),
-        "cutlass-cmake": lambda directory: builds.under_cmake(corpora.cutlass(), directory, 4, slow_peers),
+        "cutlass-cmake": lambda directory: builds.under_cmake(corpora.cutlass(), directory, 1, slow_peers),
         "cutlass-dominant": lambda directory: builds.with_a_dominant_file(corpora.cutlass(), directory, 1, slow_peers),
     }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from builds import nvcc
 from corpora import BY_HAND, TARGETS
-from measure import Cost, Row, Runs, in_turn, run
+from measure import Cost, Job, Row, Runs, in_turn, interleaved, run
 from support import toolchains
 from support.projects import kernel, script, write
 
@@ -124,6 +124,21 @@ def _reading_kernels(library: Path, directory: Path) -> Iterator[Row]:
     (ours,) = in_turn(5, [partial(run, *_ARCHBUILD, "inspect", "--kernels", "--json", directory)])
     theirs = Runs([run("sh", "-c", each_in_turn, toolchains.nvdisasm(), directory)])
     yield Row("`inspect --kernels`, 50 of its cubins", "nvdisasm", ours.seconds, theirs.seconds, goal=1 / 50)
-    whole = Runs([run(*_ARCHBUILD, "inspect", "--kernels", "--json", library)])
-    yield Row("`inspect --kernels`, all of it", "nvdisasm on the 50", whole.seconds, theirs.seconds)
-    yield Row("`inspect --kernels`, all of it, memory", "The allowance", whole.mebibytes, [500], "MiB", goal=1)
+
+
+def comparing(directory: Path) -> Iterator[Row]:
+    """`diff` reads both sides in full even if they are equal, so one library serves as both."""
+    library = toolchains.torch() / "torch/lib/libtorch_cuda.so"
+    peer = {"PYTHONPATH": toolchains.from_pypi("cubloaty", "cubloaty==0.2.0b1")}
+    peer["PATH"] = f"{toolchains.cuobjdump().parent}:{os.environ['PATH']}"
+    sides = [
+        partial(Job, *_ARCHBUILD, "size", library),
+        partial(Job, peer["PYTHONPATH"] / "bin/cubloaty", library, cwd=directory, env=peer),
+        partial(Job, *_ARCHBUILD, "inspect", "--kernels", library),
+        partial(Job, *_ARCHBUILD, "diff", library, library),
+    ]
+    size, cubloaty, kernels, diff = interleaved(1, sides)
+    yield Row("`size`, libtorch_cuda.so", "cubloaty 0.2.0b1", size.seconds, cubloaty.seconds, goal=0.6)
+    yield Row("`diff`, libtorch_cuda.so", "`inspect --kernels` of it", diff.seconds, kernels.seconds, goal=2.2)
+    for name, runs in {"size": size, "inspect --kernels": kernels}.items():
+        yield Row(f"`{name}`, libtorch_cuda.so, memory", "The allowance", runs.mebibytes, [500], "MiB", goal=1)

@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -20,11 +22,11 @@ TARGETS = "7.5;8.0;8.6;9.0;10.0;12.0"
 VERDICTS = "verdicts.json"
 # Each file has these images, and its kernel stores which of them runs. PTX has a number that no SASS beside it has.
 CHOICES = {
-    "a_or_plain": ["9.0", "9.0a", "10.0", "10.0a", "12.0", "12.0a"],
-    "a_or_f": ["10.0f", "10.0a", "12.0f", "12.0a"],
-    "f_or_later_plain": ["10.0f", "10.3", "12.0f", "12.1"],
-    "sass_or_ptx": ["compute_75", "8.0", "8.6", "9.0"],
-    "older_or_newer_ptx": ["compute_75", "compute_86"],
+    "a_or_plain": "sm_90 sm_90a sm_100 sm_100a sm_120 sm_120a",
+    "a_or_f": "sm_100f sm_100a sm_120f sm_120a",
+    "f_or_later_plain": "sm_100f sm_103 sm_120f sm_121",
+    "sass_or_ptx": "compute_75 sm_80 sm_86 sm_90",
+    "older_or_newer_ptx": "compute_75 compute_86",
 }
 HEADER = """
 template <class Launch> int stored_by(Launch launch) {
@@ -55,33 +57,50 @@ def source(name: str, body: str) -> str:
 
 
 def write_probes(root: Path) -> None:
-    files = {f"{name}.cu": source(name, WHICH_IMAGE) for name in CHOICES}
-    files["hollow.cu"] = source("hollow", "#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 1000\n*v = 1;\n#endif")
+    files = {"hollow.cu": source("hollow", "#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 1000\n*v = 1;\n#endif")}
     # The linker meets the narrow file's launcher first.
     for name in ("narrow", "wide"):
         files[f"{name}.cu"] = f'{HEADER}extern "C" int {name}() {{ return stored_by(launch_fill<7>); }}\n'
-    table = f'[tool.archbuild]\ntargets = "{TARGETS}"\nallow = ["hollow-kernel", "dark-code", "intended-jit"]\n'
-    for name, images in {**CHOICES, "narrow": ["7.5"]}.items():
-        table += f'kernels.{name} = {{ sources = "{name}.cu", images = {json.dumps(images)} }}\n'
-    extension = f"Extension('probes', {sorted(files)})"
+    table = f'[tool.archbuild]\ntargets = "{TARGETS}"\nallow = ["hollow-kernel", "dark-code"]\n'
+    table += 'kernels.narrow = { sources = "narrow.cu", images = "7.5" }\n'
+    extension = f"Extension('probes', {sorted(files)}, extra_objects={[f'{name}.o' for name in CHOICES]})"
     files["setup.py"] = f"from setuptools import *\nsetup(name='probes', py_modules=[], ext_modules=[{extension}])\n"
     for name, text in {**files, "pyproject.toml": table}.items():
         (root / name).write_text(text)
 
 
+def images_named(names: Iterable[str]) -> list:
+    """In the order in which archbuild passes them to nvcc."""
+    from archbuild.hardware.images import CudaImage, in_order_of_options
+
+    parts = (name.partition("_") for name in names)
+    return in_order_of_options(replace(CudaImage.named(name), ptx=kind == "compute") for kind, _, name in parts)
+
+
+def compile_choices(root: Path) -> None:
+    """A plan gives each GPU one image, so nvcc is called directly for the files that have several to pick from."""
+    import archbuild
+
+    nvcc = archbuild.plan(root).toolkit.program
+    for name, images in CHOICES.items():
+        (root / f"{name}.in").write_text(source(name, WHICH_IMAGE))
+        codes = [f"-gencode=arch=compute_{each.architecture},code={each}" for each in images_named(images.split())]
+        options = ["-Xcompiler=-fPIC", *codes, "-x", "cu", "-c", f"{name}.in", "-o", f"{name}.o"]
+        subprocess.run([nvcc, *options], cwd=root, check=True)
+
+
 def verdicts(site: Path) -> dict[str, dict[str, int]]:
     """For each GPU, what each probe should return, by archbuild's manifest and its rule for picking an image."""
     from archbuild.hardware.gpus import known_gpus
-    from archbuild.hardware.images import CudaImage, pick
+    from archbuild.hardware.images import pick
 
     (manifest,) = site.glob("probes-*.dist-info/archbuild.json")
+    records = {name.removesuffix(".cu"): each for name, each in json.loads(manifest.read_text())["sources"].items()}
+    records |= {name: {"images": images.split()} for name, images in CHOICES.items()}
     expected: dict[str, dict[str, int]] = {}
-    for file, record in json.loads(manifest.read_text())["sources"].items():
-        name = file.removesuffix(".cu")
-        named = [(each, CudaImage.named(each.partition("_")[2])) for each in record["images"]]
-        images = [CudaImage(image.number, image.suffix, each.startswith("compute")) for each, image in named]
+    for name, record in records.items():
         for gpu in known_gpus("cuda"):
-            if not (image := pick(images, gpu)):
+            if not (image := pick(images_named(record["images"]), gpu)):
                 answer = FAILED
             elif name in CHOICES:
                 answer = image.number * 10 + ("", "f", "a").index(image.suffix)
@@ -101,6 +120,7 @@ def build(directory: Path) -> None:
         projects.append(Path(scratch, "probes"))
         projects[-1].mkdir()
         write_probes(projects[-1])
+        compile_choices(projects[-1])
         for project in projects:
             command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check", project]
             subprocess.run(command, env=os.environ | {"ARCHBUILD_TARGETS": TARGETS}, check=True)

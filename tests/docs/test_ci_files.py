@@ -1,11 +1,14 @@
 """The schema, and the example's files for CI, against the tools that read them."""
 
 import runpy
+import shlex
+import shutil
 import sys
 
 import pytest
 from support import toolchains
-from support.projects import REPOSITORY, run, write
+from support.foreign import pack
+from support.projects import REPOSITORY, archbuild, run, write
 
 EXAMPLE = REPOSITORY / "examples/ext_project"
 
@@ -18,8 +21,29 @@ def test_validate_pyproject_finds_the_schema(tmp_path):
     assert "need" in run(*validate, tmp_path / "bad.toml", ok=False).output
 
 
-def test_the_workflows():
-    run(toolchains.actionlint(), EXAMPLE / ".github/workflows/wheels.yml", REPOSITORY / ".github/workflows/release.yml")
+def test_the_workflows(tmp_path):
+    # actionlint checks a step against the action's inputs if it finds the action within a repository.
+    write(tmp_path, {".git/HEAD": "", "third_party/archbuild/action.yml": (REPOSITORY / "action.yml").read_text()})
+    shutil.copytree(EXAMPLE / ".github", tmp_path / ".github")
+    run(
+        toolchains.actionlint(),
+        ".github/workflows/wheels.yml",
+        REPOSITORY / ".github/workflows/release.yml",
+        cwd=tmp_path,
+    )
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="cibuildwheel needs Python 3.11")
+def test_the_manuals_gate_for_cibuildwheel(tmp_path):
+    from cibuildwheel.options import CommandLineArguments, Options
+
+    recipe = (REPOSITORY / "docs/wheels.md").read_text("utf-8").partition("```toml")[2].partition("```")[0]
+    write(tmp_path, {"pyproject.toml": recipe})
+    arguments = CommandLineArguments.defaults()
+    arguments.package_dir = tmp_path
+    (command,) = Options("linux", arguments, {}).build_options("cp312-manylinux_x86_64").audit_command
+    result = archbuild(*shlex.split(command.format(wheel=pack(tmp_path).as_posix()))[1:], ok=False)
+    assert "Nothing in it runs on A100 (8.0), RTX 4090 (8.9) and H100 (9.0)" in result.stdout
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="cibuildwheel needs Python 3.11")

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import mocks, toolchains
+from support import binaries, mocks, toolchains
 from support.projects import REPOSITORY, run
 
 SCRIPT = (sys.executable, REPOSITORY / "scripts/gpu_tests.py")
@@ -20,6 +20,8 @@ def test_it_builds_for_another_machine_and_fails_where_launches_do(tmp_path):
     verdicts = json.loads((tmp_path / "out/verdicts.json").read_text())
     of_h100 = {"a_or_plain": 902, "a_or_f": -1, "sass_or_ptx": 900, "older_or_newer_ptx": 860, "hollow": 0, "wide": 7}
     assert verdicts["9.0"].items() >= of_h100.items()
+    (library,) = (tmp_path / "out/site").glob("probes.*.so")
+    assert {"sm_90", "sm_90a", "sm_100a", "sm_121"} <= binaries.images(library)
     # The mock driver names a GPU, and can launch nothing.
     result = run(*SCRIPT, tmp_path / "out", env={"LD_LIBRARY_PATH": mocks.driver(tmp_path / "driver", [90])}, ok=False)
     assert "expected 902, found -1" in result.stdout
