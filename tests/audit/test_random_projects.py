@@ -15,7 +15,18 @@ from support.launches import MOCK_RUNTIME, Launches
 from support.projects import run
 from support.wheels import STRICT
 
-IN_CI = [0, 1, 2, 3]
+IN_CI = {
+    1010: "private launchers",
+    1125: "shared-stub",
+    1023: "undefined-symbol",
+    1040: "shared-arch-list",
+    1006: "registered kernels",
+    1003: "templates that host and device instantiate differently",
+    1002: "hollow-kernel",
+    1096: "assertions under NDEBUG",
+    1058: "dark-code",
+}
+"""Each of these projects fails if that part of the build is switched off."""
 
 
 def seeds():
