@@ -115,9 +115,13 @@ def test_modules_for_one_family(libraries, tmp_path):
     libraries.link(tmp_path / "p/_C.so", AMPERE)
     assert failing(tmp_path, "--require=H100") == {"missing-image"}
     (tmp_path / "p/_C.so").unlink()
+    libraries.link(tmp_path / "alone/p.libs/libblas.so", GENERAL)
+    shutil.copy(tmp_path / "p/_C_hopper.so", tmp_path / "alone")
+    assert failing(tmp_path / "alone", "--require=A100") == {"missing-image"}
+    shutil.rmtree(tmp_path / "alone")
     assert (failing(tmp_path, "--require=A100;H100"), failing(tmp_path, "--require=B200")) == (
         set(),
-        {"gpu-not-served"},
+        {"gpu-not-served", "missing-image"},
     )
 
 

@@ -10,8 +10,12 @@ import zipfile
 import pytest
 from support.projects import archbuild, run
 
-from archbuild.audit import coverage
+from archbuild.audit import coverage, diff, size, verify
+from archbuild.audit.drivers import Driver
+from archbuild.audit.findings import grouped
+from archbuild.audit.packages import read_package
 from archbuild.audit.queries import parse_queries
+from archbuild.binaries.code_object import no_disassembler
 from archbuild.binaries.files import Reader
 from archbuild.errors import ArchbuildError
 
@@ -62,6 +66,24 @@ def test_fuzz(samples, tmp_path, name):
         except ArchbuildError:
             refused += 1
     assert 0 < refused < ROUNDS
+
+
+@pytest.mark.parametrize("name", ["new.o", "lz4.o", "k.cubin", "plain-hip.o", "packed-hip.o", "k.hsaco"])
+def test_fuzz_the_commands_for_any_wheel(samples, tmp_path, name):
+    chance, mutant, refused = random.Random(name), tmp_path / "mutant", 0
+    reader = Reader(wants_names=list, wants_digests=True, wants_code=bool, wants_inventories=True)
+    original = read_package(samples / name, reader)
+    gate = verify.Gate(parse_queries("8.0+PTX;9.0a;gfx90a", "here", {}), Driver.parse("550", "here"), baseline=original)
+    for _ in range(ROUNDS // 6):
+        mutant.write_bytes(mutate((samples / name).read_bytes(), chance))
+        try:
+            package = read_package(mutant, reader)
+            diff.compare(original, package, [])
+            assert all(group.message() for group in grouped(verify.judge(package, gate).findings))
+            size.measure(mutant, Reader(), no_disassembler)
+        except ArchbuildError:
+            refused += 1
+    assert 0 < refused < ROUNDS // 6
 
 
 def fat_binary(header_size=64, size=0, total=64):

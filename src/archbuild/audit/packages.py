@@ -66,10 +66,10 @@ def one_package_at(path: Path) -> Path:
 
 
 def size_of(path: Path) -> int:
-    """The bytes of a file, or of the files in a directory. A link takes none."""
+    """The bytes of a file, or of the files in a directory. A link to one of them takes none."""
     if not os.path.isdir(path):
         return path.stat().st_size
-    return sum(each.stat().st_size for each in files_under(path).values() if each.is_file() and not each.is_symlink())
+    return sum(map(os.path.getsize, set(map(os.path.realpath, filter(os.path.isfile, files_under(path).values())))))
 
 
 def metadata_file(path: Path, name: str) -> bytes | None:

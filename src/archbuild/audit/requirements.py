@@ -94,7 +94,9 @@ def _why_unused(query: GpuQuery, binary: Binary, siblings: Sequence[Binary]) -> 
     gpus = {entry.image.gpu for entry in binary.entries if isinstance(entry.image, CudaImage)}
     # A later member of the very family was probably forgotten.
     is_of_its_family = any(gpu.major == query.gpu.major and gpu < query.gpu for gpu in gpus)
-    if len(siblings) > 1 and _is_for_one_family(binary) and not is_of_its_family:
+    modules = (each for each in siblings if _has_kernels_for(query, each) and not is_vendored(each))
+    in_its_place = (each for each in modules if query.is_served_by(each) or not _is_for_one_family(each))
+    if _is_for_one_family(binary) and not is_of_its_family and any(in_its_place):
         return "It is for one family of GPUs, and not for {gpus}."
     first = query.gpu.first_cuda.get("")
     release = binary.sass_release
@@ -102,6 +104,10 @@ def _why_unused(query: GpuQuery, binary: Binary, siblings: Sequence[Binary]) -> 
     if is_out_of_range and any(map(query.is_served_by, _variants_of(binary, siblings))):
         return f"It is built with CUDA {release}, which lacks {{gpus}}. Another build of it in the package has that."
     return ""
+
+
+def _has_kernels_for(query: GpuQuery, binary: Binary) -> bool:
+    return any(each.platform == query.gpu.platform and each.may_have_kernels for each in binary.counted_fatbins)
 
 
 def _is_for_one_family(binary: Binary) -> bool:
@@ -132,10 +138,6 @@ def require_something(query: GpuQuery, binaries: Sequence[Binary], fatbins: Sequ
     if not any(map(query.pick, fatbins)):
         yield Finding("gpu-not-served", "error", "Nothing in it runs on {gpus}.", gpu=str(query))
         return
-    # Its files of one image each, and the modules for other GPUs, have had no finding of their own.
-    is_excused = all(binary.bare or _why_unused(query, binary, binaries) for binary in binaries if binary.fatbins)
-    if is_excused and query.needs_machine_code and not any(map(query.has_machine_code, fatbins)):
-        yield Finding("jit-only", "error", "Nothing in it has machine code for {gpus}.", gpu=str(query))
     for image in query.images:
         if image.jit and not any(image in (*fatbin.images, *fatbin.relinks) for fatbin in fatbins):
             yield Finding("missing-ptx", "error", f"Nothing in it has {image}.")
