@@ -43,7 +43,17 @@ def test_conditions(tmp_path, condition, expected):
 
 
 @pytest.mark.parametrize(
-    ("value", "is_true"), [("1", True), ("TRUE", True), ("on", True), ("0", False), ("FALSE", False), ("", False)]
+    ("value", "is_true"),
+    [
+        ("1", True),
+        ("TRUE", True),
+        ("on", True),
+        ("enabled", True),
+        ("no", False),
+        ("0", False),
+        ("FALSE", False),
+        ("", False),
+    ],
 )
 def test_a_switch_in_the_environment(tmp_path, monkeypatch, value, is_true):
     monkeypatch.setenv("SWITCH", value)

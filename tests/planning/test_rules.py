@@ -264,3 +264,29 @@ def test_an_arch_flag_in_a_group_is_stray_too(tmp_path):
 )
 def test_images_loses_no_ptx_only_target(tmp_path, targets, allowed, images):
     assert plan_one(tmp_path, targets, group={"images": allowed}).sources["k.cu"].images == tuple(images.split())
+
+
+@pytest.mark.parametrize(
+    ("targets", "images"),
+    [
+        ("9.0;8.0", "sm_80 sm_90 compute_90"),
+        ("8.0+PTX;8.9", "sm_80 sm_89 compute_80 compute_89"),
+        ("8.0;9.0a", "sm_80 sm_90a compute_90"),
+        ("A100;gfx942", "sm_80 compute_80"),
+    ],
+)
+def test_the_newest_entry_gets_ptx(tmp_path, targets, images):
+    assert plan_one(tmp_path, targets, ptx="newest").sources["k.cu"].images == tuple(images.split())
+
+
+def test_a_toolkit_below_the_projects_minimum_is_one_error(tmp_path):
+    settings = {"group": {"needs": "wgmma"}, "min-toolkit": {"cuda": "12.0"}}
+    plan = plan_one(tmp_path, "8.0;9.0", "cuda-11.8", **settings)
+    assert [(each.code, each.level) for each in plan.diagnostics] == [("toolkit-too-old", "error")]
+    assert plan_one(tmp_path, "8.0;9.0", "cuda-11.8", allow="toolkit-too-old", **settings).ok
+
+
+def test_advice_names_the_toolkit_and_the_family(tmp_path):
+    assert "That takes CUDA 12.9 or later" in message(plan_one(tmp_path, "8.6;12.0", "cuda-12.4"), "doubtful-target")
+    with pytest.raises(archbuild.ArchbuildError, match="Did you mean 'gfx94X-all'"):
+        parse_list("gfx94x", "here")

@@ -66,6 +66,8 @@ def test_comment(text, features):
     [
         ("\n\n// needs: fp8_rowise", "'fp8_rowwise'"),
         ("/*\n\n wants: tma wgma */", "'wgmma'"),
+        ("\n\n// needs: nvfp4", "'nvfp4' is no feature"),
+        ("\n\n// needs: >=sm_80", "sm_80"),
         ("\n\n// needs: fp8", "'fp8_mma'"),
         ("\n\n// needs: wgmma or tcgen05", "any-of"),
         ("\n\n// needs: wgmma/tcgen05", "any-of"),

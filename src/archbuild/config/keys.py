@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, get_args
 from archbuild.config.flags import read_flags
 from archbuild.config.table import Table
 from archbuild.hardware.facts import PLATFORMS
-from archbuild.model.project import Compression, Cover, IfEmpty
+from archbuild.model.project import Compression, Cover, IfEmpty, Ptx
 
 _Value = TypeVar("_Value")
 _Choice = TypeVar("_Choice", bound=str)
@@ -95,6 +95,7 @@ _VERSION = Kind(lambda table, key: table.string(key, numbers=True), {"type": ["s
 _TARGETS = Kind(lambda table, key: ";".join(table.strings(key, numbers=True)), _one_or_many(["string", "number"]))
 _COVER: Kind[Cover | None] = _choice(get_args(Cover))
 _COMPRESSION: Kind[Compression | None] = _choice(get_args(Compression))
+_PTX: Kind[Ptx | None] = _choice(get_args(Ptx))
 _IF_EMPTY: Kind[IfEmpty | None] = _choice(get_args(IfEmpty))
 _RELEASE_BY_PLATFORM = Kind(
     Table.table,
@@ -159,6 +160,7 @@ class CommonKeys(Section):
     target_variables = Key(
         "target-variables", _WORDS, "The variables to read in place of TORCH_CUDA_ARCH_LIST and others."
     )
+    ptx = Key("ptx", _PTX, "Whether the newest entry of the list in force also gets +PTX.")
     strict = Key("strict", _SWITCH, "Every warning fails the build.")
     allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes.")
     cover = GroupKeys.cover

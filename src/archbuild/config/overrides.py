@@ -112,11 +112,11 @@ def _expression(table: Table, key: str) -> re.Pattern[str]:
 
 
 def _is_true(text: str) -> bool:
-    """As scikit-build-core reads a variable in its own overrides."""
+    """As scikit-build-core reads a variable in its own overrides. Spaces around it do not count."""
     word = text.strip().casefold()
     if word.isascii() and word.isdigit():
         return bool(word.strip("0"))
-    return word in ("true", "t", "yes", "y", "on")
+    return word not in ("", "false", "f", "no", "n", "off")
 
 
 @dataclass(frozen=True)

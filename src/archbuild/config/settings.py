@@ -119,6 +119,7 @@ def _settings(table: Table, overrides: Sequence[Override], features_of_overrides
     return Settings(
         targets=_target_list(layers),
         target_variables=_target_variables(layers),
+        adds_newest_ptx=layers.read(CommonKeys.ptx) == "newest",
         strict=layers.read(CommonKeys.strict),
         allow=read_allowed_codes(CommonKeys.allow, layers),
         recipe=common,

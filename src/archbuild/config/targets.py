@@ -11,7 +11,7 @@ from typing import get_args
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import NVIDIA
 from archbuild.hardware.gpus import find_product, product_names, products_with_words_of
-from archbuild.hardware.images import AMD_FAMILIES, AMD_MODES, AMD_NAME, AmdImage, CudaImage
+from archbuild.hardware.images import AMD_FAMILIES, AMD_FAMILY_NAMES, AMD_MODES, AMD_NAME, AmdImage, CudaImage
 from archbuild.model.target import Keyword, Target
 from archbuild.near_misses import corrections, did_you_mean
 from archbuild.wording import series
@@ -243,6 +243,7 @@ def _corrected(entry: str) -> Iterator[str]:
     yield respelt
     yield re.sub(r"(?i)(?<=[0-9af])[ _.-]?ptx$", "+PTX", respelt)
     yield re.sub(r"(?<=[A-Za-z])[ _.-]+(?=[0-9])", "", respelt)
+    yield from (name for name in AMD_FAMILY_NAMES if name.casefold().partition("-")[0] == respelt.casefold())
     # A suffix that does not exist, as in "9.0b".
     yield re.sub(r"(?i)^((?:sm_?|compute_?)?[0-9]{1,2}\.?[0-9])[a-z+]$", r"\1", respelt)
     # The first two digits of a GeForce name its series, and the whole series is one GPU to a compiler.

@@ -26,6 +26,7 @@ AMD_FAMILIES: dict[str, list[str]] = {
     name.casefold(): family["members"] for family in AMD["families"] for name in family["names"]
 }
 """The names that ROCm's builds have for sets of GPU targets. Each member gets code of its own."""
+AMD_FAMILY_NAMES: list[str] = [name for family in AMD["families"] for name in family["names"]]
 RETIRED_GPU_TARGETS: dict[str, str] = AMD["retired"]
 """The GPU targets that compilers have dropped, each with the one that took its place."""
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Cover = Literal["listed", "minimal"]
 Compression = Literal["size", "speed", "none"]
+Ptx = Literal["listed", "newest"]
 IfEmpty = Literal["skip", "error", "drop-extension"]
 
 GPU_SUFFIXES = CXX.suffixes
@@ -129,6 +130,7 @@ class Settings:
     """The `[tool.archbuild]` table, with the overrides that hold."""
 
     targets: TargetList | None = None
+    adds_newest_ptx: bool = False
     strict: bool = False
     allow: frozenset[str] = frozenset()
     recipe: Recipe = Recipe()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
+from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick, plain_image
 from archbuild.model.build import Machine
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import Recipe
@@ -56,7 +56,7 @@ def _served_by_ptx_alone(base: Base, machine: Machine) -> Iterator[Diagnostic]:
             "note",
             f"{_described(gpus)} {agree(len(gpus), 'is', 'are')} served by PTX alone: {series(in_order(picks))}.",
             cost="The driver must JIT-compile that on first launch, which can take minutes and needs a recent driver.",
-            fix=f"For machine code, add {series(gpus)} to the list.",
+            fix=f"For machine code, add {series(gpus)} to the list.{_toolkit_for(gpus, base)}",
         )
 
 
@@ -88,3 +88,14 @@ def _on_sale() -> list[Gpu]:
 
 def _described(gpus: list[Gpu]) -> str:
     return series(gpu.described for gpu in gpus)
+
+
+def _toolkit_for(gpus: Iterable[Gpu], base: Base) -> str:
+    """A sentence, after a space, if the build's toolkit could not emit their SASS; or nothing."""
+    lacking = [gpu for gpu in gpus if not base.toolkit.spelling(plain_image(gpu))]
+    first = max((gpu.first_cuda[""] for gpu in lacking if "" in gpu.first_cuda), default=None)
+    return (
+        f" That takes CUDA {first} or later, and this is {base.toolkit}."
+        if first and first > base.toolkit.release
+        else ""
+    )

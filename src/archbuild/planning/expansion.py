@@ -1,6 +1,7 @@
 """Turns a target list into one platform's targets, and refuses architectures that do not exist."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import Platform, vendor_of
@@ -29,6 +30,20 @@ def expand(targets: TargetList, toolkit: Toolkit, machine: Machine) -> tuple[Tar
             "Add one to the list, or choose the other platform with ARCHBUILD_PLATFORM."
         )
     return tuple(dict.fromkeys(expanded))
+
+
+def with_newest_ptx(targets: tuple[Target, ...]) -> tuple[Target, ...]:
+    """Adds plain PTX for the newest listed GPU. That of an `a` or `f` image would run on no later generation."""
+    sass = {target: target.sass for target in targets if isinstance(target.sass, CudaImage)}
+    if not sass:
+        return targets
+    newest = max(sass, key=lambda target: (sass[target].gpu, not sass[target].suffix))
+    ptx = CudaImage(sass[newest].number, ptx=True)
+    if any(target.ptx == ptx for target in targets):
+        return targets
+    if sass[newest].suffix:
+        return (*targets, Target(None, ptx, text=str(ptx), location=newest.location))
+    return tuple(replace(target, ptx=ptx) if target == newest else target for target in targets)
 
 
 def _expand_keyword(keyword: Keyword, origin: str, toolkit: Toolkit, machine: Machine) -> list[Target]:

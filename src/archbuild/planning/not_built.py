@@ -8,7 +8,7 @@ from archbuild.hardware.features import Feature, has, provides
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import Image
 from archbuild.model.diagnostic import Diagnostic, Level
-from archbuild.model.project import Group, Recipe, Source, Unmatched
+from archbuild.model.project import Group, Recipe, Settings, Source, Unmatched
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import Base
@@ -33,6 +33,20 @@ def why_not_built(recipe: Recipe, base: Base, adviser: Adviser) -> str:
     if recipe.images:
         return f"{toolkit} can emit none of its `images` for these targets"
     return f"{toolkit} cannot build {_names(recipe.needs) or 'it'} for these targets"
+
+
+def refuse_old_toolkit(settings: Settings, toolkit: Toolkit, adviser: Adviser) -> Diagnostic | None:
+    """Below the project's own `min-toolkit`, no file is built. One that can do without them says so in `allow`."""
+    minimum = minimum_release(settings.recipe, toolkit)
+    if toolkit.release >= minimum or "toolkit-too-old" in settings.allow:
+        return None
+    able = [other for other in adviser.installed if other.release >= minimum]
+    return Diagnostic(
+        "toolkit-too-old",
+        "error",
+        f"{toolkit} is older than the project's min-toolkit, which is {minimum}.",
+        fix=f"Build with {minimum} or later.{adviser.catch_of(minimum)}{adviser.installed_fix(able)}",
+    )
 
 
 def _fault_of_list(recipe: Recipe, base: Base) -> str | None:

@@ -19,7 +19,7 @@ from archbuild.model.toolkit import Toolkit
 from archbuild.planning import doubts, environment_checks, not_built, related_sources, shortfalls, substitutions
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import resolve_base
-from archbuild.planning.expansion import all_gpus, check_exists, expand
+from archbuild.planning.expansion import all_gpus, check_exists, expand, with_newest_ptx
 from archbuild.planning.selection import excluded_gpus, is_asked_for, is_meant_for, without_conflicts
 from archbuild.planning.shortfalls import Batch
 from archbuild.planning.substitutions import Requester
@@ -43,7 +43,8 @@ class _Planner:
         self._targets = targets
         self._toolkit = toolkit
         self._machine = machine
-        self._base = resolve_base(expand(targets, toolkit, machine), toolkit)
+        expanded = expand(targets, toolkit, machine)
+        self._base = resolve_base(with_newest_ptx(expanded) if project.settings.adds_newest_ptx else expanded, toolkit)
         self._adviser = Adviser(self._base, machine)
         self._reason_for = cache(partial(not_built.why_not_built, base=self._base, adviser=self._adviser))
         self._requester = Requester.setting(targets.origin)
@@ -188,6 +189,10 @@ class _Planner:
     ) -> Iterator[Diagnostic]:
         """`allow` has the codes that each file's groups allow."""
         project, base, adviser = self._project, self._base, self._adviser
+        if project.sources and (too_old := not_built.refuse_old_toolkit(project.settings, self._toolkit, adviser)):
+            # All else that there is to say follows from this.
+            yield too_old
+            return
         batches = _batches(project.sources, images_by_file)
         yield from waived(project.diagnostics, (), allow)
         for unmatched in project.unmatched:

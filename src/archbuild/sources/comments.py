@@ -69,6 +69,7 @@ class _Reader:
         self.certain: set[Feature] = set()
         self._near_misses: list[tuple[CommentLine, Statement, str]] = []
         """Each with its fix."""
+        self._perhaps_prose: set[CommentLine] = set()
 
     def read(self, statement: Statement, line: CommentLine, *, is_conditional: bool) -> None:
         location = f"{self._name}:{line.number}"
@@ -95,7 +96,8 @@ class _Reader:
         diagnostics = []
         for line, statement, fix in self._near_misses:
             # In a file that has its declarations, "Requires sm_80" most likely tells a reader of them.
-            level: Level = "note" if is_declared_for and not statement.has_colon else "warning"
+            is_harmless = (is_declared_for and not statement.has_colon) or line in self._perhaps_prose
+            level: Level = "note" if is_harmless else "warning"
             shown = line.text[:_MOST_CHARACTERS_SHOWN]
             summary = f"{self._name}:{line.number}: '{shown}' looks like a declaration, but does not count as one."
             cost = "The file is built as if the line were not there."
@@ -114,6 +116,12 @@ class _Reader:
         is_about_its_line = line.follows_code and not statement.has_colon
         if not is_about_its_line and (fix := fix_for(statement, self._features)):
             self._near_misses.append((line, statement, fix))
+        elif statement.is_well_formed and len(statement.words) == 1 and not line.follows_code:
+            (word,) = statement.words
+            self._near_misses.append((line, statement, f"'{word}' is no feature. `archbuild features` lists them."))
+            # Such as "needs: cleanup".
+            if not any(char.isdigit() or char == "_" for char in word):
+                self._perhaps_prose.add(line)
         return ()
 
     def _added_by_remark(self, statement: Statement) -> list[str]:
