@@ -70,6 +70,17 @@ def test_a_constant_outside_the_instructions(libraries, tmp_path, edit, kind):
     assert changes(old, new, "--same-code")[0] == 1
 
 
+def test_a_further_copy_of_a_template_counts_only_if_it_differs(libraries, tmp_path):
+    def user(name, value):
+        template = f"template <int> __global__ void fill(int *v) {{ *v = {value}; }}\n"
+        return f"{template}void {name}() {{ fill<1><<<1, 1>>>(0); }}\n", "sm_80"
+
+    old = libraries.link(tmp_path / "old.so", user("a", 1))
+    same = libraries.link(tmp_path / "same.so", user("a", 1), user("b", 1))
+    other = libraries.link(tmp_path / "other.so", user("a", 1), user("b", 2))
+    assert [changes(*pair, "--same-code")[0] for pair in ((old, same), (same, old), (old, other))] == [0, 0, 1]
+
+
 def test_registers_and_stack_are_cuobjdumps(libraries, tmp_path):
     source = private().replace("a[N]", "a[N * SIZE]").replace("i < N;", "i < N * SIZE;").replace("sized<8>", "sized<1>")
     paths = [libraries.link(tmp_path / f"{size}.so", (source.replace("SIZE", size), "sm_80")) for size in ("2", "200")]

@@ -192,7 +192,11 @@ def _kernels(package: Package, is_one_file: bool) -> list[Kernel]:
 
 def _paired(old: list[Kernel], new: list[Kernel]) -> Iterator[Pair]:
     """Kernels are paired by the most that they have in common. Several files may each have one of the same name."""
-    copies = ({(each.binary, each.name): each for each in old}, {(each.binary, each.name): each for each in new})
+    # Of several copies, the one with the most images stands for all.
+    copies = [
+        {(each.binary, each.name): each for each in sorted(side, key=lambda each: len(each.fatbin.images))}
+        for side in (old, new)
+    ]
     by_name: tuple[Callable[[Kernel], Hashable], ...] = (
         lambda each: (each.binary, each.name, each.fatbin.source) if each.fatbin.source else None,
         lambda each: (each.binary, each.name, each.digests),
@@ -203,7 +207,7 @@ def _paired(old: list[Kernel], new: list[Kernel]) -> Iterator[Pair]:
         yield from _take_pairs(old, new, key)
     # Each file that uses a template has a copy of it, and one more or less is no change to the package.
     yield from ((each, copies[1][each.binary, each.name]) for each in _take_copies(old, copies[1]))
-    _take_copies(new, copies[0])
+    new += [each for each in _take_copies(new, copies[0]) if each.digests - copies[0][each.binary, each.name].digests]
     moved_or_renamed: tuple[Callable[[Kernel], Hashable], ...] = (
         lambda each: each.name,
         lambda each: (each.binary, plain_name(each.symbol), each.digests),

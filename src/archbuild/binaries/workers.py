@@ -25,7 +25,8 @@ class Workers:
     """A pool that starts with the first large binary, and ends with `close`."""
 
     def __init__(self, count: int = 1) -> None:
-        self._count = count
+        # Windows takes no more than 61, and one process could not feed that many anyway.
+        self._count = min(count, 32)
         self._pool: ProcessPoolExecutor | None = None
 
     def map(self, work: Callable[[Fatbin], _Result], fatbins: Sequence[Fatbin]) -> Iterator[_Result]:
