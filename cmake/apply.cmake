@@ -69,6 +69,13 @@ function(_archbuild_skip_source target path)
   set_property(SOURCE "${path}" TARGET_DIRECTORY "${target}" PROPERTY HEADER_FILE_ONLY TRUE)
 endfunction()
 
+# <LANG>_LINKER_LAUNCHER would not do: CUDA and HIP have it only from CMake 4.1 on.
+function(_archbuild_link_with_stubs target launcher inputs)
+  get_property(older TARGET "${target}" PROPERTY RULE_LAUNCH_LINK)
+  set_property(TARGET "${target}" PROPERTY RULE_LAUNCH_LINK "${launcher} ${older}")
+  set_property(TARGET "${target}" APPEND PROPERTY LINK_DEPENDS ${inputs})
+endfunction()
+
 # Files that the build generates could not be read while planning, so their comments are checked once they exist.
 function(_archbuild_check_generated targets files expectations)
   _archbuild_bridge_command(bridge)

@@ -25,7 +25,9 @@ def features():
     return (
         f"{NOTICE}# Features\n\n"
         "What a source can name in `needs` and `wants`. `archbuild features NAME` shows the images and CUDA releases\n"
-        "that provide one. A range covers the [known GPUs](gpus.md) between its ends.\n\n"
+        "that provide one. A range covers the [known GPUs](gpus.md) between its ends.\n"
+        "[An architecture](configuration.md#architectures-as-features) and "
+        "[shared memory](configuration.md#shared-memory) can be named too.\n\n"
         + table(("Feature", "What it is", "NVIDIA", "AMD"), rows)
     )
 
@@ -33,10 +35,16 @@ def features():
 def gpus():
     def vendor(platform):
         rows = (
-            (str(gpu), describe_architecture(gpu), describe_toolkits(gpu), ", ".join(gpu.products))
+            (
+                str(gpu),
+                describe_architecture(gpu),
+                describe_toolkits(gpu),
+                f"{gpu.shared_memory} KiB",
+                ", ".join(gpu.products),
+            )
             for gpu in known_gpus(platform)
         )
-        return table(("GPU", "Architecture", "Toolkits", "Products"), rows)
+        return table(("GPU", "Architecture", "Toolkits", "Shared memory", "Products"), rows)
 
     generics = ((name, ", ".join(map(str, members))) for name, members in GENERIC_MEMBERS.items())
     return (

@@ -109,7 +109,7 @@ class Resolved(Toolchain):
 
     def enforce(self) -> None:
         """Raises ArchbuildError unless the build may go on. The diagnostics themselves are the caller's to show."""
-        if reason := why_fatal(self.plan.diagnostics, strict=self.plan.strict):
+        if reason := why_fatal(self.plan.diagnostics, self.plan.strictness):
             raise CheckFailed(reason)
         for binary in self.build.binaries:
             related_sources.refuse_if_empty(binary, self.plan)

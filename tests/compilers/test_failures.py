@@ -93,3 +93,28 @@ def test_a_toolkit_that_torch_refuses(tmp_path, with_torch):
     environ = with_torch | {"CUDA_HOME": toolchains.cuda_home("12.9")}
     output = run(sys.executable, "setup.py", "build_ext", cwd=example, env=environ, ok=False).output
     assert "Set CUDA_HOME to a CUDA 13 toolkit, or install a torch that is built for CUDA 12" in output
+
+
+def test_a_library_over_2_gib(tmp_path):
+    """A mock linker says what ld says of one."""
+    said = "crtstuff.c:(.text+0xb): relocation truncated to fit: R_X86_64_PC32 against symbol __TMC_END__"
+    linker = script(tmp_path / "g++", f'case " $* " in *" -shared "*) echo "{said}" >&2; exit 1;; esac\nexec g++ "$@"')
+    output = one_kernel(tmp_path).build(env={"CXX": linker}, ok=False)
+    assert all(words in output for words in (said, 'compress = "size"', 'cover = "minimal"'))
+
+
+@pytest.mark.parametrize(
+    ("statement", "targets", "says"),
+    [
+        ('asm volatile("griddepcontrol.wait;");', "8.0", "add `// needs: sm_90`"),
+        (
+            'asm volatile("cvt.rs.bf16x2.f32 %0, 1., 1., 1;" : "=r"(*out));',
+            "10.0f",
+            "add `// needs: stochastic_rounding`",
+        ),
+        ('asm volatile("add.u8x4 %0, %0, %0;" : "+r"(*out));', "12.0a", "takes a later CUDA than 13.0"),
+        ("\n#if __CUDA_ARCH__ == 800\n#error no\n#endif\n", "8.0", "`archbuild check k.cu`"),
+    ],
+)
+def test_the_advice_names_the_real_cause(tmp_path, statement, targets, says):
+    assert says in one_kernel(tmp_path, kernel("k").replace("*out = 1;", statement), targets).build(ok=False)

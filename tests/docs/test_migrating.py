@@ -9,7 +9,7 @@ import pytest
 from support import binaries, mocks, toolchains
 from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject, library_in
-from support.projects import REPOSITORY, archbuild, kernel, run, write
+from support.projects import REPOSITORY, UTF8_OUTPUT, archbuild, kernel, run, write
 
 PAGE = (REPOSITORY / "docs/migrating.md").read_text("utf-8")
 SECTIONS = dict(re.findall(r"(?ms)^#+ (.*?)\n(.*?)(?=^##|\Z)", PAGE))
@@ -38,7 +38,7 @@ def on_path():
 
 
 def test_every_group_is_covered():
-    assert (len(GROUPS), len(WHOLE_PROJECTS)) == (9, 7)
+    assert (len(GROUPS), len(WHOLE_PROJECTS)) == (9, 9)
 
 
 @pytest.mark.parametrize(("text", "toolkit", "images"), GROUPS)
@@ -77,6 +77,27 @@ def test_a_real_projects_group(tmp_path, text, toolkit, images):
     assert found == set(images.split())
 
 
+def test_the_worked_example(tmp_path, on_path):
+    text = SECTIONS["A worked example"]
+    names = ("attention_sm80", "attention_sm90", "combine")
+    write(tmp_path, {"Makefile": block(text, "make"), **{f"{name}.cu": kernel(name) for name in names}})
+    write(
+        tmp_path, {"combine.cu": kernel("combine").replace("= 1", "= 1\n#ifdef __CUDA_ARCH_SPECIFIC__\n+ 1\n#endif\n")}
+    )
+    run(toolchains.program("bear"), "--output", "old.json", "--", "make", cwd=tmp_path, env=on_path)
+    archbuild("init", "--against", "old.json", "--write", cwd=tmp_path, env=on_path)
+    table = (tmp_path / "pyproject.toml").read_text("utf-8")
+    assert table == block(text, "toml")
+
+    write(tmp_path, {"pyproject.toml": table.rpartition("[tool.")[0]})
+    shown = archbuild("plan", "--against", "old.json", cwd=tmp_path, env=on_path | UTF8_OUTPUT, ok=False).stdout
+    assert block(text, "text") in shown
+    for status in (1, 0):
+        archbuild("compile", "nvcc", "-c", "combine.cu", "-o", "new.o", cwd=tmp_path, env=on_path)
+        assert archbuild("diff", "--same-code", "combine.o", "new.o", cwd=tmp_path, ok=None).returncode == status
+        write(tmp_path, {"pyproject.toml": table})
+
+
 def test_from_setup_py(tmp_path, with_torch):
     write(tmp_path, {**FILES, "pyproject.toml": TABLE, "setup.py": block(SECTIONS["From setup.py"], "python")})
     run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=tmp_path, env=with_torch)
@@ -96,7 +117,7 @@ def test_from_cuda_architectures(tmp_path, on_path):
     [("12.8", "8.0", ["plain"]), ("13.0", "8.0", ["plain"]), ("13.0", "9.0", ["hopper", "plain"])],
 )
 def test_an_extension_that_may_be_left_out(tmp_path, release, targets, built):
-    table = block(SECTIONS["torchao: an extension that may be left out"], "toml")
+    table = block(SECTIONS["An extension that may be left out"], "toml")
     write(tmp_path, {**FILES, "pyproject.toml": f'[project]\nname = "demo"\nversion = "1"\n{table}'})
     environ = {"CUDA_HOME": toolchains.cuda_home(release), "ARCHBUILD_TARGETS": targets}
     run(
@@ -130,7 +151,7 @@ def test_a_whole_projects_table(tmp_path, title):
 
 
 def test_choosing_a_kernel_in_python(tmp_path):
-    text = SECTIONS["SageAttention: choosing a kernel in Python"]
+    text = SECTIONS["Choosing a kernel in Python"]
     files = FILES | {"pyproject.toml": block(text, "toml"), "sage/__init__.py": "", "ask.txt": block(text, "pycon")}
     arguments = f"packages=['sage'], ext_modules=[Extension('sage._C', {list(FILES)})]"
     SetuptoolsProject(tmp_path, arguments, files, {}).build()
@@ -147,7 +168,7 @@ def test_compiling_on_first_use(tmp_path, with_torch):
 def test_a_setup_py_that_runs_cmake(tmp_path, on_path):
     files = {
         "CMakeLists.txt": block(SECTIONS["From CUDA_ARCHITECTURES"], "cmake"),
-        "setup.py": block(SECTIONS["bitsandbytes: a setup.py that runs CMake"], "python"),
+        "setup.py": block(SECTIONS["A setup.py that runs CMake"], "python"),
     }
     write(tmp_path, {**FILES, **files, "pyproject.toml": TABLE})
     run(

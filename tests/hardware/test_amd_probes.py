@@ -18,7 +18,8 @@ from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.images import AMD_MODES, SPIRV, AmdImage
 
 PROBES = tomllib.loads(Path(__file__).with_name("amd_probes.toml").read_text())
-AMD_GPU_TARGETS = sorted(set(AMD_MODES) - {SPIRV})
+AMD_GPU_TARGETS = sorted(set(AMD_MODES) - {SPIRV, "gfx1250-strict"})
+"""No released clang has gfx1250-strict."""
 TYPES = {"f": "float", "h": "_Float16", "g": "__fp16", "b": "__bf16", "i": "int", "s": "short"}
 PREAMBLE = "".join(
     f"typedef {name} {letter}{size} __attribute__((ext_vector_type({size})));\n"
@@ -102,3 +103,10 @@ def test_each_feature_is_known_by_the_code_of_its_probes(gpu_target):
         for name in (name for name in BUILTIN_FEATURES if statement in PROBES.get(name, ())):
             used = BUILTIN_FEATURES[name].used_in(kernels[f"k{number}"], "hip")
             assert used is (None if name == "wave32" else True), (name, kernels[f"k{number}"])
+
+
+def test_shared_memory_is_clangs_limit():
+    statement = "__attribute__((shared)) static char s[1 << 20]; s[in(int)] = 1; out(in(char) + s[in(short)]);"
+    for name in filter(lambda name: AmdImage(name).gpu, AMD_GPU_TARGETS):
+        limit = re.search(r"exceeds limit \((\d+)\)", generate(name, [statement]).stderr)
+        assert int(limit[1]) == AmdImage(name).gpu.shared_memory * 1024, name

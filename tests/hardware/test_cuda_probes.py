@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from archbuild.compilers.failures import feature_behind
 from archbuild.compilers.listings import read_listing
 from archbuild.hardware.facts import Release, tomllib
 from archbuild.hardware.features import BUILTIN_FEATURES, gpus_with
-from archbuild.hardware.images import CudaImage, own_images
+from archbuild.hardware.images import CudaImage, in_order
 from archbuild.hardware.releases import cuda_architectures
 
 PROBES = tomllib.loads(Path(__file__).with_name("cuda_probes.toml").read_text())
 WRITTEN = [probe if isinstance(probe, str) else probe.get("ptx", "") for each in PROBES.values() for probe in each]
 TEXTS = list(dict.fromkeys(["", *WRITTEN]))
+EXACT = list(PROBES)[list(PROBES).index("warp_sparse_fp4_mma") :]
 KERNEL = """
 .visible .entry {name}(.param .u64 data) .maxntid 128, 1, 1 {{
   .reg .pred p0; .reg .b16 h0; .reg .b32 r<6>; .reg .b64 d0; .reg .f32 f<4>;
@@ -41,6 +43,7 @@ class Ptxas:
         self.architectures = set(re.findall(r"'sm_(\d+[af]?)'", run(self.program, "--help").output))
         refusal = self._assemble("99.9", "80", "").stderr
         self.isa = re.search(r"current version is '([\d.]+)'", refusal)[1]
+        self.said = defaultdict(str)
         self._accepted = cache(lambda architecture: accepted_among(TEXTS, partial(self._refused, architecture)))
 
     def assembles(self, architecture, probe):
@@ -56,8 +59,11 @@ class Ptxas:
 
     def _refused(self, architecture, probes):
         result = self._assemble(self.isa, architecture, *probes)
-        lines = map(int, re.findall(r"probe\.ptx, line (\d+); (?:error|fatal)", result.stderr))
-        return {probes[line - 4] for line in lines if line >= 4} if result.returncode else None
+        errors = re.findall(r"probe\.ptx, line (\d+); (?:error|fatal)(.*)", result.stderr)
+        errors = [(probes[int(line) - 4], text) for line, text in errors if int(line) >= 4]
+        for probe, text in errors:
+            self.said[architecture, probe] += f"{text}\n"
+        return {probe for probe, _ in errors} if result.returncode else None
 
     def provides(self, architecture, probe):
         if isinstance(probe, str):
@@ -87,16 +93,23 @@ def test_data_agrees_with_ptxas(name, tmp_path):
 
 
 def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
-    ptxas = Ptxas("13.0", tmp_path)
+    """To follow the advice, as often as a compile fails, must leave only images that accept the probe."""
+    ptxas = Ptxas("newest", tmp_path)
+    images = in_order(map(CudaImage.named, ptxas.architectures))
     for name, probes in PROBES.items():
+        feature = BUILTIN_FEATURES[name]
         for probe in (probe for probe in probes if isinstance(probe, str)):
             seen = read_listing(KERNEL.format(name="probe", probe=probe), "cuda").instructions
-            assert BUILTIN_FEATURES[name].used_in(seen, "cuda") is (None if name == "wave32" else True), name
-            if refusal := ptxas._assemble(ptxas.isa, "75", probe).stderr:
-                advised = feature_behind(refusal, "cuda", CudaImage(75))
-                lowest = next(
-                    i for gpu in gpus_with(advised, "cuda") for i in own_images(gpu) if advised.provided_by(i, None)
-                )
-                assert ptxas.assembles(str(lowest).removeprefix("sm_"), probe), (name, advised.name)
+            # An operand's value does not show in the mnemonic.
+            assert feature.used_in(seen, "cuda") or ".elemtype" in probe or not feature.ptx_pattern, name
+            accepting = [image for image in images if ptxas.assembles(image.architecture, probe)]
+            if name in EXACT:
+                assert accepting == [image for image in images if feature.provided_by(image, None)], probe
+            left = images
+            while refusing := [image for image in left if image not in accepting]:
+                advised = feature_behind(ptxas.said[refusing[0].architecture, probe], "cuda", refusing[0])
+                assert advised, (probe, refusing[0])
+                left = [image for image in left if advised.provided_by(image, None)]
+                assert left, (probe, advised.name)
     nothing = read_listing(KERNEL.format(name="probe", probe=""), "cuda").instructions
     assert not any(feature.used_in(nothing, "cuda") for feature in BUILTIN_FEATURES.values())

@@ -18,8 +18,8 @@ def gpu(text):
 @pytest.mark.parametrize(
     ("tables", "keys"),
     [
-        (NVIDIA["gpus"], "architecture tegra first last a f was label products"),
-        (AMD["gpus"], "architecture modes rocm label products"),
+        (NVIDIA["gpus"], "architecture tegra first last a f was label products shared-memory registers partitions"),
+        (AMD["gpus"], "architecture modes rocm label products shared-memory"),
         (AMD["generics"], "modes members"),
         (FEATURES, "summary cuda hip cuda-as hip-as ptx amdgcn rejected tensor-core format"),
     ],

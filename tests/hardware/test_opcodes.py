@@ -95,7 +95,7 @@ def test_real_code_is_read_as_nvdisasm_reads_it(tmp_path, gpu):
     run(ptxas, f"-arch={image}", "k.ptx", "-o", "k.cubin", cwd=tmp_path)
 
     elf = DeviceElf((tmp_path / "k.cubin").read_bytes())
-    read = cubin.read_kernels(elf, gpu)
+    read = cubin.read_kernels(elf, gpu, elf.functions())
     assert cubin.image_of(elf) == image
     assert as_listed(read) == by_nvdisasm(nvdisasm, tmp_path / "k.cubin")
     # On 10.7, a function of the driver's writes to surfaces.

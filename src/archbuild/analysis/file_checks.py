@@ -2,16 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from archbuild.analysis.inference import Declaration, dark_code_of, infer
 from archbuild.analysis.probe import Probe
 from archbuild.analysis.survey import Survey, readable
+from archbuild.audit.block_sizes import SmallerBlock, smaller_blocks
 from archbuild.binaries.kernels import Kernels, is_hollow_file, lost_kernels, stands_in_for_work
 from archbuild.binaries.mangling import kernel_label
+from archbuild.binaries.resources import Resources
 from archbuild.compilers.preprocessed import read_output
 from archbuild.hardware.features import Feature, has
 from archbuild.hardware.gpus import Gpu
@@ -59,6 +62,24 @@ class FileCheck:
         if not _has_error(found):
             found += [*self._dark_code(), *self._idle_kernels()]
         return [*found, *self._redundant_images()]
+
+    def smaller_blocks(self) -> list[SmallerBlock]:
+        """The machine code that is at hand raises the suspicion, and a compile with the real options settles it."""
+        probe = self._probe
+        picks = {gpu: pick(self._images, gpu) for gpu in self._base.wanted.intersection(probe.planned.meant_for)}
+        sass = {gpu: image for gpu, image in picks.items() if image and not image.jit}
+        images = list(set(sass.values()))
+        lost = {
+            image: {*chain(*(lost_kernels(self._kernels(image), self._kernels(o)) for o in images))} for image in images
+        }
+
+        def by(resources_of: Callable[[Image], Mapping[str, Resources]]) -> list[SmallerBlock]:
+            working = {}
+            for image, taken in zip(images, probe.map(resources_of, images), strict=True):
+                working[image] = {symbol: each for symbol, each in taken.items() if symbol not in lost[image]}
+            return smaller_blocks(self._name, {gpu: working[image] for gpu, image in sass.items()})
+
+        return by(probe.exact_resources) if by(lambda image: probe.assembled(image).resources) else []
 
     def _finding(self, code: CheckCode, level: Level, summary: str, fix: str, cost: str = "") -> Diagnostic:
         return Diagnostic(code, level, summary, (self._name,), cost=cost, fix=fix)

@@ -34,9 +34,10 @@ class Declaration:
     needs: tuple[str, ...] = ()
     wants: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.needs or self.wants or self.images)
+        return bool(self.needs or self.wants or self.images or self.targets)
 
     @property
     def recipe(self) -> Recipe:
@@ -45,10 +46,13 @@ class Declaration:
             needs=look_up(self.needs, BUILTIN_FEATURES, ""),
             wants=look_up(self.wants, BUILTIN_FEATURES, ""),
             images=parse_targets(";".join(self.images), ""),
+            targets=parse_targets(";".join(self.targets), ""),
         )
 
     def advice(self, language: Language) -> str:
         """A clause that tells the user to declare it, in a file of this language."""
+        if self.targets:
+            return f"put it in a group with targets = {json.dumps(self.targets)}"
         if self.images:
             return f"put it in a group with images = {json.dumps(self.images)}"
         comments = []
@@ -82,7 +86,7 @@ def infer(survey: Survey, base: Base) -> Declaration:
     images = inference.best_images(base)
     lacking = [image for dark in dark_code_of(survey, images, base.wanted) for image in dark.having]
     images = in_order(without_conflicts({*images, *filter(survey.is_usable, lacking)}))
-    return Declaration(images=tuple(map(_as_target, images)))
+    return Declaration(images=tuple(map(as_target, images)))
 
 
 def dark_code_of(survey: Survey, images: Iterable[Image], gpus: Iterable[Gpu]) -> list[DarkCode]:
@@ -95,7 +99,7 @@ def _names(features: Sequence[Feature]) -> tuple[str, ...]:
     return tuple(feature.name for feature in features)
 
 
-def _as_target(image: Image) -> str:
+def as_target(image: Image) -> str:
     return str(image) if image.jit else str(Target(image))
 
 

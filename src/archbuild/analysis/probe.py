@@ -6,20 +6,23 @@ import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from archbuild.analysis.pool import Compiled, CompilePool
 from archbuild.audit.arch_list import TranslationUnit
 from archbuild.audit.suspicions import FALSE_ASSERTION
+from archbuild.binaries import device_elf, resources
+from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.host_object import HostObject
 from archbuild.binaries.launchers import Launchers
+from archbuild.binaries.resources import Resources
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.failures import feature_behind, is_machine_failure
 from archbuild.compilers.interface import BuildCompiler, CompileJob, Stage
-from archbuild.compilers.listings import Line, Listing, is_for_debugging, read_listing, retargeted
+from archbuild.compilers.listings import Line, Listing, comparable, is_for_debugging, read_listing, retargeted
 from archbuild.compilers.preprocessed import (
     Preprocessed,
     foreign_dirs,
@@ -53,6 +56,8 @@ class Built:
     """The image whose listing this is, which may be another with the same preprocessed source."""
     key: str = ""
     """The name of the listing's text, in the store and in the probe's directory."""
+    resources: Mapping[str, Resources] = field(default_factory=dict)
+    """Of each kernel, by its comparable symbol, if it was assembled."""
 
 
 class Probe:
@@ -268,7 +273,8 @@ class Probe:
             result = {"text": read_output(output), "made_for": str(image), "seconds": compiled.seconds}
             self._store.put(key, result, text.files)
         listing = read_listing(result["text"], self.toolkit.platform)
-        return Built(listing, seconds=result["seconds"], made_for=result["made_for"], key=key)
+        taken = {comparable(symbol): each for symbol, each in resources.of_amd_assembly(result["text"]).items()}
+        return Built(listing, seconds=result["seconds"], made_for=result["made_for"], key=key, resources=taken)
 
     def _assemble(self, image: Image) -> Built:
         listed = self.listed(image)
@@ -290,16 +296,32 @@ class Probe:
         return result
 
     def _assembled_from(self, listed: Built, image: CudaImage) -> Built:
-        key = self._key(image, "machine code", str(image), listed.key, listed.made_for)
+        key = self._key(image, "cubin", str(image), listed.key, listed.made_for)
         result = self._store.get(key)
         if not result:
             output = self._directory / f"{image}.cubin"
             compiled = self._run_assembler(listed, image, output)
             size = 0 if compiled.errors else output.stat().st_size
             result = {"errors": compiled.errors, "seconds": compiled.seconds, "size": size}
+            result["resources"] = {} if compiled.errors else _resources_in(output)
             if not is_machine_failure(compiled.errors):
                 self._store.put(key, result, self.preprocessed(image).files)
-        return replace(listed, errors=result["errors"], seconds=listed.seconds + result["seconds"], size=result["size"])
+        taken = {symbol: Resources(*values) for symbol, values in result["resources"].items()}
+        seconds = listed.seconds + result["seconds"]
+        return replace(listed, errors=result["errors"], seconds=seconds, size=result["size"], resources=taken)
+
+    def exact_resources(self, image: Image) -> Mapping[str, Resources]:
+        """`assembled` may borrow another image's PTX, and leaves out ptxas's options. This compiles as a build does."""
+        if not self.compiler.defers_to_assembler or not isinstance(image, CudaImage):
+            return self.assembled(image).resources
+        text = self.preprocessed(image)
+        key = self._key(image, "resources", str(image), text.digest)
+        if not (result := self._store.get(key)):
+            output = self._directory / f"{image}.exact.cubin"
+            if self._compile(image, Stage.MACHINE_CODE, output).errors:
+                return {}
+            self._store.put(key, result := {"resources": _resources_in(output)}, text.files)
+        return {symbol: Resources(*values) for symbol, values in result["resources"].items()}
 
     def _run_assembler(self, listed: Built, image: CudaImage, output: Path) -> Compiled:
         if not self.compiler.defers_to_assembler:
@@ -309,6 +331,14 @@ class Probe:
         ptx.write_text(retargeted(text, str(image)), encoding="latin-1")
         command = self.compiler.assemble_command(CompileJob(str(ptx), str(output), self.options), image)
         return self.pool.run(command, f"{self.source.name} for {image}")
+
+
+def _resources_in(cubin: Path) -> dict[str, Resources]:
+    content = cubin.read_bytes()
+    if not content.startswith(device_elf.MAGIC):
+        return {}
+    elf = DeviceElf(content)
+    return {comparable(symbol): each for symbol, each in resources.of_cubin(elf, elf.functions()).items()}
 
 
 class WholeProbe(Probe):

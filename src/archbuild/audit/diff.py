@@ -10,8 +10,9 @@ from archbuild.audit import drivers
 from archbuild.audit.packages import Package, stable_path
 from archbuild.audit.queries import GpuQuery, every_gpu
 from archbuild.binaries.contents import Binary, Fatbin
-from archbuild.binaries.inventory import KernelCode, Resources
+from archbuild.binaries.inventory import KernelCode
 from archbuild.binaries.mangling import is_cubs_empty_kernel, kernel_label, plain_name, portable
+from archbuild.binaries.resources import Resources
 from archbuild.hardware.images import Image, in_order
 from archbuild.hardware.releases import DriverNeed
 

@@ -9,11 +9,12 @@ from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.binaries.kernels import FatbinCode
 from archbuild.binaries.mangling import kernel_label
+from archbuild.binaries.resources import Resources
 from archbuild.hardware.images import Image, in_order
 from archbuild.outputs.reports import Block, Grid, Heading
 from archbuild.wording import counted
 
-_TITLES = ["Kernel", "Image", "Count", "Bytes", "Tensor cores", "Hollow"]
+_TITLES = ["Kernel", "Image", "Count", "Bytes", "Registers", "Stack", "Shared", "Block", "Tensor cores", "Hollow"]
 _LINES_AROUND_A_TABLE = 5
 
 
@@ -67,10 +68,15 @@ def image_as_json(code: FatbinCode, image: Image | None) -> dict[str, object]:
 def kernels_as_json(code: FatbinCode) -> list[dict[str, object]]:
     described: list[dict[str, object]] = []
     for symbol in sorted(code.symbols):
-        images = {}
+        images: dict[str, dict[str, object]] = {}
+        for image, taken in code.resources.items():
+            if symbol in taken:
+                each = taken[symbol]
+                images[str(image)] = {"registers": each.registers, "stack": each.stack, "shared": each.shared}
+                images[str(image)]["largest-block"] = _largest_block(each, image)
         for image, kernels in code.judged.items():
             if kernel := kernels.get(symbol):
-                images[str(image)] = {
+                images[str(image)] = images.get(str(image), {}) | {
                     "bytes": kernel.size,
                     "tensor-core": sorted(kernel.tensor_instructions),
                     "hollow": symbol in code.hollow_kernels(image),
@@ -86,12 +92,10 @@ def _images_shown(fatbin: Fatbin, queries: Sequence[GpuQuery]) -> tuple[Image, .
 
 
 def _rows(code: FatbinCode, image: Image) -> Iterator[list[str]]:
-    if image not in code.judged:
-        return
-    kernels = code.judged[image]
+    kernels, taken = code.judged.get(image, {}), code.resources.get(image, {})
     hollow_symbols = code.hollow_kernels(image)
     by_label = defaultdict(list)
-    for symbol in hollow_symbols.union(kernels):
+    for symbol in hollow_symbols.union(kernels, taken):
         by_label[kernel_label(symbol)].append(symbol)
     for label, symbols in by_label.items():
         # A kernel that the image lacks altogether has no bytes.
@@ -100,4 +104,22 @@ def _rows(code: FatbinCode, image: Image) -> Iterator[list[str]]:
         instructions = sorted({name for form in forms for name in form.tensor_instructions})
         count = len(hollow_symbols.intersection(symbols))
         state = "hollow" if count == len(symbols) else f"{count} hollow"
-        yield [label, str(image), str(len(symbols)), f"{size:,}", " ".join(instructions), state if count else ""]
+        start = [label, str(image), str(len(symbols)), f"{size:,}" if kernels else ""]
+        worst = _worst([taken[symbol] for symbol in symbols if symbol in taken], image)
+        yield [*start, *worst, " ".join(instructions), state if count else ""]
+
+
+def _worst(taken: Sequence[Resources], image: Image) -> list[str]:
+    """The most that any instantiation takes, and the block that all allow. PTX has none of these yet."""
+    if not taken:
+        return [""] * 4
+    most = [
+        max(each.registers for each in taken),
+        max(each.stack for each in taken),
+        max(each.shared for each in taken),
+    ]
+    return [f"{value:,}" for value in (*most, min(_largest_block(each, image) for each in set(taken)))]
+
+
+def _largest_block(taken: Resources, image: Image) -> int:
+    return taken.largest_block(image.gpu) if image.gpu else taken.launch_bounds

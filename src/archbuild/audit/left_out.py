@@ -7,24 +7,26 @@ that were left out. Their text only says which files to try first.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from archbuild.binaries.host_object import HostObject
-from archbuild.binaries.mangling import last_name, plain_name, unversioned
+from archbuild.binaries.host_object import HostObject, Symbol
+from archbuild.binaries.mangling import is_surely_a_function, last_name, plain_name, unversioned
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import CompileCommand
 from archbuild.digests import fingerprint
+from archbuild.errors import CheckFailed
 from archbuild.files import package_dir_of, relative, text_or_nothing
 from archbuild.hardware.features import provides
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.model.records import ObjectRecord
-from archbuild.wording import agree, series, some_files
+from archbuild.planning.not_built import way_to_build
+from archbuild.wording import agree, lines, series, some_files
 
 if TYPE_CHECKING:
     from archbuild.audit.recompiling import Recompiler
@@ -48,20 +50,45 @@ class LeftOut:
     """The project's files that it seems to include."""
     options: Sequence[str]
     """What to add to another source's command, in order to compile this one's host code."""
+    lacks_toolkit: bool
+    stub_message: str
+    """This and `lacks_toolkit` are as in its plan."""
+
+
+class Stub(NamedTuple):
+    """A function to define in the place of a left-out file's."""
+
+    symbol: str
+    message: str
+    is_hidden: bool
+
+
+class _Definitions(NamedTuple):
+    """What one left-out file would have offered to the others. Thrust's and CUB's namespaces are unversioned."""
+
+    functions: Mapping[str, Symbol] = {}
+    data: Collection[str] = ()
+    failure: str = ""
+    """Why that is not known."""
+
+    def has(self, symbol: str) -> bool:
+        return unversioned(symbol) in self.functions or unversioned(symbol) in self.data
 
 
 def files_left_out(resolved: "Resolved") -> list[LeftOut]:
     on_gpu = {each.path for each in resolved.build.compiles}
     left_out = []
     for source in resolved.project.sources:
-        if not resolved.plan.sources[source.name].built:
+        planned = resolved.plan.sources[source.name]
+        if not planned.built:
             is_for_gpu = source.path in on_gpu or source.path.suffix in GPU_SUFFIXES
             options = cxx.options_for_macros(macro for group in source.groups for macro in group.macros)
             if is_for_gpu:
                 options += _options_for_host_code(source, resolved)
             headers = [path for path in resolved.includes.closure(str(source.path)) if path != str(source.path)]
             macros = [group.own_macro for group in source.groups]
-            left_out.append(LeftOut(source.name, str(source.path), is_for_gpu, macros, headers, options))
+            why = (planned.lacks_toolkit, planned.stub_message)
+            left_out.append(LeftOut(source.name, str(source.path), is_for_gpu, macros, headers, options, *why))
     return left_out
 
 
@@ -87,6 +114,7 @@ class LeftOutSymbols:
         self._recompiler = recompiler
         self._root = root
         self._names_in = cache(lambda path: frozenset(re.findall(r"\w+", text_or_nothing(path))))
+        self._definitions: dict[str, _Definitions] = {}
 
     def check(self, binary: Path, library_dirs: Sequence[str], own_files: Collection[str]) -> Iterator[Diagnostic]:
         """`own_files` names the binary's own sources, of which one may have held Python's entry point."""
@@ -105,11 +133,42 @@ class LeftOutSymbols:
 
         owners, failures = self._settle(suspects)
         if holders := owners.pop(entry_point, None):
-            fix = "Move the module's definition to a file that is always built, or add a target"
+            fix = "Move the module's definition to a file that is always built"
             yield _dropped(f"Python starts {binary.name} by {entry_point}", holders, fix)
         yield from _report_calls(binary, owners)
         if not owners and not holders:
             yield from _report_unsettled(binary, suspects, failures)
+
+    def stubs_for(self, binary: Path, library_dirs: Sequence[str], own_files: Collection[str]) -> list[Stub]:
+        """For a binary that was linked with its symbols unresolved. Raises CheckFailed for one that cannot be stubbed.
+
+        An inline function or a template gets a stub only if it is missed, since any file may have a real copy.
+        """
+        from archbuild.binaries.shared_library import SharedLibrary
+
+        library = SharedLibrary(binary)
+        own = [file for file in self._files if file.stub_message and file.name in own_files]
+        self._compile(own)
+        stubs = {}
+        for file in own:
+            for symbol in self._definitions[file.name].functions.values():
+                # Python could not catch what an entry point throws.
+                if not (symbol.is_weak or symbol.name.startswith("PyInit_") or library.defines(symbol.name)):
+                    stubs[symbol.name] = Stub(symbol.name, file.stub_message, symbol.is_hidden)
+        stubs = {name: stub for name, stub in stubs.items() if not library.is_supplied(name, library_dirs)}
+
+        unsupplied = [name for name in library.undefined() if not library.is_supplied(name, library_dirs)]
+        owners, failures = self._settle(self._suspects_for(unsupplied), in_full=True)
+        called = library.called() if failures else set()
+        for name, files in owners.items():
+            if not (owner := next((file for file in files if file.stub_message), None)):
+                continue
+            definitions = self._definitions[owner.name]
+            function = definitions.functions.get(unversioned(name))
+            if not function and not (definitions.failure and (name in called or is_surely_a_function(name))):
+                raise CheckFailed(_not_a_function(binary, name, owner, definitions.failure))
+            stubs[name] = Stub(name, owner.stub_message, is_hidden=not function or function.is_hidden)
+        return sorted(stubs.values())
 
     def _suspects_for(self, symbols: Sequence[str]) -> dict[str, list[LeftOut]]:
         """For each symbol, the files that may define it, the likeliest first.
@@ -141,24 +200,25 @@ class LeftOutSymbols:
                 break
         return found
 
-    def _settle(self, suspects: dict[str, list[LeftOut]]) -> tuple[dict[str, list[LeftOut]], dict[str, str]]:
+    def _settle(
+        self, suspects: dict[str, list[LeftOut]], *, in_full: bool = False
+    ) -> tuple[dict[str, list[LeftOut]], dict[str, str]]:
         """Returns the files that define each symbol, and by name those that did not compile, with what was said."""
         owners: dict[str, list[LeftOut]] = defaultdict(list)
         failures: dict[str, str] = {}
         tried: set[str] = set()
         jobs = self._recompiler.jobs if self._recompiler else 1
-        while not (owners and len(tried) >= _ENOUGH_FOR_A_MESSAGE):
+        while in_full or not (owners and len(tried) >= _ENOUGH_FOR_A_MESSAGE):
             pending = [file for symbol, files in suspects.items() if symbol not in owners for file in files]
             batch = _once([file for file in pending if file.name not in tried])[:jobs]
             if not batch:
                 break
             tried.update(file.name for file in batch)
-            with ThreadPoolExecutor(jobs) as executor:
-                answers = list(executor.map(self._defined_by, batch))
-            for file, (defined, failure) in zip(batch, answers, strict=True):
-                for symbol in (symbol for symbol in suspects if unversioned(symbol) in defined):
+            self._compile(batch)
+            for file in batch:
+                for symbol in filter(self._definitions[file.name].has, suspects):
                     owners[symbol].append(file)
-                if failure:
+                if failure := self._definitions[file.name].failure:
                     failures[file.name] = failure
         # Where the compiler cannot tell, as when it is too old for the file, the file's own text must do.
         for symbol, files in suspects.items():
@@ -168,11 +228,16 @@ class LeftOutSymbols:
                 owners[symbol] = naming
         return dict(owners), failures
 
-    def _defined_by(self, file: LeftOut) -> tuple[frozenset[str], str]:
-        """The file's symbols, or else why they are not known. The object is kept for the next build."""
+    def _compile(self, files: Sequence[LeftOut]) -> None:
+        new = [file for file in files if file.name not in self._definitions]
+        with ThreadPoolExecutor(self._recompiler.jobs if self._recompiler else 1) as executor:
+            self._definitions.update(zip((file.name for file in new), executor.map(self._defined_by, new), strict=True))
+
+    def _defined_by(self, file: LeftOut) -> _Definitions:
+        """The object is kept for the next build."""
         alike = [record for record in self._records if (record.family != "host") == file.on_gpu]
         if not alike or not self._recompiler:
-            return frozenset(), "no command is known for it"
+            return _Definitions(failure="no command is known for it")
         lender = max(alike, key=lambda record: len(os.path.commonpath([record.source, file.path])))
         source = cxx.source_argument(relative(file.path, Path(lender.directory)))
 
@@ -181,10 +246,16 @@ class LeftOutSymbols:
 
         output = self._recompiler.run(lender, f"{fingerprint([file.path])}.o", derive)
         if isinstance(output, str):
-            return frozenset(), output
+            return _Definitions(failure=output)
         host = HostObject.open(output)
+        if not host:
+            return _Definitions()
         # It is compiled for another list than its callers, which Thrust and CUB put into symbols.
-        return frozenset(map(unversioned, host.defined if host else ())), ""
+        offered = {
+            unversioned(symbol.name): symbol for symbol in host.symbols if symbol.section and not symbol.is_local
+        }
+        functions = {name: symbol for name, symbol in offered.items() if host.is_code(symbol.section)}
+        return _Definitions(functions, offered.keys() - functions.keys())
 
 
 def _once(files: Sequence[LeftOut]) -> list[LeftOut]:
@@ -203,7 +274,7 @@ def _report_calls(binary: Path, owners: dict[str, list[LeftOut]]) -> Iterator[Di
             fix = f"Put each use under `#ifdef {next(iter(macros))}`"
         elif macros:
             fix = f"Put each use under an #ifdef of its file's macro ({series(macros, limit=4)})"
-        yield _dropped(f"{binary.name} refers to {_shown(symbols)}", files, f"{fix}, or add a target")
+        yield _dropped(f"{binary.name} refers to {_shown(symbols)}", files, f'{fix}, or set if-empty = "stub"')
 
 
 def _report_unsettled(
@@ -222,6 +293,15 @@ def _report_unsettled(
         )
 
 
+def _not_a_function(binary: Path, symbol: str, file: LeftOut, failure: str) -> str:
+    what = f"may be data, and the file could not be compiled to find out: {failure}" if failure else "is data."
+    return lines(
+        f"{binary.name} refers to {_shown([symbol])}, from {file.name}, which is not built.",
+        f'if-empty = "stub" can only stand in for functions, and that symbol {what}',
+        f"Define it in a file that is always built, or put each use under `#ifdef {next(iter(file.macros))}`.",
+    )
+
+
 def _shown(symbols: Sequence[str]) -> str:
     names = [symbol if plain_name(symbol) == symbol else f"{plain_name(symbol)} ({symbol})" for symbol in symbols]
     return series(names, limit=4)
@@ -233,8 +313,8 @@ def _dropped(use: str, files: Sequence[LeftOut], fix: str) -> Diagnostic:
     return Diagnostic(
         "dropped-but-called",
         "error",
-        f"{use}, from {some_files(names)}, which {agree(count, 'is', 'are')} not built for these targets.",
+        f"{use}, from {some_files(names)}, which {agree(count, 'is', 'are')} not built.",
         names,
         cost="It would fail to load, or stop the program at that call.",
-        fix=f"{fix} that {agree(count, 'the file serves', 'the files serve')}.",
+        fix=f"{fix}, or {way_to_build(any(file.lacks_toolkit for file in files))}.",
     )

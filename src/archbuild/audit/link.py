@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from archbuild import log
 from archbuild.audit import hollow, sharing
 from archbuild.audit.arch_list import TranslationUnit, check_arch_list
+from archbuild.audit.block_sizes import note_smaller_blocks
 from archbuild.audit.left_out import LeftOutSymbols
 from archbuild.audit.promises import Promises
 from archbuild.audit.queries import GpuQuery
@@ -218,12 +219,15 @@ def _judge_sources(
     by_source: dict[str, list[str]] = {}
     findings = []
     picked = []
+    blocks = []
     for audit in audits:
         verdict, name = audit.verdict(), audit.found.source
         by_source[name] = sorted({*by_source.get(name, ()), *map(str, verdict.hollow)})
         findings += verdict.findings
         picked += verdict.picked
-    return by_source, [*_with_header_in_mind(promises, findings), *hollow.note_not_judged(picked)]
+        blocks += verdict.smaller_blocks
+    notes = [*hollow.note_not_judged(picked), *note_smaller_blocks(blocks)]
+    return by_source, [*_with_header_in_mind(promises, findings), *notes]
 
 
 def _with_header_in_mind(promises: Promises, findings: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
@@ -247,9 +251,7 @@ def _check_calls(promises: Promises, link: Link, gpu_records: list[ObjectRecord]
         return
     records = [*gpu_records, *filter(None, map(ObjectRecord.of, link.other_objects))]
     workspace = promises.workspace
-    # A binary may have lost every source of one kind, and then another binary's must lend its command.
-    if workspace and len({record.family == "host" for record in records}) < 2:
-        records += workspace.one_record_of_each_family()
+    records = workspace.lenders(records) if workspace else records
     symbols = LeftOutSymbols(
         promises.left_out, records, promises.recompiler if workspace else None, Path(promises.root)
     )

@@ -10,7 +10,7 @@ from archbuild.audit.left_out import LeftOut, files_left_out
 from archbuild.compilers.preprocessed import foreign_dirs
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AmdImage, CudaImage, Image, pick
-from archbuild.model.diagnostic import Diagnostic, graded
+from archbuild.model.diagnostic import Diagnostic, Strictness, graded
 from archbuild.model.manifest import Manifest
 from archbuild.outputs.manifest import start_manifest
 from archbuild.planning.selection import is_meant_for
@@ -28,7 +28,7 @@ class Promises:
     manifest: Manifest
     """It has no binaries yet."""
     root: str
-    strict: bool
+    strictness: Strictness
     left_out: Sequence[LeftOut]
     listed: Sequence[str]
     """The listed GPUs that this toolkit has machine code for. Empty if the list is a guess."""
@@ -51,13 +51,13 @@ class Promises:
     def of(cls, resolved: "Resolved", workspace: Workspace | None) -> "Promises":
         plan, toolkit = resolved.plan, resolved.plan.toolkit
         promised = [gpu for gpu in sorted(plan.listed) if is_meant_for(gpu, plan.settings.recipe, toolkit)]
-        own = {gpu: toolkit.own_machine_code(gpu) for gpu in plan.wanted}
+        own = {gpu: toolkit.own_machine_code(gpu) for gpu in (*plan.wanted, *plan.of_groups)}
         planned = {source.device_images for source in plan.sources.values()}
         images = {image.machine_code for each in (*own.values(), *planned) for image in each}
         return cls(
             start_manifest(plan),
             str(resolved.build.root),
-            plan.strict,
+            plan.strictness,
             files_left_out(resolved),
             listed=[str(gpu) for gpu in promised if pick(toolkit.plain_images, gpu) and plan.list_kind != "guess"],
             in_groups=[name for name, source in plan.sources.items() if source.groups],
@@ -75,7 +75,9 @@ class Promises:
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any], manifest: Manifest) -> "Promises":
-        return cls(**{**values, "manifest": manifest, "left_out": [LeftOut(**each) for each in values["left_out"]]})
+        left_out = [LeftOut(**each) for each in values["left_out"]]
+        strictness = Strictness(*values["strictness"])
+        return cls(**{**values, "manifest": manifest, "left_out": left_out, "strictness": strictness})
 
     def to_json(self) -> dict[str, Any]:
         """The manifest has a file of its own."""

@@ -9,13 +9,10 @@ from archbuild.binaries.contents import Binary, Fatbin
 from archbuild.config.targets import parse_list
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS
-from archbuild.hardware.gpus import Gpu, cpu_of_product, known_gpus
+from archbuild.hardware.gpus import UNKNOWN_GPU, Gpu, cpu_of_product, known_gpus
 from archbuild.hardware.images import AMD_MODES, AmdImage, Coverage, Image, coverage, pick
 from archbuild.hardware.releases import is_cuda_version
 from archbuild.model.target import Target, gpus_of_ptx
-
-LATER_GPU = Gpu("cuda", 999)
-"""Stands for NVIDIA's GPUs to come, which run plain PTX alone."""
 
 _OPPOSITE_SIGN = str.maketrans("+-", "-+")
 
@@ -75,7 +72,7 @@ class GpuQuery:
     @property
     def key(self) -> str:
         """The GPU's name in JSON, such as "gfx90a:xnack-"."""
-        return "later GPUs" if self.gpu == LATER_GPU else ":".join((str(self.gpu), *self.modes))
+        return "later GPUs" if self.gpu == UNKNOWN_GPU else ":".join((str(self.gpu), *self.modes))
 
     def __str__(self) -> str:
         if self.origin:
@@ -96,7 +93,7 @@ def every_gpu(binaries: Iterable[Binary], *, with_other_cpus: bool = False) -> l
         own = [image for image in images if isinstance(image, AmdImage) and image.runs_on(gpu)]
         names = sorted({mode[:-1] for image in own for mode in image.modes}.intersection(AMD_MODES.get(str(gpu), ())))
         queries += [GpuQuery(gpu, modes) for modes in itertools.product(*([f"{name}+", f"{name}-"] for name in names))]
-    return [*queries, GpuQuery(LATER_GPU)] if any(gpu.platform == "cuda" for gpu in gpus) else queries
+    return [*queries, GpuQuery(UNKNOWN_GPU)] if any(gpu.platform == "cuda" for gpu in gpus) else queries
 
 
 def parse_queries(text: str, location: str, environ: Mapping[str, str]) -> list[GpuQuery]:

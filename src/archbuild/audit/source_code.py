@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from archbuild.audit import hollow
+from archbuild.audit.block_sizes import SmallerBlock, smaller_blocks
 from archbuild.audit.matching import wanted_picks
 from archbuild.audit.promises import Promises
 from archbuild.audit.suspicions import Mentions
@@ -14,6 +15,7 @@ from archbuild.audit.tracing import Found
 from archbuild.binaries.kernels import FatbinCode, Kernels, stands_in_for_work
 from archbuild.binaries.launchers import Launchers
 from archbuild.binaries.mangling import plain_name
+from archbuild.binaries.resources import Resources
 from archbuild.hardware.gpus import Gpu, gpu_named
 from archbuild.hardware.images import Image, in_order
 from archbuild.model.diagnostic import Diagnostic
@@ -36,6 +38,7 @@ class Verdict(NamedTuple):
     findings: list[Diagnostic]
     picked: list[tuple[FatbinCode, Image]]
     """What a wanted GPU would run."""
+    smaller_blocks: list[SmallerBlock]
 
 
 @dataclass
@@ -68,7 +71,15 @@ class SourceAudit:
         findings += self._dark_code(code)
         # With no machine code at all, no GPU need be listed.
         picked = self._picks if code.judged else self.found.fatbin.images
-        return Verdict(images, findings, [(code, image) for image in picked])
+        return Verdict(images, findings, [(code, image) for image in picked], self._smaller_blocks(code))
+
+    def _smaller_blocks(self, code: FatbinCode) -> list[SmallerBlock]:
+        by_gpu: dict[Gpu, dict[str, Resources]] = {}
+        for image, names in self._picks.items() if "smaller-block" not in self._allowed else ():
+            working = code.symbols - code.hollow_kernels(image)
+            kernels = {symbol: each for symbol, each in code.resources.get(image, {}).items() if symbol in working}
+            by_gpu |= dict.fromkeys(filter(None, map(gpu_named, names)), kernels)
+        return smaller_blocks(self._name, by_gpu)
 
     @property
     def _allowed(self) -> frozenset[str]:

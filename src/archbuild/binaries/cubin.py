@@ -44,11 +44,6 @@ _TAKES_ADDRESS_OF = -4
 
 _FIRST_NEW_ABI = 8
 
-# `cuobjdump -elf` names these attributes EIATTR_REGCOUNT and EIATTR_MIN_STACK_SIZE, and the format EIFMT_SVAL.
-_REGISTERS = 0x2F
-_STACK = 0x12
-_WITH_A_LENGTH = 4
-
 
 def image_of(cubin: DeviceElf) -> CudaImage:
     """A cubin in a fat binary needs no such search, since its entry's header says."""
@@ -72,19 +67,6 @@ def kernel_symbols(symbols: list[Symbol]) -> list[str]:
     return [sys.intern(symbol.name) for symbol in symbols if symbol.defined and symbol.marks & _KERNEL_MARK]
 
 
-def registers_and_stacks(cubin: DeviceElf) -> tuple[dict[int, int], dict[int, int]]:
-    """Those of each function, by the number of its symbol."""
-    found: dict[int, dict[int, int]] = {_REGISTERS: {}, _STACK: {}}
-    attributes = cubin.section(".nv.info") or b""
-    position = 0
-    while position + 12 <= len(attributes):
-        form, attribute, length, symbol, value = struct.unpack_from("<BBHII", attributes, position)
-        if attribute in found:
-            found[attribute][symbol] = value
-        position += 4 + (length if form == _WITH_A_LENGTH else 0)
-    return found[_REGISTERS], found[_STACK]
-
-
 def has_a_plainly_working_kernel(cubin: DeviceElf, gpu: Gpu) -> bool:
     """Whether one stores, and has no way to trap. The image is then not hollow as a whole, whatever else it holds."""
     symbols = cubin.functions()
@@ -93,9 +75,8 @@ def has_a_plainly_working_kernel(cubin: DeviceElf, gpu: Gpu) -> bool:
     return any(each.stores and not each.traps for each in (_function(code, gpu, ()).behaviour for code in alone))
 
 
-def read_kernels(cubin: DeviceElf, gpu: Gpu) -> dict[str, Behaviour]:
+def read_kernels(cubin: DeviceElf, gpu: Gpu, symbols: list[Symbol]) -> dict[str, Behaviour]:
     """What each kernel does. The GPU must be one whose opcodes are known."""
-    symbols = cubin.functions()
     program = Program(read_functions(cubin, symbols, gpu))
     return {symbol: program.behaviour(symbol) for symbol in kernel_symbols(symbols)}
 

@@ -19,6 +19,7 @@ _RELOCATABLE = 1
 _SYMBOL_TABLE, _RELOCATIONS, _GROUP, _LARGE_INDEXES = 2, 4, 17, 18
 _WRITABLE, _EXECUTABLE = 1, 4
 _LOCAL, _GLOBAL, _WEAK = 0, 1, 2
+_HIDDEN = (1, 2)
 _FIRST_RESERVED_INDEX, _INDEX_IS_ELSEWHERE = 0xFF00, 0xFFFF
 
 
@@ -44,6 +45,7 @@ class Symbol(NamedTuple):
     binding: int
     section: int
     """0 if it is undefined."""
+    is_hidden: bool = False
 
     @property
     def is_local(self) -> bool:
@@ -92,10 +94,10 @@ class HostObject:
         names = self.body(self._sections[table].link).decode("latin-1")
         large = self._numbers(self._by_kind[_LARGE_INDEXES]) if _LARGE_INDEXES in self._by_kind else []
         symbols = []
-        for number, (name, info, _, section, _, _) in enumerate(_SYMBOL.iter_unpack(self.body(table))):
+        for number, (name, info, other, section, _, _) in enumerate(_SYMBOL.iter_unpack(self.body(table))):
             if section >= _FIRST_RESERVED_INDEX:
                 section = large[number] if section == _INDEX_IS_ELSEWHERE else -1
-            symbols.append(Symbol(names[name : names.index("\0", name)], info >> 4, section))
+            symbols.append(Symbol(names[name : names.index("\0", name)], info >> 4, section, other & 3 in _HIDDEN))
         return symbols
 
     @cached_property

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
-from archbuild.binaries import assembly, code_object, cubin, device_elf
+from archbuild.binaries import assembly, device_elf, resources
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.mangling import portable
+from archbuild.binaries.resources import Resources
 from archbuild.hardware.images import CudaImage, Image
 
 _SOURCE_PATH = re.compile(rb"[^\0]*\.(?:cu|cuh|c|cc|cpp|h|hpp|inl)\0")
@@ -23,15 +24,6 @@ _PTX_VARIABLE = re.compile(r"\n(?:\.\w+ )?\.(?:global|const) .*=.*")
 _PTX_FUNCTION_NUMBER = re.compile(r"__(?:BB|local_depot)\d+")
 # A kernel descriptor says where its code lies, in these bytes: https://llvm.org/docs/AMDGPUUsage.html#kernel-descriptor
 _ENTRY_OFFSET = slice(16, 24)
-
-
-class Resources(NamedTuple):
-    """What each thread of a kernel takes."""
-
-    registers: int
-    """On AMD, the vector registers."""
-    stack: int
-    """The bytes of local memory, to which registers spill."""
 
 
 class KernelCode(NamedTuple):
@@ -72,20 +64,16 @@ def _digest(parts: Iterable[bytes]) -> bytes:
 
 
 def _of_cubin(elf: DeviceElf) -> Inventory:
-    functions = elf.functions()
-    names = set(cubin.kernel_symbols(functions))
-    registers, stacks = cubin.registers_and_stacks(elf)
-    numbers = {symbol.name: symbol.number for symbol in functions}
+    taken = resources.of_cubin(elf, elf.functions())
     # Before 9.0, a literal that does not fit into an instruction lies in a constant bank of the kernel's own.
     literals = dict(elf.sections(".nv.constant2."))
-    shared_memory = elf.section_sizes(".nv.shared.")
     kernels = {}
     shared = list(_cubin_variables(elf))
     for name, code in elf.sections(".text."):
-        digest = _digest([code, literals.get(name, b""), b"%d" % shared_memory.get(name, 0)])
-        if name in names:
-            resources = Resources(registers.get(numbers[name], 0), stacks.get(numbers[name], 0))
-            kernels[sys.intern(name)] = KernelCode(len(code), digest, resources)
+        limits = b"%d,%d" % (taken[name].shared, taken[name].launch_bounds) if name in taken else b""
+        digest = _digest([code, literals.get(name, b""), limits])
+        if name in taken:
+            kernels[sys.intern(name)] = KernelCode(len(code), digest, taken[name])
         else:
             shared.append(digest)
     return Inventory(kernels, _digest(sorted(shared)))
@@ -111,10 +99,7 @@ def _cubin_variables(elf: DeviceElf) -> Iterator[bytes]:
 
 def _of_code_object(elf: DeviceElf) -> Inventory:
     descriptors = {each.name.removesuffix(".kd"): each for each in elf.variables() if each.name.endswith(".kd")}
-    resources = {
-        kernel.get(".name"): Resources(kernel.get(".vgpr_count", 0), kernel.get(".private_segment_fixed_size", 0))
-        for kernel in code_object.kernel_metadata(elf)
-    }
+    taken = resources.of_code_object(elf)
     kernels = {}
     constants = elf.section(".rodata") or b""
     shared = [elf.section(".data") or b""]
@@ -124,7 +109,7 @@ def _of_code_object(elf: DeviceElf) -> Inventory:
             descriptor = elf.content_of(descriptors[function.name])
             constants = constants.replace(descriptor, b"", 1)
             digest = _digest([code, descriptor[: _ENTRY_OFFSET.start], descriptor[_ENTRY_OFFSET.stop :]])
-            kernels[sys.intern(function.name)] = KernelCode(len(code), digest, resources.get(function.name))
+            kernels[sys.intern(function.name)] = KernelCode(len(code), digest, taken.get(function.name))
         elif function.defined:
             shared.append(code)
     return Inventory(kernels, _digest(sorted([constants.strip(b"\0"), *shared])))

@@ -8,10 +8,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.mangling import plain_name
 from archbuild.hardware.images import Image
+
+if TYPE_CHECKING:
+    from archbuild.binaries.resources import Resources
 
 Kernels = Mapping[str, Behaviour]
 """Those of one image, by symbol."""
@@ -83,6 +87,8 @@ class FatbinCode:
     """Those of its kernels in any image, judged or not."""
     registered: frozenset[str] = frozenset()
     """The kernels that the host's code registers. Only a build knows them."""
+    resources: "Mapping[Image, Mapping[str, Resources]]" = field(default_factory=dict)
+    """For machine code, judged or not."""
 
     def only(self, symbols: Iterable[str]) -> "FatbinCode":
         """The part that some of its kernels make up, as one source does of a device link."""

@@ -54,6 +54,11 @@ def is_cubs_empty_kernel(symbol: str) -> bool:
     return "EmptyKernel" in symbol
 
 
+def is_surely_a_function(symbol: str) -> bool:
+    """A C++ function's symbol ends with its parameters, and a variable's with the `E` of its name or an ABI tag."""
+    return symbol.startswith("_Z") and not re.match("_Z[TG]", symbol) and not symbol.endswith(("E", "cxx11"))
+
+
 def last_name(symbol: str) -> str:
     """The name by which a source would define the symbol: that of the function, or of the template it belongs to."""
     return plain_name(symbol).rpartition("::")[2].removeprefix("__device_stub__")

@@ -20,7 +20,7 @@ _MAX_ROWS = 500
 _MAX_NAME = 256
 _MAX_TABLE_BYTES = _HEADER_BYTES + _MAX_ROWS * (_ROW_BYTES + _MAX_NAME)
 _TARGET = re.compile(
-    rf"hip.*?-amdhsa-.*?(?P<gpu_target>{AMD_NAME})"
+    rf"hip.*?-amdhsa-.*?(?P<gpu_target>gfx[0-9a-f]{{3,4}}-[a-z]+(?<!-generic)|{AMD_NAME})"
     r"(?P<modes>(?::[a-z-]+[+-])*)"
 )
 _METHODS: tuple[bounded.Method, ...] = ("zlib", "zstd")

@@ -11,6 +11,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import GNUHashSection
+from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
 _SYSTEM_DIRS = ("/usr/lib/*-linux-gnu*", "/usr/lib64", "/usr/lib", "/usr/local/lib")
@@ -40,17 +41,30 @@ class SharedLibrary:
         """The symbols that it cannot load without, but for those of Python itself."""
         with self._opened() as file:
             elf = ELFFile(file)
-            table = elf.get_section_by_name(".dynsym")
+            # A program that was linked with unresolved symbols does not ask the loader for them.
+            is_program = elf.get_section_by_name(".interp") and elf.get_section_by_name(".symtab")
+            table = elf.get_section_by_name(".symtab" if is_program else ".dynsym")
             if not isinstance(table, SymbolTableSection):
                 return []
             # The symbols that it defines come last, and may be very many.
-            hashes = elf.get_section_by_name(".gnu.hash")
+            hashes = None if is_program else elf.get_section_by_name(".gnu.hash")
             count = hashes.params["symoffset"] if isinstance(hashes, GNUHashSection) else table.num_symbols()
             if count <= 1:
                 count = table.num_symbols()  # That is how a linker marks a library which defines nothing.
             symbols = [table.get_symbol(index) for index in range(1, count)]
         needed = [each for each in symbols if each["st_shndx"] == "SHN_UNDEF" and each["st_info"]["bind"] != "STB_WEAK"]
-        return [each.name for each in needed if not each.name.startswith(_OF_PYTHON)]
+        return [
+            each.name for each in needed if each.name and "@" not in each.name and not each.name.startswith(_OF_PYTHON)
+        ]
+
+    def called(self) -> set[str]:
+        """The symbols that it calls through its PLT, and that must therefore be functions."""
+        with self._opened() as file:
+            elf = ELFFile(file)
+            calls, table = elf.get_section_by_name(".rela.plt"), elf.get_section_by_name(".dynsym")
+            if not isinstance(calls, RelocationSection) or not isinstance(table, SymbolTableSection):
+                return set()
+            return {table.get_symbol(call["r_info_sym"]).name for call in calls.iter_relocations()}
 
     def defines(self, name: str) -> bool:
         with self._opened() as file:

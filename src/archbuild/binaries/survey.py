@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from archbuild.binaries import assembly, code_object, cubin, device_elf
+from archbuild.binaries import assembly, code_object, cubin, device_elf, resources
 from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.code_object import Disassembler
@@ -33,6 +33,7 @@ class _Reading:
     symbols: list[str] = field(default_factory=list)
     kernels: dict[str, Behaviour] | None = None
     why_not: str = ""
+    taken: dict[str, resources.Resources] = field(default_factory=dict)
 
 
 class Findings(NamedTuple):
@@ -47,6 +48,7 @@ def read_code(fatbin: Fatbin, disassembler: Disassembler, *, with_inventories: b
     not_judged: dict[Image, str] = {}
     damaged: dict[Image, str] = {}
     symbols: set[str] = set()
+    taken: dict[Image, dict[str, resources.Resources]] = {}
     inventories: dict[Image, Inventory] = {}
     for entry in fatbin.entries:
         if not entry.image:
@@ -59,12 +61,13 @@ def read_code(fatbin: Fatbin, disassembler: Disassembler, *, with_inventories: b
             damaged[entry.image] = str(fault)
             continue
         symbols.update(reading.symbols)
+        taken.setdefault(entry.image, {}).update(reading.taken)
         if reading.kernels is None:
             not_judged[entry.image] = reading.why_not
         else:
             # A fat binary that was put together by hand may have several cubins for one architecture.
             judged.setdefault(entry.image, {}).update(reading.kernels)
-    return Findings(FatbinCode(judged, not_judged, damaged, frozenset(symbols)), inventories)
+    return Findings(FatbinCode(judged, not_judged, damaged, frozenset(symbols), resources=taken), inventories)
 
 
 def add_inventory(inventories: "dict[Image, Inventory]", entry: Entry, fatbin: Fatbin) -> None:
@@ -113,10 +116,11 @@ def _read_sass(content: bytes, image: CudaImage) -> _Reading:
     if content.startswith(_ELF_OF_32_BITS) and not mnemonics_of(image.gpu):
         return _Reading(why_not=unknown)
     elf = DeviceElf(content)
+    functions = elf.functions()
+    taken = resources.of_cubin(elf, functions)
     if not mnemonics_of(image.gpu):
-        return _Reading(cubin.kernel_symbols(elf.functions()), why_not=unknown)
-    kernels = cubin.read_kernels(elf, image.gpu)
-    return _Reading(list(kernels), kernels)
+        return _Reading(list(taken), why_not=unknown, taken=taken)
+    return _Reading(list(taken), cubin.read_kernels(elf, image.gpu, functions), taken=taken)
 
 
 def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _Reading:
@@ -131,7 +135,8 @@ def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _R
         return _Reading(kernels={})
     listing = disassembler(content, image)
     kernels = code_object.read_kernels(elf, listing) if listing else None
-    return _Reading(symbols, kernels, why_not="no llvm-objdump on this machine can disassemble them")
+    why_not = "no llvm-objdump on this machine can disassemble them"
+    return _Reading(symbols, kernels, why_not, resources.of_code_object(elf))
 
 
 def marking_empty_fatbins(fatbins: list[Fatbin]) -> list[Fatbin]:

@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
         output.show_diagnostics(of_file.diagnostics)
         launcher = launcher_for(language_of(compiler.toolkit.platform), os.environ) or launcher
         _compile([*workspace.prefix(launcher, command.family), *command.arguments], compiler)
-    if source.built and (is_out_of_date or resolved.plan.strict):
+    if source.built and (is_out_of_date or any(resolved.plan.strictness)):
         _audit(resolved, workspace, Path(command.output or ""), name)
 
 
@@ -99,6 +99,12 @@ def _plan(options: argparse.Namespace, arguments: list[str]) -> Resolved:
 def _with_plan(command: CompileCommand, source: SourcePlan, resolved: Resolved) -> CompileCommand:
     """A source with no image becomes an empty object, so that a rule need not know which sources those are."""
     directory = database.OF_COMPILE_COMMAND
+    if source.stub_message:
+        raise ArchbuildError(
+            f'{command.source} is left out, and if-empty = "stub" needs the link, '
+            "which `archbuild compile` never sees.\n"
+            "Build with CMake or setuptools, or put each call under the #ifdef of the group's macro."
+        )
     if not source.built:
         write_if_changed(directory / "empty.cpp", "")
         return command.on_host_source(str(directory / "empty.cpp"))
@@ -133,5 +139,5 @@ def _audit(resolved: Resolved, workspace: Workspace, path: Path, name: str) -> N
     with removing_on_error([path]):
         findings = audit_link(promises, Link(path, {path: name})).findings
         output.show_diagnostics(findings)
-        if reason := why_fatal(findings, strict=promises.strict):
+        if reason := why_fatal(findings, promises.strictness):
             raise CheckFailed(reason)

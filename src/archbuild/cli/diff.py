@@ -8,6 +8,7 @@ from pathlib import Path
 from archbuild.audit import diff, drivers
 from archbuild.audit.diff import KINDS, LOSSES, Change, Difference, GpuChanges, Kind
 from archbuild.audit.packages import one_package_at, read_package, size_of
+from archbuild.binaries.resources import Resources
 from archbuild.cli import output, reading
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.model.diagnostic import Diagnostic
@@ -160,8 +161,7 @@ def _as_json(difference: Difference, sizes: tuple[int, int]) -> dict[str, object
 
 def _change_as_json(change: Change) -> dict[str, object]:
     runs = [
-        {"image": str(run.image), **(run.code.resources._asdict() if run.code.resources else {})} if run else None
-        for run in (change.old, change.new)
+        {"image": str(run.image), **_taken(run.code.resources)} if run else None for run in (change.old, change.new)
     ]
     kernel = change.kernel
     return {"kind": change.kind, "binary": kernel.binary, "symbol": kernel.symbol, **_old_and_new(runs)}
@@ -169,3 +169,7 @@ def _change_as_json(change: Change) -> dict[str, object]:
 
 def _old_and_new(values: Sequence[object]) -> dict[str, object]:
     return dict(zip(("old", "new"), values, strict=True))
+
+
+def _taken(resources: Resources | None) -> dict[str, int]:
+    return {"registers": resources.registers, "stack": resources.stack, "shared": resources.shared} if resources else {}

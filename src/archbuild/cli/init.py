@@ -4,13 +4,15 @@ import argparse
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.analysis import kernel_builder
 from archbuild.analysis.inference import Declaration, caveats, infer
+from archbuild.analysis.old_build import read_old_build
+from archbuild.analysis.porting import declarations_of, likeliest_list
 from archbuild.analysis.probe import Probe
 from archbuild.analysis.proposal import Proposal, add_table, refuse_to_overwrite
 from archbuild.analysis.survey import Survey
@@ -39,6 +41,7 @@ class _Outcome(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     compiling.add_arguments(parser)
+    shared.add_against_option(parser, "keep the images that it gave each file, and compile nothing")
     parser.add_argument("--write", action="store_true", help="add the table to pyproject.toml")
 
 
@@ -49,7 +52,9 @@ def run(options: argparse.Namespace) -> None:
         refuse_to_overwrite(root)
     listed = parse_list(options.targets or "", "--targets")
     proposal = None
-    if os.path.isfile(root / kernel_builder.FILE_NAME) and not options.files:
+    if options.against:
+        proposal = _from_old_build(options, root, listed)
+    elif os.path.isfile(root / kernel_builder.FILE_NAME) and not options.files:
         proposal = kernel_builder.convert(root / kernel_builder.FILE_NAME, as_written(listed))
     proposal = proposal or _inferred(options, root, listed)
 
@@ -82,7 +87,26 @@ def _inferred(options: argparse.Namespace, root: Path, listed: tuple[Target | Ke
         if outcome.declaration:
             files[outcome.declaration].append(pattern_for(probe.source.name))
 
-    targets = listed or _targets(plan, root)
+    return _proposal(files, listed or _targets(plan, root), plan, notes)
+
+
+def _from_old_build(options: argparse.Namespace, root: Path, listed: tuple[Target | Keyword, ...]) -> Proposal:
+    old = read_old_build(options.against, shared.build_of(options, options.files), shared.request_of(options))
+    plan = old.resolved.plan
+    if plan.list_kind in ("guess", "machine"):
+        plan = replace(plan, targets=likeliest_list(old))
+    notes = [
+        f"{source.name} declares for itself too. `plan --against` shows whether that changes its images."
+        for source in old.resolved.project.sources
+        if source.name in old.images and any(not group.patterns for group in source.groups)
+    ]
+    notes.append("The table repeats the old build's choices. `archbuild check` tells whether they fit the code.")
+    return _proposal(declarations_of(old, plan.targets), listed or _targets(plan, root), plan, notes)
+
+
+def _proposal(
+    files: dict[Declaration, list[str]], targets: Sequence[Target | Keyword], plan: Plan, notes: list[str]
+) -> Proposal:
     groups = _groups(files)
     overrides = []
     for other in PLATFORMS:
@@ -116,7 +140,7 @@ def _without_limits(groups: Mapping[str, Mapping[str, object]]) -> dict[str, dic
     """For each group that leaves GPUs out, the keys that do so, emptied."""
     undone: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for name, group in groups.items():
-        for key in (GroupKeys.needs.name, GroupKeys.images.name):
+        for key in (GroupKeys.needs.name, GroupKeys.images.name, GroupKeys.targets.name):
             if key in group:
                 undone[name][key] = []
     return dict(undone)
@@ -130,7 +154,8 @@ def _groups(files: dict[Declaration, list[str]]) -> dict[str, dict[str, object]]
     """A group for each declaration, named after its features, or else after its first file."""
     groups: dict[str, dict[str, object]] = {}
     for declaration, patterns in files.items():
-        stem = identifier("_".join(declaration.needs or declaration.wants) or Path(patterns[0]).stem)
+        stem = identifier("_".join(declaration.needs or declaration.wants) or Path(patterns[0]).stem).strip("_")
+        stem = stem or identifier(Path(patterns[0]).parent.name) or "kernels"
         name = stem
         number = 1
         while name in groups:

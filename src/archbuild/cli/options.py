@@ -40,6 +40,11 @@ def add_planning_options(parser: argparse.ArgumentParser, *, strict: bool = True
         parser.add_argument("--strict", action="store_true", default=None, help="fail on any warning")
 
 
+def add_against_option(parser: argparse.ArgumentParser, text: str) -> None:
+    text = f"a compile_commands.json from before the port: {text}; may be repeated"
+    parser.add_argument("--against", action="append", type=Path, metavar="PATH", help=text)
+
+
 def root_of(options: argparse.Namespace) -> Path:
     """The project's directory: the one that was given, or the nearest from the working directory up."""
     if given := options.project:

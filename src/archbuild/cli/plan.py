@@ -14,6 +14,7 @@ from archbuild.cli import output
 from archbuild.cli.output import Cell, styled
 from archbuild.files import write_if_changed
 from archbuild.hardware.images import Coverage, coverage
+from archbuild.model.build import Build
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.outputs import reports
 from archbuild.outputs.header import HEADER_NAME, render_header
@@ -25,6 +26,7 @@ from archbuild.outputs.reports import (
     shown_gpus,
     table_rows,
 )
+from archbuild.pipeline import Request, Resolved
 from archbuild.wording import printable
 
 
@@ -33,11 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_planning_options(parser)
     output.add_format_options(parser)
     parser.add_argument("--all", action="store_true", help="give each file a row, even where files are alike")
+    shared.add_against_option(parser, "compare with the old build, and fail if a GPU loses anything")
     parser.add_argument("--header", type=Path, metavar="PATH", help=f"also write {HEADER_NAME} to this path")
 
 
 def run(options: argparse.Namespace) -> None:
-    resolved = pipeline.plan(shared.build_of(options, options.files), shared.request_of(options))
+    build, request = shared.build_of(options, options.files), shared.request_of(options)
+    if options.against:
+        _compare(options, build, request)
+        return
+    resolved = pipeline.plan(build, request)
     plan = plan_to_show(resolved)
     each_file = options.all or bool(options.files)
     if options.json:
@@ -48,9 +55,31 @@ def run(options: argparse.Namespace) -> None:
         print_plan(plan, each_file=each_file)
     output.show_diagnostics(plan.diagnostics)
     reports.report_plan(plan)
-    replace(resolved, plan=plan).enforce()
-    if path := options.header:
-        write_if_changed(path / HEADER_NAME if path.is_dir() else path, render_header(plan))
+    _conclude(replace(resolved, plan=plan), options.header)
+
+
+def _compare(options: argparse.Namespace, build: Build, request: Request) -> None:
+    from archbuild.analysis.old_build import read_old_build
+    from archbuild.analysis.porting import compare
+    from archbuild.cli import against
+
+    old = read_old_build(options.against, build, request)
+    differences = compare(old)
+    plan = old.resolved.plan.limited_to({old.resolved.plan.sources[name].path for name in old.images})
+    if options.json:
+        output.show_json({**plan.to_json(), "against": against.as_json(old, differences)})
+    else:
+        heading = f"{plan.toolkit}; targets {' '.join(plan.target_names)}, from {plan.targets_from}."
+        output.show([heading, *against.describe(old, differences)], options.format)
+    output.show_diagnostics(plan.diagnostics)
+    against.refuse_losses(differences)
+    _conclude(replace(old.resolved, plan=plan), options.header)
+
+
+def _conclude(resolved: Resolved, header: Path | None) -> None:
+    resolved.enforce()
+    if header:
+        write_if_changed(header / HEADER_NAME if header.is_dir() else header, render_header(resolved.plan))
 
 
 class _Mark(NamedTuple):
@@ -118,7 +147,7 @@ def _gpu_columns(plan: Plan, sources: Sequence[SourcePlan]) -> list[_Column]:
     coverage_of = cache(coverage)
     columns = []
     for gpu in shown_gpus(plan):
-        if gpu in plan.listed:
+        if gpu in plan.listed or gpu in plan.of_groups:
             title = Cell(str(gpu), "bold", centred=True)
         else:
             title = Cell(f"({gpu})" if gpu in plan.wanted else f"[{gpu}]", "dim", centred=True)

@@ -1,5 +1,6 @@
 """The options of host compilers such as GCC, some of which every GPU compiler takes too."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from archbuild.compilers.syntax import CLANG
 POSITION_INDEPENDENT = "-fPIC"
 DEBUG_INFORMATION = "-g"
 WITH_ASSERTIONS = "-UNDEBUG"
+LEAVE_UNRESOLVED = "-Wl,--unresolved-symbols=ignore-all"
 
 
 def for_msvc(*, debug: bool) -> list[str]:
@@ -75,9 +77,30 @@ def has_output(command: Sequence[str]) -> bool:
     return parse(command).last(Role.OUTPUT) is not None
 
 
+def output_of_host_link(command: Sequence[str]) -> Path | None:
+    """None for a device link, whose result is only an input of the host's."""
+    output = parse(command).expanded().last(Role.OUTPUT)
+    return Path(output.path) if output and "-dlink" not in command else None
+
+
 def with_output(command: Sequence[str], output: str) -> list[str]:
     return [*parse(command).without(Role.OUTPUT).arguments, "-o", output]
 
 
 def library_dir_option(directory: str | Path) -> str:
     return f"-L{directory}"
+
+
+def objects_and_library_dirs(link: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """What a link command reads, and where it finds shared libraries."""
+    arguments = parse(link).expanded().arguments
+    directories = [each.removeprefix("-L") for each in arguments if each.startswith("-L")]
+    directories += [os.path.dirname(each) or os.curdir for each in arguments if ".so" in Path(each).suffixes]
+    return [Path(each) for each in arguments if each.endswith(".o")], directories
+
+
+def arguments_to_link_source(source: Path, link: Sequence[str]) -> list[str]:
+    """Has a link's own driver compile a C++ file too, since that has the options for the right CPU and library."""
+    # A C compiler's driver does not link the C++ library by itself. The first word may be a launcher.
+    library = [] if any("++" in each for each in link[:2]) else ["-lstdc++"]
+    return ["-w", POSITION_INDEPENDENT, "-fexceptions", "-x", "c++", str(source), "-x", "none", *library]

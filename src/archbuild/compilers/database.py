@@ -81,20 +81,9 @@ class Database:
     @classmethod
     def read(cls, path: Path) -> "Database":
         """Reads a database. `path` is the file, or its directory."""
-        if os.path.isdir(path):
-            path /= NAME
         log.debug("Include directories and macros come from %s.", path)
-        entries = {}
-        try:
-            for entry in json.loads(read_text(path)):
-                directory = Path(entry["directory"])
-                command = entry.get("arguments") or split_as_shell(entry["command"])
-                entries[location(directory / entry["file"])] = Entry(
-                    tuple(map(os.fspath, command)), directory, entry["file"]
-                )
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise ArchbuildError(f"{path} is no compilation database ({error!r}).\nGenerate it again.") from None
-        return cls(entries, path.parent)
+        entries = {location(entry.directory / entry.file): entry for entry in read_entries(path)}
+        return cls(entries, path if os.path.isdir(path) else path.parent)
 
     @property
     def host_compiler(self) -> HostCompiler | None:
@@ -125,6 +114,20 @@ class Database:
     @cached_property
     def _any_gpu_entry(self) -> Entry | None:
         return next(iter(self.gpu_entries), None)
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """`path` is the file, or its directory."""
+    if os.path.isdir(path):
+        path /= NAME
+    entries = []
+    try:
+        for entry in json.loads(read_text(path)):
+            command = entry.get("arguments") or split_as_shell(entry["command"])
+            entries.append(Entry(tuple(map(os.fspath, command)), Path(entry["directory"]), os.fspath(entry["file"])))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ArchbuildError(f"{path} is no compilation database ({error!r}).\nGenerate it again.") from None
+    return entries
 
 
 def sources_by_object(path: Path, objects: Collection[Path]) -> dict[Path, Path]:

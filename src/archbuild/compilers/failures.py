@@ -39,6 +39,10 @@ _OUT_OF_MEMORY = re.compile(
     r"|virtual memory exhausted|(?:cc1plus|ERROR|error|fatal) *: [Oo]ut of memory|instance of '(?:std::|St9)bad_alloc'"
 )
 
+_RELOCATION_OVERFLOW = re.compile(
+    r"relocation truncated to fit|relocation (?:R_\w+ out of range|overflow)|PC32 overflow"
+)
+
 _MACHINE_FAILURE = re.compile(
     r"(?i)killed|signal|memory exhausted|out of memory|bad_alloc|no space|(?:cannot|not) (?:open|write)"
 )
@@ -86,6 +90,12 @@ def machine_causes(output: str) -> Iterator[str]:
             yield torch_refuses(Release(toolkit_major, toolkit_minor), Release(torch_major, torch_minor))
     if "sccache" in text and "Could not open input file" in text:
         yield sccache_is_too_old("sccache")
+    if _RELOCATION_OVERFLOW.search(text):
+        yield (
+            "The library is over the 2 GiB that its code can address, which GPU code is the usual cause of. "
+            'In [tool.archbuild], compress = "size" packs the images, and cover = "minimal" drops those that an '
+            "earlier one can stand in for. Otherwise shorten the list, or split the library."
+        )
     if ran_out_of_memory(output):
         yield OUT_OF_MEMORY
 
@@ -140,20 +150,51 @@ class _Refused(NamedTuple):
     image: Image | None
 
 
-def explain_refused_instructions(output: str, sources: Iterable[str] = ()) -> list[str]:
+def explain_refused_instructions(output: str, sources: Iterable[str] = (), release: Release | None = None) -> list[str]:
     """A line of advice for each file and feature in the output of a failed build."""
     known = [*sources, *map(relative, sources_in_log(output))]
     complaints: dict[_Refused, list[str]] = defaultdict(list)
     for refused, text in (*_from_ptxas(output, known), *_from_clang(output)):
         complaints[refused].append(text)
 
-    advice = {}
+    advice: dict[tuple[str, object], str] = {}
+    unexplained: dict[str, list[Image | str]] = defaultdict(list)
     for refused, texts in complaints.items():
-        if feature := feature_behind("\n".join(texts), refused.platform, refused.image):
-            lacking = refused.image or "one of its images"
-            line = f"{refused.name} uses {feature.name}, which {lacking} lacks: add `// needs: {feature.name}`"
-            advice[refused.name, feature] = line
+        said, name, lacking = "\n".join(texts), refused.name, refused.image or "one of its images"
+        oldest = max(map(int, re.findall(r"requires \.target sm_(\d+) or higher", said)), default=0)
+        if feature := feature_behind(said, refused.platform, refused.image):
+            advice[name, feature] = f"{name} uses {feature.name}, which {lacking} lacks: add `// needs: {feature.name}`"
+        elif feature := _waiting_for_a_release(said, refused.image, release):
+            advice[name, feature] = (
+                f"{name} uses {feature.name}, which takes a later CUDA than {release} for {lacking}."
+            )
+        elif oldest:
+            advice[name, oldest] = f"{name} uses an instruction that {lacking} lacks: add `// needs: sm_{oldest}`"
+        else:
+            unexplained[name].append(lacking)
+    for name, images in unexplained.items():
+        advice[name, None] = f"{name} does not compile for {series(images)}. {_ask_check(name)}"
     return list(advice.values())
+
+
+def _ask_check(name: str) -> str:
+    return f"If that depends on the GPU, `archbuild check {name}` finds the images that accept it."
+
+
+def point_to_check(output: str, plan: Plan | None) -> list[str]:
+    """For a compile that failed for no reason that archbuild knows. A macro or a template may test the GPU."""
+    # Ninja repeats a command only if it has failed.
+    commands = re.findall(r"(?m)^FAILED: .*\n(.*)", output)
+    paths = [*_END_OF_ERRORS.findall(output), *sources_in_log("\n".join(commands))]
+    known = plan.names if plan else {}
+    names = dict.fromkeys(known.get(location(Path(path).absolute())) or relative(path) for path in paths)
+    return [f"{name} does not compile. {_ask_check(name)}" for name in names]
+
+
+def _waiting_for_a_release(said: str, image: Image | None, release: Release | None) -> Feature | None:
+    """A feature that the image has, but not with this toolkit. No declaration would get it that."""
+    waiting = [each for each in BUILTIN_FEATURES.values() if image and release and not each.provided_by(image, release)]
+    return next((each for each in waiting if not each.is_format and _is_named_in(said, each, "cuda")), None)
 
 
 def feature_behind(said: str, platform: Platform, image: Image | None) -> Feature | None:

@@ -8,7 +8,14 @@ from archbuild.config.keys import FeatureKeys, Key
 from archbuild.config.table import Table
 from archbuild.config.targets import parse_targets
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.features import BUILTIN_FEATURES, CombinedFeature, Feature, ListedFeature, architecture_feature
+from archbuild.hardware.features import (
+    BUILTIN_FEATURES,
+    CombinedFeature,
+    Feature,
+    ListedFeature,
+    architecture_feature,
+    feature_from_name,
+)
 from archbuild.model.target import Target
 from archbuild.near_misses import corrections, did_you_mean
 
@@ -22,8 +29,8 @@ def feature_key(word: str) -> str:
 
 
 def find_feature(word: str, features: Mapping[str, Feature]) -> Feature | None:
-    """An architecture such as `sm_80` stands for a feature too, unless the project has one of that name."""
-    return features.get(feature_key(word)) or architecture_feature(feature_key(word))
+    """`sm_80` and `smem_99k` stand for features too, unless the project has one of that name."""
+    return features.get(feature_key(word)) or feature_from_name(feature_key(word))
 
 
 def look_up(words: Iterable[str], features: Mapping[str, Feature], location: str) -> tuple[Feature, ...]:
@@ -41,6 +48,8 @@ def features_like(word: str, known: Iterable[str]) -> list[str]:
     """The features that a word misspells, or is short for, as "fp8" is for several."""
     key = feature_key(word)
     names = list(known)
+    if size := re.fullmatch(r"(?:smem|shared_?mem(?:ory)?|lds)_?([1-9][0-9]{0,2})_?(?:k|kb|kib)?", key):
+        return [f"smem_{size[1]}k"]
     # Without a digit, a part such as "warp" or "convert" says too little.
     if any(char.isdigit() for char in key) and (longer := [name for name in names if name.startswith(f"{key}_")]):
         return longer
@@ -85,8 +94,8 @@ class OwnFeatures:
         """`trail` holds the features that are waiting for this one."""
         if name in self.features:
             return self.features[name]
-        if name not in self._tables and (architecture := architecture_feature(name)):
-            return architecture
+        if name not in self._tables and (spelt := feature_from_name(name)):
+            return spelt
         table = self._tables[name]
         if name in trail:
             cycle = " -> ".join((*trail[trail.index(name) :], name))

@@ -42,6 +42,8 @@ def read_group(name: str, layers: Layers, features: Mapping[str, Feature], commo
     else_defines = _macros(GroupKeys.else_define, layers)
     for macro in set(defines).intersection(else_defines):
         layers.fail(GroupKeys.else_define, f"{macro} is in `define` too, and so would always be 1.\nKeep one of them.")
+    if layers.holding(GroupKeys.deny) is layers.holding(GroupKeys.allow):
+        refuse_if_allowed(GroupKeys.deny, layers, layers.holding(GroupKeys.allow))
     if_empty = layers.read(GroupKeys.if_empty)
     return Group(
         name,
@@ -66,16 +68,25 @@ def _recipe(layers: Layers, features: Mapping[str, Feature], common: Recipe) -> 
     return replace(
         common.with_features(needs, wants),
         images=_targets(GroupKeys.images, layers),
+        targets=_targets(GroupKeys.targets, layers),
         excluded=(*common.excluded, *_excluded(GroupKeys.exclude_gpus, layers)),
         min_toolkit=tuple(minimums.items()),
         cover=cover or common.cover,
         only_if=_features(GroupKeys.only_if, layers, features),
         enabled=layers.read(GroupKeys.enabled),
-        allow=read_allowed_codes(GroupKeys.allow, layers),
+        allow=read_codes(GroupKeys.allow, layers),
+        deny=read_codes(GroupKeys.deny, layers),
     )
 
 
-def read_allowed_codes(key: Key[list[str]], layers: Layers) -> frozenset[str]:
+def refuse_if_allowed(deny: Key[list[str]], layers: Layers, allowing: Table) -> None:
+    """`allow` is applied first, so a code in both would be denied in vain. Only an override may mean that."""
+    if both := read_codes(deny, layers) & read_codes(CommonKeys.allow, Layers([allowing])):
+        where = allowing.location(CommonKeys.allow.name)
+        layers.fail(deny, f"'{min(both)}' is allowed too, at {where}.\nTake it out of one of them.")
+
+
+def read_codes(key: Key[list[str]], layers: Layers) -> frozenset[str]:
     codes = set()
     for word in layers.read(key):
         code = word.casefold().replace("_", "-")

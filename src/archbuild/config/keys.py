@@ -126,6 +126,7 @@ class GroupKeys(Section):
     needs = Key("needs", _WORDS, "Built only for GPUs with all of these features.")
     wants = Key("wants", _WORDS, "Built with each of these features where the GPU has it.")
     images = Key("images", _TARGETS, "The only images that it may be built as.")
+    targets = Key("targets", _TARGETS, "Its own list, whatever the project's is.")
     exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that it is not built for.")
     min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build it, by platform.")
     only_if = Key("only-if", _WORDS, "Built as usual, but only if some wanted GPU has all of these features.")
@@ -136,6 +137,7 @@ class GroupKeys(Section):
     if_empty = Key("if-empty", _IF_EMPTY, "What happens when one of its files gets no image.")
     cover = Key("cover", _COVER, "Whether SASS that an earlier minor's can stand in for is kept.")
     allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes, for its files alone.")
+    deny = Key("deny", _WORDS, "Diagnostic codes whose warnings fail the build, if they concern its files.")
 
 
 class ConditionKeys(Section):
@@ -163,6 +165,7 @@ class CommonKeys(Section):
     ptx = Key("ptx", _PTX, "Whether the newest entry of the list in force also gets +PTX.")
     strict = Key("strict", _SWITCH, "Every warning fails the build.")
     allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes.")
+    deny = Key("deny", _WORDS, "Diagnostic codes whose warnings fail the build.")
     cover = GroupKeys.cover
     compress = Key("compress", _COMPRESSION, "How fat binaries are compressed.")
     needs = Key("needs", _WORDS, "Features that every file needs, beside its own.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from archbuild.compilers.flags import options_that_choose_tools
 from archbuild.config.features import OwnFeatures
-from archbuild.config.groups import C_NAME, read_allowed_codes, read_common_recipe, read_group, read_patterns
+from archbuild.config.groups import C_NAME, read_codes, read_common_recipe, read_group, read_patterns, refuse_if_allowed
 from archbuild.config.keys import CommonKeys, GroupKeys, ProjectKeys
 from archbuild.config.overrides import CHOOSES_THE_TOOLKIT, Layers, Override, read_override
 from archbuild.config.table import Table
@@ -111,17 +111,23 @@ def _settings(table: Table, overrides: Sequence[Override], features_of_overrides
     layers = Layers([table, *(override.table for override in overrides)])
     own = OwnFeatures([CommonKeys.features.read(layer) for layer in layers.tables], features_of_overrides)
     common = read_common_recipe(layers, own.features)
+    allowing = layers.holding(CommonKeys.allow)
+    if allowing is table or allowing is layers.holding(CommonKeys.deny):
+        refuse_if_allowed(CommonKeys.deny, layers, allowing)
     groups = []
     for name, of_group in _tables_by_group(layers.tables).items():
         # An override may change a group that only another override brings, and that one need not apply.
         if name in ProjectKeys.kernels.read(table) or of_group.has(GroupKeys.sources):
             groups.append(read_group(name, of_group, own.features, common))
+            if allowing is table:
+                refuse_if_allowed(GroupKeys.deny, of_group, allowing)
     return Settings(
         targets=_target_list(layers),
         target_variables=_target_variables(layers),
         adds_newest_ptx=layers.read(CommonKeys.ptx) == "newest",
         strict=layers.read(CommonKeys.strict),
-        allow=read_allowed_codes(CommonKeys.allow, layers),
+        allow=read_codes(CommonKeys.allow, layers),
+        deny=read_codes(CommonKeys.deny, layers),
         recipe=common,
         flags=layers.read(CommonKeys.flags),
         exclude=_exclude(layers),

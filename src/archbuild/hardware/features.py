@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from archbuild.hardware.facts import FEATURES, Platform, Release
-from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import AmdImage, CudaImage, Image, own_images, plain_image
+from archbuild.hardware.gpus import UNKNOWN_GPU, Gpu, known_gpus
+from archbuild.hardware.images import AmdImage, CudaImage, Image, own_images, pick, plain_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,11 @@ class Feature(ABC):
 
     @abstractmethod
     def provided_by(self, image: Image, release: Release | None) -> bool:
-        """Whether `image` provides it when built by `release`; None stands for any release."""
+        """Whether `image` provides it on some GPU when built by `release`; None stands for any release."""
+
+    def provided_on(self, gpu: Gpu, image: Image, release: Release | None) -> bool:
+        """The same for one GPU that runs the image."""
+        return self.provided_by(image, release)
 
     def used_in(self, instructions: str, platform: Platform) -> bool | None:
         """Whether PTX or AMD assembly has its instructions; None if it has none to be known by."""
@@ -121,6 +125,9 @@ class CombinedFeature(Feature):
     def provided_by(self, image: Image, release: Release | None) -> bool:
         return self._combine(part.provided_by(image, release) for part in self.parts)
 
+    def provided_on(self, gpu: Gpu, image: Image, release: Release | None) -> bool:
+        return self._combine(part.provided_on(gpu, image, release) for part in self.parts)
+
     def _combine(self, answers: Iterable[bool]) -> bool:
         return all(answers) if self.needs_all else any(answers)
 
@@ -164,6 +171,31 @@ class ArchitectureFeature(Feature):
         return isinstance(image, CudaImage) and _may_use_instructions_of(self.architecture, image)
 
 
+@dataclass(frozen=True, eq=False)
+class SharedMemoryFeature(Feature):
+    """`smem_<N>k`. It belongs to the GPU and not to the image: 8.0 and 8.6 differ in it, and both run `sm_80`."""
+
+    kibibytes: int
+
+    def provided_by(self, image: Image, release: Release | None) -> bool:
+        gpus = [*filter(image.runs_on, known_gpus(image.platform)), UNKNOWN_GPU]
+        return any(self.provided_on(gpu, image, release) for gpu in gpus)
+
+    def provided_on(self, gpu: Gpu, image: Image, release: Release | None) -> bool:
+        return gpu.shared_memory >= self.kibibytes
+
+
+def feature_from_name(name: str) -> Feature | None:
+    """The feature for a name that spells its own meaning, as `sm_90a` and `smem_200k` do."""
+    return architecture_feature(name) or _shared_memory_feature(name)
+
+
+@cache
+def _shared_memory_feature(name: str) -> Feature | None:
+    size = re.fullmatch(r"smem_([1-9][0-9]{0,3})k", name)
+    return size and SharedMemoryFeature(name, int(size[1]), summary=f"{size[1]} KiB of shared memory for one block")
+
+
 @cache
 def architecture_feature(name: str) -> Feature | None:
     """The feature for a name such as "sm_90a". None unless that exists, or is newer than all that archbuild knows."""
@@ -179,10 +211,20 @@ def provides(image: Image | None, features: Iterable[Feature], release: Release 
     return image is not None and all(feature.provided_by(image, release) for feature in features)
 
 
+def provides_on(gpu: Gpu, image: Image | None, features: Iterable[Feature], release: Release | None) -> bool:
+    """Like `provides`, for one GPU that runs the image."""
+    return image is not None and all(feature.provided_on(gpu, image, release) for feature in features)
+
+
+def serves(images: Iterable[Image], gpu: Gpu, features: Iterable[Feature], release: Release | None) -> bool:
+    """Whether the GPU picks one of the images, and has all the features with it."""
+    return provides_on(gpu, pick(images, gpu), features, release)
+
+
 def has(gpu: Gpu, features: Iterable[Feature]) -> bool:
     """Whether one image of the GPU's own number provides all the features, in any release."""
     features = tuple(features)
-    return any(provides(image, features, None) for image in own_images(gpu))
+    return any(provides_on(gpu, image, features, None) for image in own_images(gpu))
 
 
 def gpus_with(feature: Feature, platform: Platform) -> list[Gpu]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from archbuild.hardware.facts import AMD, NVIDIA, PLATFORMS, Platform, Release
 _MEMORY_SIZE = r"[0-9.]+ (?:gb|g|q|c)"
 """As in "80GB" and "144G", in the slice "1g.5gb" of a shared GPU, and in the virtual GPUs "24Q" and "40C"."""
 _BOUND_TO_CPU = NVIDIA["bound-to-cpu"]
+_LEAST_SHARED_MEMORY: int = NVIDIA["blocks"]["shared-memory"]
 _LINES_KNOWN_BY_NUMBER = ("rtx", "gtx")
 """People call a GeForce by its four digits alone."""
 
@@ -22,6 +23,8 @@ class Gpu:
     platform: Platform
     number: int
     """89 for 8.9; the GPU target's digits read as hexadecimal for AMD. It orders the GPUs of one vendor."""
+    variant: str = ""
+    """The rest of an AMD GPU target's name, as in gfx1250-strict."""
     architecture: str = field(default="", compare=False)
     products: tuple[str, ...] = field(default=(), compare=False)
     label: str = field(default="", compare=False)
@@ -32,6 +35,11 @@ class Gpu:
     """The first release that emits each suffix; the plain image is under the empty one."""
     last_cuda: Release | None = field(default=None, compare=False)
     first_rocm: str | None = field(default=None, compare=False)
+    shared_memory: int = field(default=_LEAST_SHARED_MEMORY, compare=False)
+    """The most KiB that one block can have."""
+    registers: int = field(default=NVIDIA["blocks"]["registers"], compare=False)
+    """On NVIDIA, the most that one block can have."""
+    partitions: int = field(default=NVIDIA["blocks"]["partitions"], compare=False)
 
     @property
     def major(self) -> int:
@@ -61,12 +69,23 @@ class Gpu:
     def described(self) -> str:
         return f"{self} ({self.label})" if self.label else str(self)
 
+    def largest_block(self, registers: int) -> int:
+        """The most threads in a block of a kernel that takes so many registers, as cuda_occupancy.h works it out."""
+        limits = NVIDIA["blocks"]
+        per_warp = -(-max(registers, 1) * limits["warp"] // limits["register-unit"]) * limits["register-unit"]
+        warps = self.registers // per_warp // self.partitions * self.partitions
+        return int(min(warps * limits["warp"], limits["threads"]))
+
     def __str__(self) -> str:
         match self.platform:
             case "cuda":
                 return f"{self.major}.{self.minor}"
             case "hip":
-                return f"gfx{self.number:x}"
+                return f"gfx{self.number:x}{self.variant}"
+
+
+UNKNOWN_GPU = Gpu("cuda", 999)
+"""Stands for the GPUs that are yet to come. They run plain PTX, and have the limits that every GPU has."""
 
 
 class FormerNumber(NamedTuple):
@@ -80,12 +99,11 @@ def _capability_number(text: str) -> int:
     return int(text.replace(".", ""))
 
 
-def _gpu(platform: Platform, number: int, facts: Mapping[str, Any]) -> Gpu:
+def _with_facts(gpu: Gpu, facts: Mapping[str, Any]) -> Gpu:
     products = tuple(facts.get("products", ()))
     firsts = {"": facts.get("first"), "a": facts.get("a"), "f": facts.get("f")}
-    return Gpu(
-        platform,
-        number,
+    return replace(
+        gpu,
         architecture=facts.get("architecture", ""),
         products=products,
         label=facts.get("label", products[0] if products else ""),
@@ -93,25 +111,30 @@ def _gpu(platform: Platform, number: int, facts: Mapping[str, Any]) -> Gpu:
         first_cuda={suffix: Release.parse(first) for suffix, first in firsts.items() if first},
         last_cuda=Release.parse(facts["last"]) if "last" in facts else None,
         first_rocm=facts.get("rocm"),
+        shared_memory=facts.get("shared-memory", AMD["shared-memory"] if gpu.platform == "hip" else gpu.shared_memory),
+        registers=facts.get("registers", gpu.registers),
+        partitions=facts.get("partitions", gpu.partitions),
     )
 
 
-def _gpu_target_number(gpu_target: str) -> int:
-    return int(gpu_target.removeprefix("gfx"), 16)
+def _of_gpu_target(gpu_target: str) -> Gpu:
+    digits, dash, variant = gpu_target.removeprefix("gfx").partition("-")
+    return Gpu("hip", int(digits, 16), dash + variant)
 
 
 _NVIDIA: dict[int, Gpu] = {}
 """By number, a former one too."""
 FORMER_NUMBERS: dict[Gpu, FormerNumber] = {}
 for _name, _facts in NVIDIA["gpus"].items():
-    _each = _gpu("cuda", _capability_number(_name), _facts)
+    _each = _with_facts(Gpu("cuda", _capability_number(_name)), _facts)
     _NVIDIA[_each.number] = _each
     if _was := _facts.get("was"):
         FORMER_NUMBERS[_each] = FormerNumber(_capability_number(_was["number"]), Release.parse(_was["until"]))
         _NVIDIA[FORMER_NUMBERS[_each].number] = _each
 
-_AMD = {name: _gpu("hip", _gpu_target_number(name), facts) for name, facts in AMD["gpus"].items()}
+_AMD = {name: _with_facts(_of_gpu_target(name), facts) for name, facts in AMD["gpus"].items()}
 _KNOWN = frozenset({*_NVIDIA.values(), *_AMD.values()})
+_BY_PLATFORM = {platform: sorted(gpu for gpu in _KNOWN if gpu.platform == platform) for platform in PLATFORMS}
 
 
 def nvidia_gpu(number: int) -> Gpu:
@@ -121,19 +144,19 @@ def nvidia_gpu(number: int) -> Gpu:
 
 def amd_gpu(gpu_target: str) -> Gpu:
     """The GPU with a name such as "gfx942". One that the data lacks follows the general rules."""
-    return _AMD.get(gpu_target) or Gpu("hip", _gpu_target_number(gpu_target))
+    return _AMD.get(gpu_target) or _of_gpu_target(gpu_target)
 
 
 def gpu_named(name: str) -> Gpu | None:
     """The GPU that `str` gives this name for, as a manifest holds it. None for any other text."""
     if re.fullmatch(r"[0-9]{1,3}\.[0-9]", name):
         return nvidia_gpu(_capability_number(name))
-    return amd_gpu(name) if re.fullmatch(r"gfx[0-9a-f]{3,4}", name) else None
+    return amd_gpu(name) if re.fullmatch(r"gfx[0-9a-f]{3,4}(?:-(?!generic)[a-z]+)?", name) else None
 
 
 def known_gpus(platform: Platform) -> list[Gpu]:
     """The platform's GPUs in archbuild's data, oldest first."""
-    return sorted(gpu for gpu in _KNOWN if gpu.platform == platform)
+    return list(_BY_PLATFORM[platform])
 
 
 class _Index(NamedTuple):

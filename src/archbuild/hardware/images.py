@@ -15,7 +15,7 @@ from archbuild.hardware.gpus import Gpu, amd_gpu, nvidia_gpu
 Coverage = Literal["exact", "compatible", "jit", "none"]
 
 SPIRV = "amdgcnspirv"
-AMD_NAME = rf"gfx[1-9][0-9]{{1,2}}[0-9a-f]|gfx[0-9]+(?:-[0-9]+)?-generic|{SPIRV}"
+AMD_NAME = rf"gfx[1-9][0-9]{{1,2}}[0-9a-f](?:-strict)?|gfx[0-9]+(?:-[0-9]+)?-generic|{SPIRV}"
 """A regular expression for the name of any AMD image, without its modes."""
 GENERIC_MEMBERS = {name: tuple(map(amd_gpu, facts["members"])) for name, facts in AMD["generics"].items()}
 AMD_MODES: dict[str, tuple[str, ...]] = {

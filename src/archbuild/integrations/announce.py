@@ -14,7 +14,7 @@ from pathlib import Path
 from archbuild.errors import CheckFailed
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
-from archbuild.model.diagnostic import Diagnostic, graded, why_fatal
+from archbuild.model.diagnostic import Diagnostic, Strictness, graded, why_fatal
 from archbuild.model.plan import Plan
 from archbuild.outputs.reports import annotate, images_in_words, overrides_in_words, report_plan
 from archbuild.wording import printable, series
@@ -40,10 +40,10 @@ def announce(
 
 
 def announce_findings(
-    findings: Sequence[Diagnostic], *, strict: bool, in_backend: bool = False, has_installer: bool = True
+    findings: Sequence[Diagnostic], strictness: Strictness, *, in_backend: bool = False, has_installer: bool = True
 ) -> None:
     """Shows what the audit has found in the binaries, and raises CheckFailed if the build must stop for it."""
-    reason = why_fatal(findings, strict=strict)
+    reason = why_fatal(findings, strictness)
     _show(findings, may_be_hidden=has_installer and not reason, in_backend=in_backend)
     for finding in findings:
         annotate(finding)
@@ -58,7 +58,8 @@ def announce_for_project(findings: Iterable[Diagnostic]) -> None:
     from archbuild.pipeline import Request, is_strict
 
     settings = Configuration(Path.cwd()).before_toolkit(os.environ)
-    announce_findings(graded(findings, settings.allow), strict=is_strict(Request(), settings), in_backend=True)
+    strictness = Strictness(is_strict(Request(), settings), sorted(settings.deny))
+    announce_findings(graded(findings, settings.allow), strictness, in_backend=True)
 
 
 def announce_sharing(shared: Mapping[str, str]) -> None:
@@ -144,14 +145,19 @@ def _write_to_terminal(texts: Sequence[str]) -> bool:
 def explain_failure(output: str = "", plan: Plan | None = None, doubts: Iterable[Diagnostic] = ()) -> None:
     """Says what archbuild can add to the output of a compile or a link that failed."""
     # A build that succeeds should not pay for loading these.
-    from archbuild.compilers.failures import explain_refused_functions, explain_refused_instructions, machine_causes
+    from archbuild.compilers.failures import (
+        explain_refused_functions,
+        explain_refused_instructions,
+        machine_causes,
+        point_to_check,
+    )
 
     output = _TERMINAL_CODES.sub("", output)
     explanations = [
-        *explain_refused_instructions(output, plan.sources if plan else ()),
+        *explain_refused_instructions(output, plan.sources if plan else (), plan.toolkit.version if plan else None),
         *explain_refused_functions(output, plan),
         *machine_causes(output),
         *(f"{doubt.summary} {doubt.fix}" for doubt in doubts),
     ]
-    for line in dict.fromkeys(explanations):
+    for line in dict.fromkeys(explanations or point_to_check(output, plan)):
         print(f"archbuild: {printable(line)}", file=sys.stderr, flush=True)

@@ -61,6 +61,7 @@ class Link:
     """Such as "the extension demo._C"."""
     compiles: tuple[GpuCompile, ...]
     fix_if_empty: str = ""
+    """How to do without it. This follows the word "or"."""
 
 
 @dataclass(frozen=True)

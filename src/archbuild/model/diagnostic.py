@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Literal, Protocol, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
 from archbuild.wording import lines, printable, printable_lines, series
 
@@ -48,6 +48,7 @@ AuditCode = Literal[
     "not-shipped",
     "shared-arch-list",
     "shared-stub",
+    "smaller-block",
     "unchecked",
     "undefined-symbol",
     "unmanaged-project",
@@ -152,12 +153,28 @@ def graded(
     return tuple(sorted(unique, key=lambda diagnostic: levels.index(diagnostic.level)))
 
 
-def why_fatal(diagnostics: Sequence[Diagnostic], *, strict: bool) -> str:
+class Strictness(NamedTuple):
+    """Which warnings stop a build. It is plain data, so that one process can leave it for another."""
+
+    strict: bool = False
+    deny: Sequence[str] = ()
+    deny_by_source: Mapping[str, Sequence[str]] = {}
+    """The codes that each source's groups deny."""
+
+    def denies(self, diagnostic: Diagnostic) -> bool:
+        """A warning about the whole build concerns every group."""
+        names = diagnostic.sources or self.deny_by_source
+        return any(diagnostic.code in codes for codes in (self.deny, *(self.deny_by_source.get(n, ()) for n in names)))
+
+
+def why_fatal(diagnostics: Sequence[Diagnostic], strictness: Strictness) -> str:
     """The message with which a build must stop for these diagnostics. Empty if it may go on."""
     if errors := dict.fromkeys(found.code for found in diagnostics if found.level == "error"):
         return f"Stopping because of {series(errors)}."
-    warnings = dict.fromkeys(found.code for found in diagnostics if found.level == "warning")
-    if strict and warnings:
+    warnings = [found for found in diagnostics if found.level == "warning"]
+    if strictness.strict and warnings:
         fix = "Fix them, or accept one by adding its code to `allow` in [tool.archbuild]."
-        return lines(f"Strict mode makes warnings fatal: {series(warnings)}.", fix)
+        return lines(f"Strict mode makes warnings fatal: {series(dict.fromkeys(each.code for each in warnings))}.", fix)
+    if denied := dict.fromkeys(found.code for found in warnings if strictness.denies(found)):
+        return f"Stopping because of {series(denied)}, which `deny` in pyproject.toml makes fatal."
     return ""

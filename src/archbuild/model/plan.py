@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from archbuild.hardware.features import Feature
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Coverage, Image
-from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded, waived, why_fatal
+from archbuild.model.diagnostic import Diagnostic, Strictness, allowed_by_source, graded, waived, why_fatal
 from archbuild.model.project import Settings
 from archbuild.model.records import OWN_MACRO_PREFIX
 from archbuild.model.target import ListKind, Target, gpus_of_ptx
@@ -37,8 +37,13 @@ class SourcePlan:
     serves: tuple[Gpu, ...]
     """The GPUs, wanted or not, whose pick of its images provides what it needs, and that are not ruled out."""
     needs_tensor_cores: bool = False
+    lacks_toolkit: bool = False
+    """Whether it is not built, and a newer toolkit would build it for the same list."""
+    stub_message: str = ""
+    """What its functions throw, if it is left out and its group has if-empty = "stub"."""
     allow: frozenset[str] = frozenset()
     """The codes that its groups allow."""
+    deny: frozenset[str] = frozenset()
     flags: tuple[str, ...] = ()
     """All of its options. The planner leaves them to the pipeline, which has the compiler spell them."""
     shared: Sharing = ()
@@ -99,6 +104,9 @@ class Plan:
     list_kind: ListKind
     listed: frozenset[Gpu]
     wanted: tuple[Gpu, ...]
+    """Like `listed`, by the project's list."""
+    of_groups: tuple[Gpu, ...]
+    """The other GPUs that a group's own `targets` name."""
     sources: Mapping[str, SourcePlan]
     groups: tuple[GroupPlan, ...]
     defines: tuple[str, ...]
@@ -110,8 +118,13 @@ class Plan:
 
     @property
     def ok(self) -> bool:
-        """False when a build must stop: there is an error, or a warning in strict mode."""
-        return not why_fatal(self.diagnostics, strict=self.strict)
+        """False when a build must stop: there is an error, or a warning that is denied or in strict mode."""
+        return not why_fatal(self.diagnostics, self.strictness)
+
+    @property
+    def strictness(self) -> Strictness:
+        by_source = {name: sorted(source.deny) for name, source in self.sources.items() if source.deny}
+        return Strictness(self.strict, sorted(self.settings.deny), by_source)
 
     @property
     def target_names(self) -> list[str]:
@@ -120,7 +133,7 @@ class Plan:
     @property
     def ptx_only_gpus(self) -> list[Gpu]:
         """The GPUs that a target such as `compute_90` is meant for, and that no other target wants."""
-        return sorted(gpus_of_ptx(self.targets).difference(self.wanted))
+        return sorted(gpus_of_ptx(self.targets).difference(self.wanted, self.of_groups))
 
     @property
     def macros_in_header(self) -> list[str]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Cover = Literal["listed", "minimal"]
 Compression = Literal["size", "speed", "none"]
 Ptx = Literal["listed", "newest"]
-IfEmpty = Literal["skip", "error", "drop-extension"]
+IfEmpty = Literal["skip", "error", "drop-extension", "stub"]
 
 GPU_SUFFIXES = CXX.suffixes
 HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
@@ -37,6 +37,8 @@ class Recipe:
     needs: tuple[Feature, ...] = ()
     wants: tuple[Feature, ...] = ()
     images: tuple[Target, ...] = ()
+    targets: tuple[Target, ...] = ()
+    """The group's own list, which stands in for the project's."""
     excluded: tuple[Target, ...] = ()
     min_toolkit: tuple[tuple[Platform, Release], ...] = ()
     cover: Cover = "listed"
@@ -44,6 +46,7 @@ class Recipe:
     enabled: bool = True
     allow: frozenset[str] = frozenset()
     """The group's own `allow`. It chooses no image, but files that differ in it must not share a diagnostic."""
+    deny: frozenset[str] = frozenset()
     of_project: frozenset[Feature] = frozenset()
     """Those of its needs and wants that only the project declares. They do not say that this file uses them."""
 
@@ -133,6 +136,7 @@ class Settings:
     adds_newest_ptx: bool = False
     strict: bool = False
     allow: frozenset[str] = frozenset()
+    deny: frozenset[str] = frozenset()
     recipe: Recipe = Recipe()
     """What is declared for every file. The recipes of the groups include it."""
     flags: Flags = Flags()

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import Platform, Release
-from archbuild.hardware.features import Feature, provides
-from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu, known_gpus
+from archbuild.hardware.features import Feature, provides_on
+from archbuild.hardware.gpus import FORMER_NUMBERS, UNKNOWN_GPU, Gpu, known_gpus
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.plan import GroupPlan, Plan
 from archbuild.model.project import identifier
@@ -114,8 +114,17 @@ def _refuse_unless_provided(
     """Tries one file's images in the order in which a GPU picks, so that the first to run decides."""
     yield "if (!("
     for image in sorted(images, key=lambda image: image.rank, reverse=True):
-        yield f"    /* {image} */ ({_runs(image)}) ? {int(provides(image, features, release))} :"
+        yield f"    /* {image} */ ({_runs(image)}) ? {_provides(image, features, release)} :"
     yield "    0)) return 0;"
+
+
+def _provides(image: Image, features: tuple[Feature, ...], release: Release | None) -> str:
+    """A C expression for a GPU that picks the image. It is a constant, unless a feature belongs to the GPU."""
+    if provides_on(UNKNOWN_GPU, image, features, release):
+        return "1"
+    running = filter(image.runs_on, known_gpus(image.platform))
+    able = [_is(gpu) for gpu in running if provides_on(gpu, image, features, release)]
+    return f"({' || '.join(able)})" if able else "0"
 
 
 def _is(gpu: Gpu) -> str:

@@ -31,7 +31,7 @@ def has(group: str, feature: str, gpu: tuple[int, int] | str) -> bool:
     files = _group(group)["files"]
     wanting = [file for file in files if feature in file["wants"]]
     picks = [_pick(file["images"], _name_of(gpu)) for file in wanting or files]
-    return all(feature in _BUILD["images"][image]["provides"] for image in picks)
+    return all(feature in _provided(image, _name_of(gpu)) for image in picks)
 
 
 def why_not(group: str, gpu: tuple[int, int] | str) -> str | None:
@@ -59,7 +59,9 @@ def _why_not(group: str, gpu: str) -> str | None:
         if not picked:
             built = f"were built only as {', '.join(reversed(file['images']))}"
             return f"{start}: they need {needs}, and {built}." if needs else f"{start}: they {built}."
-        if not set(file["needs"]).issubset(_BUILD["images"][picked]["provides"]):
+        if lacking := set(file["needs"]).difference(_provided(picked, gpu)):
+            if any(lacking.issubset(more) for more in _BUILD["images"][picked]["provides_on"].values()):
+                return f"{start}: they need {needs}, and that GPU has less shared memory."
             return f"{start}: they need {needs}, and that GPU would run {picked}, which does not provide that."
         if picked in file.get("hollow", ()):
             return f"{start}: that GPU would run {picked}, in which no kernel of {file['source']} works."
@@ -81,7 +83,7 @@ def _group(name: str) -> dict[str, Any]:
 def _name_of(gpu: tuple[int, int] | str) -> str:
     """One spelling for each GPU, whatever the driver calls it."""
     text = ".".join(map(str, gpu)) if isinstance(gpu, (tuple, list)) else str(gpu).strip().lower()
-    if not re.fullmatch(r"[0-9]+\.[0-9]|gfx[0-9a-f]+(:\w+[+-])*", text):
+    if not re.fullmatch(r"[0-9]+\.[0-9]|gfx[0-9a-f]+(-[a-z]+)?(:\w+[+-])*", text):
         raise ValueError(f'{gpu!r} is not a GPU. Write (8, 9), "8.9" or "gfx942:xnack-".')
     return str(_BUILD["renamed"].get(text, text))
 
@@ -89,6 +91,12 @@ def _name_of(gpu: tuple[int, int] | str) -> str:
 def _pick(images: list[str], gpu: str) -> str | None:
     """A file's images are listed in the order in which a GPU prefers them."""
     return next((image for image in images if _runs(_BUILD["images"][image], gpu)), None)
+
+
+def _provided(image: str | None, gpu: str) -> list[str]:
+    """Shared memory differs between the GPUs that run one image."""
+    facts = _BUILD["images"][image]
+    return [*facts["provides"], *facts["provides_on"].get(gpu.partition(":")[0], ())]
 
 
 def _runs(image: dict[str, Any], gpu: str) -> bool:

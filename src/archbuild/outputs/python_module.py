@@ -10,7 +10,7 @@ from typing import Any
 from archbuild.errors import ArchbuildError
 from archbuild.files import from_here, read_text, text_or_nothing, write_if_changed
 from archbuild.hardware.features import Feature
-from archbuild.hardware.gpus import FORMER_NUMBERS, Gpu
+from archbuild.hardware.gpus import FORMER_NUMBERS, UNKNOWN_GPU, Gpu, known_gpus
 from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.manifest import Manifest
 from archbuild.model.plan import GroupPlan, Plan
@@ -105,13 +105,19 @@ def refuse_to_replace(path: Path) -> None:
 
 
 def _image_facts(image: Image, features: list[Feature], plan: Plan) -> dict[str, Any]:
-    provided = sorted(feature.name for feature in features if feature.provided_by(image, plan.toolkit.version))
+    def provided_on(gpu: Gpu) -> set[str]:
+        return {feature.name for feature in features if feature.provided_on(gpu, image, plan.toolkit.version)}
+
+    everywhere = provided_on(UNKNOWN_GPU)
+    running = filter(image.runs_on, known_gpus(image.platform))
+    by_gpu = {str(gpu): sorted(more) for gpu in running if (more := provided_on(gpu) - everywhere)}
+    provided = {"provides": sorted(everywhere), "provides_on": by_gpu}
     match image:
         case CudaImage():
             lowest, highest, exceptions = nvidia_range(image)
-            return {"lowest": lowest, "highest": highest, "exceptions": list(exceptions), "provides": provided}
+            return {"lowest": lowest, "highest": highest, "exceptions": list(exceptions), **provided}
         case AmdImage():
-            return {"gpu_targets": amd_gpu_targets(image), "modes": list(image.modes), "provides": provided}
+            return {"gpu_targets": amd_gpu_targets(image), "modes": list(image.modes), **provided}
 
 
 def _group_facts(group: GroupPlan) -> dict[str, Any]:

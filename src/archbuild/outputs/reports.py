@@ -99,7 +99,7 @@ def plan_blocks(plan: Plan, *, each_file: bool = False) -> list[Block]:
 
 
 def shown_gpus(plan: Plan) -> list[Gpu]:
-    return sorted([*plan.wanted, *plan.ptx_only_gpus])
+    return sorted([*plan.wanted, *plan.of_groups, *plan.ptx_only_gpus])
 
 
 def table_rows(plan: Plan, *, each_file: bool) -> dict[str, SourcePlan]:

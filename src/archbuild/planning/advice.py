@@ -10,7 +10,7 @@ from archbuild.model.build import Machine
 from archbuild.model.project import Recipe
 from archbuild.model.toolkit import ChosenBy, Toolkit, choosing_variables
 from archbuild.planning.base import Base, Outcome, resolve_base
-from archbuild.planning.selection import minimum_release, select
+from archbuild.planning.selection import is_asked_for, is_meant_for, minimum_release, select
 from archbuild.wording import series
 
 
@@ -36,6 +36,15 @@ class Adviser:
         if (recipe, toolkit) not in self._selections:
             self._selections[recipe, toolkit] = select(recipe, self._base_with(toolkit))
         return self._selections[recipe, toolkit]
+
+    def newer_would_build(self, recipe: Recipe) -> bool:
+        """Whether a later release would give the recipe any image for the same list."""
+        if any(self.images(recipe, newer) for newer in self.newer_toolkits(recipe)):
+            return True
+        # No data says what a later HIP emits, but a target that this one lacks is no fault of the list.
+        base = self._base.for_recipe(recipe)
+        lost = [gpu for gpu in base.dropped if gpu.platform == "hip" and gpu.known]
+        return is_asked_for(recipe, base) and any(is_meant_for(gpu, recipe, base.toolkit) for gpu in lost)
 
     def newer_toolkits(self, recipe: Recipe) -> Iterator[Toolkit]:
         """Later releases than the build's, oldest first, up to the recipe's `min-toolkit` at least."""

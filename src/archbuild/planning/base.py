@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AmdImage, CudaImage, Image, pick, plain_image
-from archbuild.model.target import Target
+from archbuild.model.project import Recipe
+from archbuild.model.target import Target, gpus_of_ptx
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.expansion import all_gpus
 
@@ -51,6 +53,23 @@ class Base:
     sass_of: Mapping[Gpu, frozenset[Image]]
     """The SASS that each listed GPU's own targets gave."""
     changes: tuple[Change, ...]
+    of_project: frozenset[Gpu]
+    """The GPUs that the project's list is meant for, even where this is a group's own. `only-if` asks about them."""
+
+    def for_recipe(self, recipe: Recipe) -> "Base":
+        """Itself, unless the recipe has `targets` of its own."""
+        return _of_group(recipe.targets, self.toolkit, self.of_project) if recipe.targets else self
+
+    def for_recipes(self, recipes: Iterable[Recipe]) -> "Base":
+        """What all the lists of one file mean together."""
+        targets = dict.fromkeys(target for recipe in recipes for target in self.for_recipe(recipe).targets)
+        return self if tuple(targets) == self.targets else _of_group(tuple(targets), self.toolkit, self.of_project)
+
+
+@cache
+def _of_group(targets: tuple[Target, ...], toolkit: Toolkit, of_project: frozenset[Gpu]) -> Base:
+    own = tuple(target for target in targets if target.platform == toolkit.platform)
+    return replace(resolve_base(own, toolkit), of_project=of_project)
 
 
 def wanted_by(target: Target, gpus: Iterable[Gpu]) -> set[Gpu]:
@@ -106,6 +125,7 @@ def resolve_base(targets: tuple[Target, ...], toolkit: Toolkit) -> Base:
         images=frozenset(images),
         sass_of={gpu: frozenset(sass) for gpu, sass in sass_of.items()},
         changes=tuple(changes),
+        of_project=frozenset(wanted | gpus_of_ptx(targets)),
     )
 
 

@@ -14,8 +14,8 @@ from archbuild.wording import agree, series
 
 
 def note_doubts(base: Base, recipes: Iterable[Recipe], machine: Machine) -> Iterator[Diagnostic]:
-    """Notes each doubt about the list, unless every file has `images` of its own and so does not follow it."""
-    if base.toolkit.platform != "cuda" or all(recipe.images for recipe in recipes):
+    """Notes each doubt about the list, unless every file has `images` or `targets` of its own instead."""
+    if base.toolkit.platform != "cuda" or all(recipe.images or recipe.targets for recipe in recipes):
         return
     yield from _family_left_out(base)
     yield from _served_by_ptx_alone(base, machine)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from archbuild.hardware.features import has, provides
+from archbuild.hardware.features import has, serves
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AmdImage, coverage, in_order, pick
 from archbuild.hardware.releases import COMPILER_WHEELS, driver_needed
@@ -95,7 +95,7 @@ def _check_unwanted_gpu(gpu: Gpu, batches: Sequence[Batch], base: Base) -> Itera
     missed_by_allow: dict[frozenset[str], list[str]] = defaultdict(list)
     for batch in batches:
         recipe = batch.recipe
-        if not recipe.enabled or not has(gpu, recipe.needs) or gpu in excluded_gpus(recipe):
+        if not recipe.enabled or recipe.targets or not has(gpu, recipe.needs) or gpu in excluded_gpus(recipe):
             continue
         # Where `only-if` leaves the files out, listing this GPU would bring them in only if it has those features.
         if not is_asked_for(recipe, base) and not has(gpu, recipe.only_if):
@@ -103,7 +103,7 @@ def _check_unwanted_gpu(gpu: Gpu, batches: Sequence[Batch], base: Base) -> Itera
         # Where the list would have covered the GPU, it is `images` that leaves it out, and on purpose.
         if recipe.images and pick(base.images, gpu):
             continue
-        if not provides(pick(batch.images, gpu), recipe.needs, base.toolkit.version):
+        if not serves(batch.images, gpu, recipe.needs, base.toolkit.version):
             missed_by_allow[recipe.allow & {"local-gpu-uncovered"}] += batch.files
     for allow, missed in missed_by_allow.items():
         found = Diagnostic(

@@ -1,11 +1,11 @@
 """Says why files get no image, and whether it matters that a pattern matches no file."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 
 from archbuild.hardware.facts import PLATFORMS, vendor_of
-from archbuild.hardware.features import Feature, has, provides
-from archbuild.hardware.gpus import known_gpus
+from archbuild.hardware.features import Feature, SharedMemoryFeature, has, provides
+from archbuild.hardware.gpus import Gpu, known_gpus
 from archbuild.hardware.images import Image
 from archbuild.model.diagnostic import Diagnostic, Level
 from archbuild.model.project import Group, Recipe, Settings, Source, Unmatched
@@ -24,8 +24,7 @@ def why_not_built(recipe: Recipe, base: Base, adviser: Adviser) -> str:
         return "`enabled` is false"
     if not is_asked_for(recipe, base):
         return f"no target has {_names(recipe.only_if)}, which `only-if` asks for"
-    newer_would_help = any(adviser.images(recipe, newer) for newer in adviser.newer_toolkits(recipe))
-    if not newer_would_help and (reason := _fault_of_list(recipe, base)):
+    if not adviser.newer_would_build(recipe) and (reason := _fault_of_list(recipe, base.for_recipe(recipe))):
         return reason
     minimum = minimum_release(recipe, toolkit)
     if toolkit.release < minimum:
@@ -33,6 +32,11 @@ def why_not_built(recipe: Recipe, base: Base, adviser: Adviser) -> str:
     if recipe.images:
         return f"{toolkit} can emit none of its `images` for these targets"
     return f"{toolkit} cannot build {_names(recipe.needs) or 'it'} for these targets"
+
+
+def way_to_build(lacks_toolkit: bool) -> str:
+    """What it takes to get a file that is left out, as a clause."""
+    return "build with a newer toolkit" if lacks_toolkit else "add a target that has what is needed"
 
 
 def refuse_old_toolkit(settings: Settings, toolkit: Toolkit, adviser: Adviser) -> Diagnostic | None:
@@ -51,6 +55,8 @@ def refuse_old_toolkit(settings: Settings, toolkit: Toolkit, adviser: Adviser) -
 
 def _fault_of_list(recipe: Recipe, base: Base) -> str | None:
     """Why no toolkit at all could build the recipe for these targets, if that is so."""
+    if not base.targets:
+        return f"none of its `targets` is for {vendor_of(base.toolkit.platform)}'s GPUs"
     wanted = base.wanted - excluded_gpus(recipe)
     able = [gpu for gpu in wanted if has(gpu, recipe.needs)]
     if base.wanted and not wanted:
@@ -70,20 +76,24 @@ def _fault_of_list(recipe: Recipe, base: Base) -> str | None:
     return None
 
 
-def explain_not_built(group: Group | None, files: tuple[str, ...], reason: str, defined: Container[str]) -> Diagnostic:
+def explain_not_built(
+    group: Group | None, files: tuple[str, ...], reason: str, defined: Container[str], *, lacks_toolkit: bool
+) -> Diagnostic:
     """Reports that `files` get no image from `group`, or from the project's own declarations."""
     if not group:
         summary = f"{some_files(files)} {agree(len(files), 'is', 'are')} not built under [tool.archbuild]: {reason}."
         return Diagnostic("kernel-not-built", "note", summary, files)
     summary = f"Group '{group.name}' ({some_files(files) or 'no files'}) is not built: {reason}."
     if group.if_empty == "error" and group.recipe.enabled:
-        fix = f'{group.location} sets if-empty = "error". Add a target that it can serve, or set "skip".'
+        fix = f'{group.location} sets if-empty = "error". {way_to_build(lacks_toolkit).capitalize()}, or set "skip".'
         return Diagnostic("kernel-not-built", "error", summary, files, fix=fix)
     # Another group may define one of its macros too.
     undefined = [macro for macro in group.macros if macro not in defined]
     sentences = []
     if undefined:
         sentences.append(f"{series(undefined)} {agree(len(undefined), 'stays', 'stay')} undefined.")
+    if group.if_empty == "stub" and files:
+        sentences.append("Its functions are replaced by stubs, which throw when called.")
     if group.else_defines:
         sentences.append(f"{series(group.else_defines)} {agree(len(group.else_defines), 'is', 'are')} defined.")
     return Diagnostic("kernel-not-built", "note", summary, files, cost=lines(*sentences))
@@ -96,6 +106,11 @@ def explain_impossible_needs(
     gpus = {*all_gpus(toolkit), *(gpu for platform in PLATFORMS for gpu in known_gpus(platform))}
     if not recipe.enabled or any(has(gpu, recipe.needs) for gpu in gpus):
         return
+    if too_large := [need for need in recipe.needs if _exceeds_every_gpu(need, gpus)]:
+        most = max(gpu.shared_memory for gpu in gpus)
+        summary = f"No GPU has {too_large[0].name}, so {some_files(files) or 'the group'} would never be built."
+        fix = f"The number is in KiB, and the most that a known GPU allows is {most}."
+        yield Diagnostic("impossible-needs", "warning", summary, files, fix=fix)
     # A project's own feature may be for a GPU that is newer than archbuild, or be switched off by an override.
     if all(any(has(gpu, [need]) for gpu in gpus) for need in recipe.needs):
         subject = some_files(files) or (group.location if group else "[tool.archbuild]")
@@ -107,6 +122,10 @@ def explain_impossible_needs(
             cost="`needs` asks for all of its features at once, so that code is never built, whatever the targets.",
             fix="If one is enough, define a feature with `any-of` under [tool.archbuild.features], and need that.",
         )
+
+
+def _exceeds_every_gpu(need: Feature, gpus: Iterable[Gpu]) -> bool:
+    return isinstance(need, SharedMemoryFeature) and not any(has(gpu, [need]) for gpu in gpus)
 
 
 def explain_conditional_needs(source: Source, images_of: Callable[[Recipe], frozenset[Image]]) -> Iterator[Diagnostic]:

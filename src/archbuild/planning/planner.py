@@ -7,9 +7,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.features import Feature, has, provides
+from archbuild.hardware.features import Feature, has, serves
 from archbuild.hardware.gpus import Gpu, known_gpus
-from archbuild.hardware.images import CudaImage, Image, coverage, in_order, pick
+from archbuild.hardware.images import CudaImage, Image, coverage, in_order
 from archbuild.model.build import Machine
 from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded, waived
 from archbuild.model.plan import GroupFile, GroupPlan, Plan, SourcePlan
@@ -20,7 +20,7 @@ from archbuild.planning import doubts, environment_checks, not_built, related_so
 from archbuild.planning.advice import Adviser
 from archbuild.planning.base import resolve_base
 from archbuild.planning.expansion import all_gpus, check_exists, expand, with_newest_ptx
-from archbuild.planning.selection import excluded_gpus, is_asked_for, is_meant_for, without_conflicts
+from archbuild.planning.selection import excluded_gpus, is_asked_for, is_meant_for, minimum_release, without_conflicts
 from archbuild.planning.shortfalls import Batch
 from archbuild.planning.substitutions import Requester
 from archbuild.wording import lines, series
@@ -31,7 +31,7 @@ def make_plan(project: Project, targets: TargetList, toolkit: Toolkit, machine: 
     check_exists(project.settings.feature_images, toolkit)
     check_exists(project.settings.recipe.excluded, toolkit)
     for group in project.groups:
-        check_exists((*group.recipe.images, *group.recipe.excluded), toolkit)
+        check_exists((*group.recipe.images, *group.recipe.targets, *group.recipe.excluded), toolkit)
     return _Planner(project, targets, toolkit, machine).plan(strict=strict)
 
 
@@ -84,6 +84,7 @@ class _Planner:
             list_kind=self._targets.kind,
             listed=base.listed,
             wanted=tuple(sorted(base.wanted)),
+            of_groups=tuple(sorted(self._gpus_of_own_lists() - base.wanted)),
             sources=sources,
             groups=tuple(groups),
             defines=tuple(dict.fromkeys(defines)),
@@ -91,6 +92,10 @@ class _Planner:
             strict=strict,
             settings=settings,
         )
+
+    def _gpus_of_own_lists(self) -> set[Gpu]:
+        recipes = [group.recipe for group in self._project.groups if group.recipe.targets]
+        return {gpu for recipe in recipes if recipe.enabled for gpu in self._base.for_recipe(recipe).wanted}
 
     def _images(self, recipe: Recipe) -> frozenset[Image]:
         return self._adviser.images(recipe, self._toolkit)
@@ -100,8 +105,7 @@ class _Planner:
         alike: dict[tuple[Membership, ...], SourcePlan] = {}
         plans = {}
         for source in self._project.sources:
-            # A group matters beyond its recipe only if it has flags.
-            kind = tuple(Membership(group if group and group.flags else None, r) for group, r in source.memberships)
+            kind = tuple(Membership(group if _matters(group) else None, r) for group, r in source.memberships)
             if kind not in alike:
                 alike[kind] = self._plan_kind(kind)
             group_names = tuple(group.name for group in source.groups)
@@ -130,28 +134,37 @@ class _Planner:
         recipes = [recipe for recipe in all_recipes if is_asked_for(recipe, self._base)]
         # Such a file is for the GPUs that have those features. With one of them in the list, it is built.
         gated = [replace(recipe, needs=(*recipe.needs, *recipe.only_if)) for recipe in all_recipes]
+        wanted = self._base.for_recipes(all_recipes).wanted
         meant_for: list[Gpu] = []
-        serves: list[Gpu] = []
-        for gpu in sorted(self._base.wanted.union(all_gpus(toolkit))):
+        served: list[Gpu] = []
+        for gpu in sorted(wanted.union(all_gpus(toolkit))):
             if any(is_meant_for(gpu, recipe, toolkit) for recipe in gated):
                 meant_for.append(gpu)
             allowing = [recipe for recipe in recipes if gpu not in excluded_gpus(recipe) and has(gpu, recipe.only_if)]
-            if any(provides(pick(images, gpu), recipe.needs, toolkit.version) for recipe in allowing):
-                serves.append(gpu)
+            if any(serves(images, gpu, recipe.needs, toolkit.version) for recipe in allowing):
+                served.append(gpu)
+        stubbing = [(group, recipe) for group, recipe in memberships if group and group.if_empty == "stub"]
         return SourcePlan(
             path=Path(),
             device_images=in_order(images),
             group_flags=tuple(flags),
-            coverage={str(gpu): coverage(images, gpu) for gpu in sorted(self._base.wanted)},
+            coverage={str(gpu): coverage(images, gpu) for gpu in sorted(wanted)},
             groups=(),
             needs=_names(recipe.needs for recipe in recipes or all_recipes),
             wants=_names(recipe.wants for recipe in recipes or all_recipes),
             meant_for=tuple(meant_for),
-            serves=tuple(serves),
+            serves=tuple(served),
             # With one group that needs none, the file has images that may do without.
             needs_tensor_cores=bool(recipes) and all(map(_needs_tensor_cores, recipes)),
             allow=frozenset(code for recipe in all_recipes for code in recipe.allow),
+            deny=frozenset(code for recipe in all_recipes for code in recipe.deny),
+            lacks_toolkit=not images and any(map(self._adviser.newer_would_build, all_recipes)),
+            stub_message="" if images or not stubbing else self._stub_message(*stubbing[0]),
         )
+
+    def _stub_message(self, group: Group, recipe: Recipe) -> str:
+        """The sentence that the Python module's `why_not` gives."""
+        return f"The {group.name} kernels were not built, since {self._reason_for(recipe)}."
 
     def _plan_group(self, group: Group, images_by_file: substitutions.ImagesByFile) -> GroupPlan:
         """A group is built when it has files, and gives each of them an image."""
@@ -201,7 +214,7 @@ class _Planner:
             yield from waived(found, recipe.allow)
         yield from environment_checks.check_origin(self._targets, project.settings, base, self._machine)
         yield from environment_checks.check_toolkit(self._toolkit)
-        yield from substitutions.explain_changes(base, self._requester, images_by_file, adviser)
+        yield from self._explain_changes(images_by_file, allow)
         yield from substitutions.note_unknown_gpus(base)
         yield from substitutions.note_unavoidable_images(self._unavoidable, self._toolkit)
         yield from doubts.note_doubts(base, (batch.recipe for batch in batches), self._machine)
@@ -216,6 +229,27 @@ class _Planner:
                 of_file += not_built.explain_conditional_needs(source, self._images)
             yield from waived(of_file, (), allow)
         yield from environment_checks.check_local_gpus(batches, base, self._machine)
+
+    def _explain_changes(
+        self, images_by_file: substitutions.ImagesByFile, allow: Mapping[str, Container[str]]
+    ) -> Iterator[Diagnostic]:
+        """What the toolkit makes of the project's list, and of each group's own."""
+        following = [each.name for each in self._project.sources if not all(r.targets for r in each.recipes)]
+        of_project = {name: images_by_file[name] for name in following}
+        if following or not self._project.sources:
+            found = substitutions.explain_changes(self._base, self._requester, of_project, self._adviser)
+            yield from waived(found, (), allow)
+        for group in self._project.groups:
+            recipe = group.recipe
+            files = {name: images_by_file[name] for names in self._files[group].values() for name in names}
+            # Below its `min-toolkit`, a group has that to say and nothing else.
+            is_tried = is_asked_for(recipe, self._base) and self._toolkit.release >= minimum_release(
+                recipe, self._toolkit
+            )
+            if recipe.targets and files and is_tried:
+                requester = Requester.setting(f"the `targets` of the group '{group.name}'")
+                found = substitutions.explain_changes(self._base.for_recipe(recipe), requester, files, self._adviser)
+                yield from waived((replace(each, sources=tuple(files)) for each in found), recipe.allow)
 
     def _explain_shortfalls(self, batches: list[Batch]) -> Iterator[Diagnostic]:
         """Each of these comes from one group's recipe, so only that group can allow it."""
@@ -235,9 +269,15 @@ class _Planner:
                 files_by_recipe = {group.recipe: []}
             for recipe, names in files_by_recipe.items():
                 if not self._images(recipe):
-                    yield not_built.explain_not_built(group, tuple(names), self._reason_for(recipe), defined)
+                    reason, lacks_toolkit = self._reason_for(recipe), self._adviser.newer_would_build(recipe)
+                    yield not_built.explain_not_built(group, tuple(names), reason, defined, lacks_toolkit=lacks_toolkit)
                     impossible = not_built.explain_impossible_needs(group, recipe, tuple(names), self._toolkit)
                     yield from waived(impossible, recipe.allow)
+
+
+def _matters(group: Group | None) -> bool:
+    """Whether a group gives its files anything beyond its recipe."""
+    return group is not None and (bool(group.flags) or group.if_empty == "stub")
 
 
 def _needs_tensor_cores(recipe: Recipe) -> bool:

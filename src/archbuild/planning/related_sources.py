@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from archbuild.errors import ArchbuildError
-from archbuild.hardware.features import provides
+from archbuild.hardware.features import provides, serves
 from archbuild.hardware.images import Image, in_order, pick
 from archbuild.model.build import Link
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.model.project import Recipe, Source
 from archbuild.planning.base import Base
+from archbuild.planning.not_built import way_to_build
 from archbuild.planning.selection import allowed_images, is_meant_for, select, wants_of, without_conflicts
 from archbuild.wording import agree, lines, series, some_files
 
@@ -41,9 +42,12 @@ def device_link_images(sources: Iterable[SourcePlan]) -> tuple[Image, ...]:
 
 
 def has_lost_its_kernels(binary: Link, plan: Plan) -> bool:
-    """Whether the binary has GPU sources, and the plan builds none. One that is yet to be planned may still be."""
+    """Whether the binary has GPU sources, and the plan builds none. One that is yet to be planned may still be.
+
+    A binary whose files leave stubs is meant to exist without them.
+    """
     sources = [plan.source_at(each.path) for each in binary.compiles]
-    return bool(sources) and all(source and not source.built for source in sources)
+    return bool(sources) and all(source and not (source.built or source.stub_message) for source in sources)
 
 
 def refuse_if_empty(binary: Link, plan: Plan) -> None:
@@ -57,7 +61,8 @@ def refuse_if_empty(binary: Link, plan: Plan) -> None:
             reasons.append(diagnostic.message)
     subject = binary.name[0].upper() + binary.name[1:]
     summary = f"{subject} would hold no GPU code: none of {some_files(sources)} is built."
-    raise ArchbuildError(lines(summary, *reasons, binary.fix_if_empty))
+    way_in = way_to_build(any(source.lacks_toolkit for source in sources.values()))
+    raise ArchbuildError(lines(summary, *reasons, f"{way_in.capitalize()}, or {binary.fix_if_empty}"))
 
 
 def check_included(source: Source, images: frozenset[Image], base: Base) -> Iterator[Diagnostic]:
@@ -86,13 +91,14 @@ def _unmet(recipe: Recipe, source: Source, images: frozenset[Image], base: Base)
             verb = agree(len(lacking), "does", "do")
             yield f"needs {feature.name}, and {series(lacking)} {verb} not provide it", f"`needs: {feature.name}`"
 
+    base = base.for_recipes(source.recipes)
     best = select(recipe, base)
     for feature in recipe.wants:
         unserved = []
         for gpu in sorted(base.wanted):
             is_own = any(is_meant_for(gpu, own, toolkit) for own in source.recipes) and pick(images, gpu)
-            could_have_it = feature in wants_of(gpu, recipe) and provides(pick(best, gpu), [feature], toolkit.version)
-            if is_own and could_have_it and not provides(pick(images, gpu), [feature], toolkit.version):
+            could_have_it = feature in wants_of(gpu, recipe) and serves(best, gpu, [feature], toolkit.version)
+            if is_own and could_have_it and not serves(images, gpu, [feature], toolkit.version):
                 unserved.append(gpu)
         if unserved:
             yield f"wants {feature.name}, and {series(unserved)} would go without it", f"`wants: {feature.name}`"

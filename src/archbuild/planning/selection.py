@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from archbuild.hardware.facts import Release
-from archbuild.hardware.features import Feature, has, provides
+from archbuild.hardware.features import Feature, has, provides, serves
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import AMD_MODES, AmdImage, CudaImage, Image, is_picked, pick, plain_image
 from archbuild.model.project import Recipe
-from archbuild.model.target import gpus_of_ptx
 from archbuild.model.toolkit import Toolkit
 from archbuild.planning.base import Base, plain_ptx
 
@@ -36,6 +35,8 @@ def is_meant_for(gpu: Gpu, recipe: Recipe, toolkit: Toolkit) -> bool:
     """Whether the recipe would have the GPU served, if the list and the toolkit allowed."""
     if not recipe.enabled or (recipe.images and not pick(allowed_images(recipe, toolkit), gpu)):
         return False
+    if recipe.targets and not pick((image for target in recipe.targets for image in target.images), gpu):
+        return False
     return has(gpu, recipe.needs) and gpu not in excluded_gpus(recipe)
 
 
@@ -43,8 +44,7 @@ def is_asked_for(recipe: Recipe, base: Base) -> bool:
     """Whether the project means to build such a file for this list at all, by `enabled` and `only-if`."""
     if not recipe.enabled or not recipe.only_if:
         return recipe.enabled
-    gpus = base.wanted | gpus_of_ptx(base.targets)
-    return any(has(gpu, recipe.only_if) for gpu in gpus - excluded_gpus(recipe))
+    return any(has(gpu, recipe.only_if) for gpu in base.of_project - excluded_gpus(recipe))
 
 
 def wants_of(gpu: Gpu, recipe: Recipe) -> Features:
@@ -62,7 +62,7 @@ def select(recipe: Recipe, base: Base) -> frozenset[Image]:
     """The images of a file with this recipe. With none, the file is not built."""
     if not is_asked_for(recipe, base) or base.toolkit.release < minimum_release(recipe, base.toolkit):
         return frozenset()
-    return _Selection(recipe, base).images()
+    return _Selection(recipe, base.for_recipe(recipe)).images()
 
 
 def _is_sass(image: Image, *, suffix: str) -> TypeGuard[CudaImage]:
@@ -116,9 +116,14 @@ class _Selection:
     def _provides(self, image: Image | None, features: Iterable[Feature]) -> bool:
         return provides(image, features, self._toolkit.version)
 
-    def _usable(self, candidates: Iterable[Image], features: Features) -> list[Image]:
+    def _serves(self, images: Iterable[Image], gpu: Gpu, features: Iterable[Feature]) -> bool:
+        return serves(images, gpu, features, self._toolkit.version)
+
+    def _usable(self, candidates: Iterable[Image], features: Features, gpu: Gpu | None = None) -> list[Image]:
         """The candidates that the toolkit can emit and that provide the features, in the toolkit's spelling."""
         spelt = map(self._toolkit.spelling, candidates)
+        if gpu:
+            return [image for image in spelt if image and self._serves([image], gpu, features)]
         return [image for image in spelt if image and self._provides(image, features)]
 
     def _for_features(self, features: Features) -> set[Image]:
@@ -130,15 +135,15 @@ class _Selection:
 
         # A listed GPU keeps the SASS that its targets gave, if that is enough. Otherwise it gets its own.
         for gpu in listed:
-            kept = self._usable(self._base.sass_of[gpu] & self._base_images, features)
+            kept = self._usable(self._base.sass_of[gpu] & self._base_images, features, gpu)
             images.update(kept or self._own_sass(gpu, features))
 
         # The same goes for a reached GPU, oldest first, unless an image so far runs on it.
-        base_sass = self._usable((image for image in self._base_images if not image.jit), features)
+        base_sass = [image for image in self._base_images if not image.jit]
         for gpu in reached:
-            if pick(images, gpu):
+            if self._serves(images, gpu, features):
                 continue
-            if inherited := pick(base_sass, gpu):
+            if inherited := pick(self._usable(base_sass, features, gpu), gpu):
                 images.add(inherited)
             else:
                 images.update(self._own_sass(gpu, features))
@@ -161,9 +166,9 @@ class _Selection:
                 family = CudaImage(gpu.number, "f")
                 is_shared = sum(map(family.runs_on, self._wanted)) > 1
                 suffixes = ("", "f", "a") if is_shared else ("", "a", "f")
-                return self._usable([CudaImage(gpu.number, suffix) for suffix in suffixes], features)[:1]
+                return self._usable([CudaImage(gpu.number, suffix) for suffix in suffixes], features, gpu)[:1]
             case "hip":
-                return self._usable(self._with_listed_modes(gpu) or [plain_image(gpu)], features)
+                return self._usable(self._with_listed_modes(gpu) or [plain_image(gpu)], features, gpu)
 
     def _with_listed_modes(self, gpu: Gpu) -> list[Image]:
         """A generic target hands its modes down to the member that replaces it."""
@@ -181,7 +186,7 @@ class _Selection:
         for plain in reversed(self._toolkit.plain_images):
             if isinstance(plain, CudaImage):
                 candidates += [plain, replace(plain, suffix="f")]
-        return self._usable((image for image in candidates if image.runs_on(gpu)), features)[:1]
+        return self._usable(candidates, features, gpu)[:1]
 
     def _ptx_that_provides(self, image: Image, features: Features) -> list[Image]:
         """The JIT image itself if it provides the features, else the oldest later PTX that does, else nothing."""
@@ -219,15 +224,17 @@ class _Selection:
         ptx = [image for image in candidates if image.jit]
 
         images: set[Image] = set()
-        for gpu in self._wanted:
+        # An image that provides what the file needs may also run on a GPU with too little shared memory for it.
+        wanted = [gpu for gpu in self._wanted if self._usable(candidates, self._recipe.needs, gpu)]
+        for gpu in wanted:
             if gpu in self._base.listed:
                 images.update(self._best(sass, gpu))
         # A reached GPU adds an image only if those so far do not give it all that it wants.
-        for gpu in self._wanted:
-            if gpu not in self._base.listed and not self._provides(pick(images, gpu), wants_of(gpu, self._recipe)):
+        for gpu in wanted:
+            if gpu not in self._base.listed and not self._serves(images, gpu, wants_of(gpu, self._recipe)):
                 images.update(self._best(sass, gpu))
 
-        without_sass = [gpu for gpu in self._wanted if not pick(images, gpu)]
+        without_sass = [gpu for gpu in wanted if not pick(images, gpu)]
         for gpu in without_sass:
             if nearest := pick(ptx, gpu):
                 images.add(nearest)
@@ -264,7 +271,7 @@ class _Selection:
 
     def _merit(self, image: Image, gpu: Gpu) -> tuple[int, ...]:
         """First come the GPU's wants that the image meets, then its nearness to the GPU, then its reach."""
-        wants_met = sum(self._provides(image, [want]) for want in wants_of(gpu, self._recipe))
+        wants_met = sum(self._serves([image], gpu, [want]) for want in wants_of(gpu, self._recipe))
         match image:
             case CudaImage():
                 return (wants_met, image.gpu.number, ("a", "", "f").index(image.suffix))
@@ -282,13 +289,16 @@ class _Selection:
             lower = {other for other in rest if not other.jit and other.gpu != image.gpu}
             users = [gpu for gpu in self._wanted if is_picked(image, images, [gpu])]
             replacements = [pick(rest, gpu) for gpu in users] or [pick(lower, image.gpu)]
-            if all(other in lower and self._can_replace(other, image) for other in replacements):
+            if all(other in lower and self._can_replace(other, image, users) for other in replacements):
                 images = rest
         return images
 
-    def _can_replace(self, replacement: Image, image: Image) -> bool:
+    def _can_replace(self, replacement: Image, image: Image, users: list[Gpu]) -> bool:
         """A replacement must keep every declared feature. A plain image never replaces a suffixed one."""
         if image.suffixed and not replacement.suffixed:
             return False
         declared = (*self._recipe.needs, *self._recipe.wants)
+        had = [(gpu, feature) for gpu in users for feature in declared if self._serves([image], gpu, [feature])]
+        if not all(self._serves([replacement], gpu, [feature]) for gpu, feature in had):
+            return False
         return self._provides(replacement, [feature for feature in declared if self._provides(image, [feature])])

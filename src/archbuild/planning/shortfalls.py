@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from archbuild.hardware.features import Feature, has, provides
+from archbuild.hardware.facts import Release
+from archbuild.hardware.features import Feature, has, provides_on
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Image, coverage, pick
 from archbuild.model.diagnostic import Diagnostic, Level
@@ -45,7 +46,6 @@ class _TooOld(NamedTuple):
 
     level: Level
     gap: _Gap
-    newer: Toolkit
 
 
 class _Reason(NamedTuple):
@@ -63,8 +63,8 @@ def _level(gpu: Gpu, base: Base) -> Level:
 def _gap(gpu: Gpu, recipe: Recipe, images: frozenset[Image], toolkit: Toolkit) -> _Gap:
     picked = pick(images, gpu)
     declared = (*recipe.needs, *wants_of(gpu, recipe))
-    missing = tuple(feature for feature in declared if not provides(picked, [feature], toolkit.version))
-    return _Gap(not provides(picked, recipe.needs, toolkit.version), missing)
+    missing = tuple(feature for feature in declared if not provides_on(gpu, picked, [feature], toolkit.version))
+    return _Gap(not provides_on(gpu, picked, recipe.needs, toolkit.version), missing)
 
 
 def _gap_size(gpus: Sequence[Gpu], recipe: Recipe, adviser: Adviser, toolkit: Toolkit) -> tuple[int, int]:
@@ -79,9 +79,11 @@ def explain_unserved(batch: Batch, base: Base, adviser: Adviser) -> Iterator[Dia
     toolkit = base.toolkit
     if not is_asked_for(recipe, base):
         return
+    base = base.for_recipe(recipe)
     # A group that gives no image gets no credit for those that another group gave the same files.
     images = batch.images if adviser.images(recipe, toolkit) else frozenset()
-    too_old: dict[_TooOld, list[Gpu]] = defaultdict(list)
+    too_old: dict[_TooOld, dict[Gpu, Toolkit]] = defaultdict(dict)
+    unserved: dict[tuple[Level, _Reason], list[Gpu]] = defaultdict(list)
     for gpu in sorted(base.wanted - base.dropped - excluded_gpus(recipe)):
         gap = _gap(gpu, recipe, images, toolkit)
         if not (gap.unusable or gap.missing) or not has(gpu, recipe.needs):
@@ -89,17 +91,23 @@ def explain_unserved(batch: Batch, base: Base, adviser: Adviser) -> Iterator[Dia
         # min() keeps the first of equals, so this is the oldest toolkit that does best.
         best = min([toolkit, *adviser.newer_toolkits(recipe)], key=partial(_gap_size, [gpu], recipe, adviser))
         if best != toolkit:
-            too_old[_TooOld(_level(gpu, base), gap, best)].append(gpu)
+            too_old[_TooOld(_level(gpu, base), gap)][gpu] = best
         elif reason := _other_reason(gpu, batch, base, adviser):
-            summary = f"{some_files(batch.files)} {agree(len(batch.files), 'does', 'do')} not serve {gpu.described}."
-            level = _level(gpu, base)
-            yield Diagnostic("target-dropped", level, summary, batch.files, cost=reason.cause, fix=reason.fix)
-    for case, gpus in too_old.items():
-        yield _toolkit_too_old(case, gpus, batch, toolkit, adviser)
+            unserved[_level(gpu, base), reason].append(gpu)
+    for (level, reason), gpus in unserved.items():
+        subject = f"{some_files(batch.files)} {agree(len(batch.files), 'does', 'do')}"
+        summary = f"{subject} not serve {series(gpu.described for gpu in gpus)}."
+        yield Diagnostic("target-dropped", level, summary, batch.files, cost=reason.cause, fix=reason.fix)
+    for case, newer_by_gpu in too_old.items():
+        yield _toolkit_too_old(case, newer_by_gpu, batch, toolkit, adviser)
 
 
-def _toolkit_too_old(case: _TooOld, gpus: list[Gpu], batch: Batch, toolkit: Toolkit, adviser: Adviser) -> Diagnostic:
+def _toolkit_too_old(
+    case: _TooOld, newer_by_gpu: dict[Gpu, Toolkit], batch: Batch, toolkit: Toolkit, adviser: Adviser
+) -> Diagnostic:
     files = some_files(batch.files)
+    gpus = list(newer_by_gpu)
+    newer = max(newer_by_gpu.values(), key=lambda each: each.release)
     minimum = minimum_release(batch.recipe, toolkit)
     if toolkit.release < minimum:
         summary = f"{toolkit} is older than the min-toolkit of {files}, which is {minimum}."
@@ -113,8 +121,8 @@ def _toolkit_too_old(case: _TooOld, gpus: list[Gpu], batch: Batch, toolkit: Tool
         cost = f"On {series(gpus)}, they run without it."
 
     size = partial(_gap_size, gpus, batch.recipe, adviser)
-    as_good = [other for other in adviser.installed if size(other) <= size(case.newer)]
-    fix = f"That needs {case.newer} or later.{adviser.catch_of(case.newer.release)}{adviser.installed_fix(as_good)}"
+    as_good = [other for other in adviser.installed if size(other) <= size(newer)]
+    fix = f"That needs {newer} or later.{adviser.catch_of(newer.release)}{adviser.installed_fix(as_good)}"
     return Diagnostic("toolkit-too-old", case.level, summary, batch.files, cost=cost, fix=fix)
 
 
@@ -134,10 +142,10 @@ def _other_reason(gpu: Gpu, batch: Batch, base: Base, adviser: Adviser) -> _Reas
     if not recipe.images:
         needs = series(feature.name for feature in recipe.needs)
         which = f" that provides {needs}" if needs else ""
-        return _Reason(f"{toolkit} can emit no image for it{which}.", "Use another compiler, or exclude the GPU.")
+        return _Reason(f"{toolkit} can emit no image for that{which}.", "Use another compiler, or `exclude-gpus`.")
 
     running = [image for image in allowed_images(recipe, toolkit) if image.runs_on(gpu)]
-    entries = [image for image in running if provides(image, recipe.needs, None)]
+    entries = [image for image in running if provides_on(gpu, image, recipe.needs, None)]
     if not entries:
         return None
     able = [other for other in adviser.installed if any(map(other.spelling, entries))]
@@ -149,16 +157,17 @@ def _other_reason(gpu: Gpu, batch: Batch, base: Base, adviser: Adviser) -> _Reas
 
 def explain_jit(batches: Sequence[Batch], base: Base, adviser: Adviser) -> Iterator[Diagnostic]:
     """Reports the GPUs that an `images` list leaves to PTX: a note if it means to, else a warning."""
-    already_reported = {change.asked.gpu for change in base.changes if change.outcome is Outcome.JIT}
     avoidable: dict[Gpu, dict[Batch, Toolkit]] = defaultdict(dict)
     for batch in batches:
         if not batch.recipe.images or not is_asked_for(batch.recipe, base):
             continue
+        own = base.for_recipe(batch.recipe)
+        already_reported = {change.asked.gpu for change in own.changes if change.outcome is Outcome.JIT}
         intended = []
-        for gpu in sorted(base.wanted - excluded_gpus(batch.recipe)):
+        for gpu in sorted(own.wanted - excluded_gpus(batch.recipe)):
             if coverage(batch.images, gpu) != "jit":
                 continue
-            newer = _first_with_sass(gpu, batch.recipe, adviser) if gpu in base.listed else None
+            newer = _first_with_sass(gpu, batch.recipe, adviser) if gpu in own.listed else None
             if not newer:
                 intended.append(gpu)
             elif gpu not in already_reported:
@@ -166,24 +175,29 @@ def explain_jit(batches: Sequence[Batch], base: Base, adviser: Adviser) -> Itera
         if intended:
             summary = f"The driver will JIT-compile {some_files(batch.files)} on {series(intended)}, as `images` asks."
             yield Diagnostic("intended-jit", "note", summary, batch.files)
+    gpus_by_batches = defaultdict(list)
     for gpu, newer_by_batch in avoidable.items():
-        yield _avoidable_jit(gpu, newer_by_batch, base.toolkit, adviser)
+        gpus_by_batches[tuple(newer_by_batch)].append(gpu)
+    for alike, gpus in gpus_by_batches.items():
+        release = max(newer.release for gpu in gpus for newer in avoidable[gpu].values())
+        yield _avoidable_jit(gpus, alike, release, base.toolkit, adviser)
 
 
-def _avoidable_jit(gpu: Gpu, newer_by_batch: dict[Batch, Toolkit], toolkit: Toolkit, adviser: Adviser) -> Diagnostic:
-    images_by_file = {name: batch.images for batch in newer_by_batch for name in batch.files}
+def _avoidable_jit(
+    gpus: list[Gpu], batches: Sequence[Batch], release: Release, toolkit: Toolkit, adviser: Adviser
+) -> Diagnostic:
+    images_by_file = {name: batch.images for batch in batches for name in batch.files}
     able = []
     for other in adviser.installed:
-        if all(_has_sass(gpu, batch.recipe, other, adviser) for batch in newer_by_batch):
+        if all(_has_sass(gpu, batch.recipe, other, adviser) for batch in batches for gpu in gpus):
             able.append(other)
-    release = max(newer.release for newer in newer_by_batch.values())
     return Diagnostic(
         "jit-fallback",
         "warning",
-        f"{toolkit} can emit none of the SASS that `images` allows for {gpu.described}, "
+        f"{toolkit} can emit none of the SASS that `images` allows for {series(gpu.described for gpu in gpus)}, "
         f"in {some_files(images_by_file)}.",
         tuple(images_by_file),
-        cost=jit_cost(gpu, images_by_file),
+        cost=jit_cost(gpus, images_by_file),
         fix=f"That SASS needs CUDA {release} or later.{adviser.catch_of(release)}{adviser.installed_fix(able)}",
     )
 

@@ -27,9 +27,9 @@ def check_copies(
     for source in compiled:
         # One that a pattern names has been declared for.
         if not any(group.patterns for group in source.groups):
-            by_stem[_stem(source.name)].append(source)
+            by_stem[hipified_stem(source.name)].append(source)
     for original in others:
-        for copy in by_stem[_stem(original.name)]:
+        for copy in by_stem[hipified_stem(original.name)]:
             has_comments_only = not any(group.patterns for group in original.groups)
             # The copy of a comment counts like any other.
             if has_comments_only and copy.groups:
@@ -43,7 +43,7 @@ def is_hipified(path: str) -> bool:
     return _BANNER in text_or_nothing(path)[:500]
 
 
-def _stem(name: str) -> str:
+def hipified_stem(name: str) -> str:
     """What hipify keeps of a file's name. It changes the suffix and the word "cuda", and may add "_hip"."""
     stem = posixpath.basename(name).partition(".")[0].casefold()
     return stem.replace("cuda", "hip").removesuffix("_hip")

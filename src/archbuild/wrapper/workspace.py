@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,13 +134,17 @@ class Workspace:
         paths = [path for path in self._objects().values() if path.parent != self.for_audits.resolve()]
         return filter(None, map(ObjectRecord.of, paths))
 
-    def one_record_of_each_family(self) -> list[ObjectRecord]:
-        by_family: dict[str, ObjectRecord] = {}
-        for record in self.records():
-            by_family.setdefault(record.family, record)
-            if len(by_family) > 1:
+    def lenders(self, own: Iterable[ObjectRecord]) -> list[ObjectRecord]:
+        """A binary's records. If it has lost every GPU or every host source, it gets one of another binary's."""
+        records = list(own)
+        kinds = {record.family == "host" for record in records}
+        for record in self.records() if len(kinds) < 2 else ():
+            if (record.family == "host") not in kinds:
+                records.append(record)
+                kinds.add(record.family == "host")
+            if len(kinds) == 2:
                 break
-        return list(by_family.values())
+        return records
 
     def has_compiled(self, command: CompileCommand, environ: Mapping[str, str]) -> bool:
         """Whether the command's object is up to date, where no build tool compares commands."""

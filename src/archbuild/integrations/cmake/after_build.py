@@ -93,7 +93,8 @@ def check_prefix(prefix: str, wheel_dirs: Sequence[str]) -> None:
 def _hand_over(tree: BuildTree, waiting: Handover) -> None:
     """What ships is left for setup.py to find out, since it may move or copy any file."""
     promises = tree.notes.promises
-    waiting.write(Outcome(promises.manifest, list(_products(tree, set())), promises.strict, tree.notes.python_module))
+    products = list(_products(tree, set()))
+    waiting.write(Outcome(promises.manifest, products, promises.strictness, tree.notes.python_module))
 
 
 def _products(tree: BuildTree, installed: set[str]) -> Iterator[Product]:
@@ -137,7 +138,7 @@ def _audited(tree: BuildTree, link: Link) -> LinkResult:
 
 def _announce(notes: Notes, findings: Sequence[Diagnostic]) -> None:
     has_installer = bool(notes.metadata_dir or os.environ.get(handover.VARIABLE))
-    announce_findings(findings, strict=notes.promises.strict, has_installer=has_installer)
+    announce_findings(findings, notes.promises.strictness, has_installer=has_installer)
 
 
 def _python_module(notes: Notes, manifest: Manifest) -> "PythonModule":

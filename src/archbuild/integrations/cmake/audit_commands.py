@@ -10,6 +10,8 @@ from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.handover import Handover, note_call
 from archbuild.integrations.cmake.script import as_list, command, literal
 from archbuild.integrations.cmake.targets import LINKED, LOADABLE, NOTES_FILE, Notes, TargetNotes
+from archbuild.integrations.stubs import StubbedLink
+from archbuild.machine.process import command_line
 from archbuild.model.manifest import FILE_NAME
 from archbuild.model.plan import Plan
 from archbuild.outputs.python_module import python_module_of, refuse_to_replace
@@ -37,6 +39,7 @@ def audit_commands(cmake: Description, resolved: Resolved, workspace: Workspace 
         Handover.of(cmake.scratch)
     notes.write(cmake.scratch)
 
+    yield from _link_with_stubs(cmake, notes)
     scratch = cmake.scratch.as_posix()
     with_objects = [name for name, target in notes.targets.items() if target.sources or target.managed]
     with_files = [target.name for target in targets if target.type != "OBJECT_LIBRARY"]
@@ -44,6 +47,23 @@ def audit_commands(cmake: Description, resolved: Resolved, workspace: Workspace 
     audited = [target.name for target in targets if _has_something_to_audit(target, cmake, notes)]
     plan_files = as_list(literal(f"{scratch}/{name}") for name in (NOTES_FILE, FILE_NAME))
     yield command("_archbuild_audit_after_links", as_list(audited), scratch, plan_files)
+
+
+def _link_with_stubs(cmake: Description, notes: Notes) -> Iterator[str]:
+    """A binary may call a left-out file of its own, or one of a library that it links."""
+    stubbed = {file.name for file in notes.promises.left_out if file.stub_message}
+    for target in cmake.targets.values() if stubbed else ():
+        if target.type not in LINKED:
+            continue
+        own = [name for part in notes.parts_of(target.name) for name in notes.targets[part].left_out]
+        others = [notes.targets.get(other.name) for other in description.dependencies(cmake, target)]
+        in_reach = [*own, *(name for other in others if other for name in other.left_out)]
+        if not stubbed.isdisjoint(in_reach) and (link := StubbedLink.of(target.name, notes.promises, own)):
+            launcher, *inputs = link.write_launcher()
+            # The Makefiles keep a link's command in a script, which make does not expand.
+            in_rule = command_line([str(launcher)]).replace("$", "$$" if "Ninja" in cmake.generator else "$")
+            paths = as_list(literal(path.as_posix()) for path in inputs)
+            yield command("_archbuild_link_with_stubs", target.name, in_rule, paths)
 
 
 def _has_something_to_audit(target: CMakeTarget, cmake: Description, notes: Notes) -> bool:

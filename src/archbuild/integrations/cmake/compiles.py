@@ -18,7 +18,7 @@ from archbuild.pipeline import Resolved
 from archbuild.wording import series
 
 _UNDECIDED = "archbuild-undecided"
-_FIX_IF_EMPTY = "Add a target GPU that they serve, or create it only if archbuild_query(<group> BUILT ...) says so."
+_FIX_IF_EMPTY = "create it only if archbuild_query(<group> BUILT ...) says so."
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from archbuild.integrations.announce import announce_findings
 from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.description import Description
 from archbuild.integrations.cmake.script import as_list, command
-from archbuild.model.diagnostic import graded
+from archbuild.model.diagnostic import Strictness, graded
 from archbuild.model.plan import Plan
 from archbuild.sources.comments import read_declarations
 from archbuild.wording import series
@@ -38,7 +38,9 @@ def arrange_check(cmake: Description, plan: Plan, root: Path) -> Iterator[str]:
                 files[plan.names[planned.path]] = expected
     if files:
         notes = cmake.scratch / "generated.json"
-        write_if_changed(notes, json.dumps({"root": str(root), "strict": plan.strict, "files": files}, indent=1))
+        write_if_changed(
+            notes, json.dumps({"root": str(root), "strictness": plan.strictness, "files": files}, indent=1)
+        )
         yield command("_archbuild_check_generated", as_list(targets), as_list(spellings), notes.as_posix())
 
 
@@ -48,7 +50,7 @@ def check(notes_file: Path) -> None:
     features = read_settings(Path(notes["root"])).features
     for name, planned in notes["files"].items():
         found = read_declarations(read_text(Path(planned["path"])), name, features, is_in_group=True)
-        announce_findings(graded(found.diagnostics, planned["allow"]), strict=notes["strict"])
+        announce_findings(graded(found.diagnostics, planned["allow"]), Strictness(*notes["strictness"]))
         unplanned = [f'needs = "{feature.name}"' for feature in found.needs if feature.name not in planned["needs"]]
         provided = planned["needs"] + planned["wants"]
         unplanned += [f'wants = "{feature.name}"' for feature in found.wants if feature.name not in provided]

@@ -15,6 +15,7 @@ from archbuild.files import write_if_changed
 
 if TYPE_CHECKING:
     from archbuild.audit.shipping import Product
+    from archbuild.model.diagnostic import Strictness
     from archbuild.model.manifest import Manifest
 
 VARIABLE = "_ARCHBUILD_HANDOVER"
@@ -29,7 +30,7 @@ class Outcome:
 
     manifest: "Manifest"
     products: "list[Product]"
-    strict: bool
+    strictness: "Strictness"
     python_module: dict[str, Any] | None
 
 
@@ -67,18 +68,19 @@ class Handover:
     def read(self) -> Outcome | None:
         # Every setup.py loads this module, and few of them run CMake.
         from archbuild.audit.shipping import Product
+        from archbuild.model.diagnostic import Strictness
         from archbuild.model.manifest import FILE_NAME
         from archbuild.outputs.manifest import parse_manifest
 
         if not (self.directory / _OUTCOME_FILE).is_file():
             return None
-        products, strict, python_module = json.loads((self.directory / _OUTCOME_FILE).read_bytes())
+        products, strictness, python_module = json.loads((self.directory / _OUTCOME_FILE).read_bytes())
         manifest = parse_manifest((self.directory / FILE_NAME).read_bytes(), self.directory)
-        return Outcome(manifest, list(map(Product.from_json, products)), strict, python_module)
+        return Outcome(manifest, list(map(Product.from_json, products)), Strictness(*strictness), python_module)
 
     def write(self, outcome: Outcome) -> None:
         from archbuild.outputs.manifest import write_manifest
 
         write_manifest(outcome.manifest, self.directory)
-        fields = [list(map(asdict, outcome.products)), outcome.strict, outcome.python_module]
+        fields = [list(map(asdict, outcome.products)), outcome.strictness, outcome.python_module]
         write_if_changed(self.directory / _OUTCOME_FILE, json.dumps(fields))

@@ -20,6 +20,7 @@ from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.machine.process import command_line
 from archbuild.machine.resources import is_windows
 from archbuild.model.build import all_arguments
+from archbuild.model.diagnostic import Strictness
 from archbuild.model.records import MACROS_HEADER
 from archbuild.outputs import header
 from archbuild.outputs.header import write_headers
@@ -107,7 +108,7 @@ class Reply:
         name = f"{self._language}_COMPILER_LAUNCHER"
         given = as_list(self._launcher) or target.settings[name]
         if "ccache" in re.findall(r"\w+", given.casefold()):
-            announce_findings([note_uncached("ccache cannot be made to see every GPU pass here")], strict=False)
+            announce_findings([note_uncached("ccache cannot be made to see every GPU pass here")], Strictness())
             given = ""
         yield command("set_property", "TARGET", target.name, "PROPERTY", name, given)
 

@@ -61,5 +61,5 @@ def _finished_manifest(outcome: Outcome, wheel_dir: Path | None) -> Manifest:
         copies = find_copies(products, staged_code([wheel_dir]))
     manifest, findings = account_for_sources(outcome.manifest, products, copies)
     shown = {found for product in products if product.result for found in product.result.findings}
-    announce_findings([found for found in findings if found not in shown], strict=outcome.strict, in_backend=True)
+    announce_findings([found for found in findings if found not in shown], outcome.strictness, in_backend=True)
     return manifest

@@ -68,13 +68,18 @@ def recording_commands(compiler: Any) -> Iterator[list[list[str]]]:
     Only so does a command get every flag that Python, setuptools, torch and the project would have given it.
     """
     commands: list[list[str]] = []
+    with running_commands(compiler, commands.append):
+        yield commands
 
-    def record(command: Sequence[str], **_: object) -> None:
-        commands.append(list(map(os.fspath, command)))
+
+def running_commands(compiler: Any, run: Callable[[list[str]], None]) -> AbstractContextManager[None]:
+    """Has the compiler hand its commands to `run`. By itself, it keeps nothing of what a failed one has said."""
+
+    def spawn(command: Sequence[str], **_: object) -> None:
+        run(list(map(os.fspath, command)))
 
     # Which of the two runs a command depends on the release of setuptools.
-    with _replaced(compiler, spawn=record, call=record):
-        yield commands
+    return _replaced(compiler, spawn=spawn, call=spawn)
 
 
 def msvc_program(compiler: Any) -> str:

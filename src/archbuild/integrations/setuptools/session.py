@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,15 @@ from archbuild.integrations.setuptools.jobs import CompileFailed, Job, Recorder,
 from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.portable import compile_in_sets, takes_portable_route
 from archbuild.integrations.setuptools.steps import Compilation, StepMaker, describe_extension, plan_build
+from archbuild.integrations.stubs import StubbedLink
+from archbuild.machine.process import NoAnswer, Tail, command_line, run_aloud, show
 from archbuild.model.manifest import Manifest
 from archbuild.model.plan import Plan
 from archbuild.outputs.header import render_header, write_headers
 from archbuild.outputs.manifest import add_to_manifest
 from archbuild.outputs.python_module import python_module_of
 from archbuild.planning.related_sources import has_lost_its_kernels
-from archbuild.wording import printable_lines
+from archbuild.wording import printable, printable_lines
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
 """Their `build_extension` does not change how C++ and GPU sources are compiled."""
@@ -97,7 +99,7 @@ class Session:
         self._manifest, findings = account_for_sources(promises.manifest, products, paths, leftovers)
         announce_sharing({name: text for _, result in self._linked.values() for name, text in result.shared.items()})
         with exiting_on_error(), removing_on_error(modules):
-            announce_findings(findings, strict=promises.strict, in_backend=True)
+            announce_findings(findings, promises.strictness, in_backend=True)
 
     def _product_of(self, job: Job, promises: Promises) -> Product:
         assert self._maker
@@ -137,7 +139,7 @@ class Session:
             if self._describe_into:
                 return
             made = self._compilations.get(ext.name) or Compilation([], [], {})
-            self._link(lambda arguments: their_link(objects, output, **arguments), named, made)
+            self._link(ext, lambda arguments: their_link(objects, output, **arguments), named, Path(output))
             self._audit(ext, Path(output), made)
 
         try:
@@ -263,32 +265,63 @@ class Session:
     def _audit(self, ext: Any, module: Path, made: Compilation) -> None:
         if not self._promises or not self._maker:
             return
-        sources = self._maker.plan.sources_at(self._dialect.location_of(os.fspath(path)) for path in ext.sources)
         link = Link(
             module,
             made.gpu_objects,
             other_objects=[Path(step.output) for step in made.steps if Path(step.output) not in made.gpu_objects],
             must_hold=set(made.gpu_objects.values()),
-            left_out=[name for name, source in sources.items() if not source.built],
+            left_out=self._left_out_of(ext),
             library_dirs=list(map(os.fspath, [*ext.library_dirs, *self._command.compiler.library_dirs])),
         )
         with removing_on_error([module]):
             self._linked[ext.name] = module, audit_link(self._promises, link)
 
-    def _link(self, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any], made: Compilation) -> None:
-        """Has setuptools link, with the GPU's runtime added to its `arguments`."""
-        if not made.gpu_objects or not self._maker:
+    def _link(self, ext: Any, link: Callable[[dict[str, Any]], None], arguments: dict[str, Any], module: Path) -> None:
+        """Has setuptools link, with the GPU's runtime added to its `arguments`, and with any stubs."""
+        if not self._maker or not self._promises:
             link(arguments)
             return
         compiler = self._maker.compiler
+        made = self._compilations.get(ext.name)
+        stubbed = StubbedLink.of(ext.name, self._promises, self._left_out_of(ext))
+        if not stubbed and not (made and made.gpu_objects):
+            link(arguments)
+            return
         libraries = list(arguments.get("libraries") or ())
-        libraries += compiler.runtime_libraries(libraries, relocatable=made.device_linked)
+        libraries += compiler.runtime_libraries(libraries, relocatable=bool(made and made.device_linked))
         directories = [*(arguments.get("library_dirs") or ()), *map(str, compiler.runtime.directories)]
+        output = Tail()
+
+        def run(command: list[str]) -> None:
+            def with_arguments(more: Sequence[str]) -> None:
+                _run_linker([*command, *more], output)
+
+            if stubbed and module in map(Path, command):
+                stubbed.link(with_arguments, module, command)
+            else:
+                with_arguments([])
+
         try:
-            link({**arguments, "libraries": libraries, "library_dirs": directories, "target_lang": "c++"})
+            # Microsoft's linker needs the environment that only setuptools has for it.
+            with nullcontext() if self._is_portable else patches.running_commands(self._command.compiler, run):
+                link({**arguments, "libraries": libraries, "library_dirs": directories, "target_lang": "c++"})
         except LinkError:
-            explain_failure(doubts=compiler.doubts())
+            explain_failure(str(output), doubts=compiler.doubts())
             raise
+
+    def _left_out_of(self, ext: Any) -> list[str]:
+        assert self._maker
+        sources = self._maker.plan.sources_at(self._dialect.location_of(os.fspath(path)) for path in ext.sources)
+        return [name for name, source in sources.items() if not source.built]
+
+
+def _run_linker(command: Sequence[str], output: Tail) -> None:
+    show(f"{printable(command_line(command))}\n")
+    try:
+        if not run_aloud(command, os.environ, output):
+            raise LinkError("the link failed, with the message above")
+    except NoAnswer as problem:
+        raise LinkError(problem.describe(command[0])) from None
 
 
 def _news_in(plan: Plan, earlier: Plan | None) -> Plan:

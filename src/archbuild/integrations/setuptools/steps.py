@@ -246,7 +246,7 @@ def _describe_build(jobs: Sequence[Job], dialect: Dialect, build_dir: Path, comm
 
 def describe_extension(job: Job, dialect: Dialect) -> Link:
     compiles = tuple(describe_source(job, source, dialect) for source in job.gpu_sources)
-    fix = 'Add a target GPU that they serve, or set if-empty = "drop-extension" for their group.'
+    fix = 'set if-empty = "drop-extension" for their group.'
     return Link(f"the extension {job.name}", compiles, fix)
 
 

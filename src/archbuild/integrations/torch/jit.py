@@ -28,6 +28,7 @@ from archbuild.integrations.announce import explain_failure, summary_of
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.declarations import find_carried
 from archbuild.integrations.setuptools.jobs import is_gpu_source
+from archbuild.integrations.stubs import StubbedLink
 from archbuild.integrations.torch import patches
 from archbuild.integrations.torch.command import TorchDialect
 from archbuild.machine.process import command_line
@@ -35,7 +36,7 @@ from archbuild.machine.resources import is_windows
 from archbuild.model.build import Build, GpuCompile, Link, OptionList, Purpose
 from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.project import BuildFile
-from archbuild.model.records import MACROS_HEADER
+from archbuild.model.records import MACROS_HEADER, ObjectRecord
 from archbuild.outputs.header import render_header, write_headers
 from archbuild.wording import lines, some_files
 from archbuild.wrapper.workspace import Workspace
@@ -111,16 +112,22 @@ class _Extension:
             )
         if self._workspace:
             self._compile_through_wrapper(directory, self._workspace)
+        promises = Promises.of(self._resolved, self._workspace)
+        left_out = [name for name, source in self._plan.sources.items() if not source.built]
+        if stubbed := StubbedLink.of(made.library.name, promises, left_out):
+            launcher, *inputs = stubbed.write_launcher()
+            # ninja links again when the command changes.
+            stamp = fingerprint(map(ObjectRecord.stamp_of, inputs))
+            patches.put_link_launcher_into_ninja_file(directory, f"STUBS={stamp} {_for_ninja(str(launcher))}")
         try:
             run()
         except RuntimeError as error:
             explain_failure(str(error), self._plan, self._resolved.compiler.doubts())
             raise
 
-        left_out = [name for name, source in self._plan.sources.items() if not source.built]
         link = audit.Link(made.library, objects, made.host_objects, set(objects.values()), left_out=left_out)
         with audit.removing_on_error([made.library]):
-            self._report(audit.audit_link(Promises.of(self._resolved, self._workspace), link).findings)
+            self._report(audit.audit_link(promises, link).findings)
 
     def _compile_through_wrapper(self, directory: Path, workspace: Workspace) -> None:
         def prefix(language: str, family: Family) -> str:
@@ -135,7 +142,7 @@ class _Extension:
 
     def _report(self, diagnostics: Sequence[Diagnostic]) -> None:
         """Reports by warnings and exceptions, and is otherwise quiet, since it runs within someone's program."""
-        if reason := why_fatal(diagnostics, strict=self._plan.strict):
+        if reason := why_fatal(diagnostics, self._plan.strictness):
             raise CheckFailed(lines(*(str(found) for found in diagnostics if found.level != "note"), reason))
         for found in diagnostics:
             if found.level == "warning":
@@ -159,7 +166,7 @@ class _Extension:
         if carried := find_carried(on_gpu):
             root, names = self._directory / "project", carried.names
             write_if_changed(root / FILE_NAME, carried.table)
-        fix = "Load it only where a GPU has what its files need, or set ARCHBUILD_TARGETS."
+        fix = "load it only where a GPU has what its files need. ARCHBUILD_TARGETS sets the list."
         return Build(
             root,
             Purpose.LINK,

@@ -126,6 +126,14 @@ def put_launchers_into_ninja_file(directory: Path, for_host: str, for_gpu: str, 
     path.write_bytes(os.fsencode(text))
 
 
+def put_link_launcher_into_ninja_file(directory: Path, launcher: str) -> None:
+    path = directory / "build.ninja"
+    start, rule, rest = os.fsdecode(path.read_bytes()).partition("rule link\n  command = ")
+    if not rule:
+        raise ArchbuildError("This release of torch has no ninja rule 'link'.\nUpgrade archbuild.")
+    path.write_bytes(os.fsencode(f"{start}{rule}{launcher} {rest}"))
+
+
 def _unescaped(path: str) -> str:
     return re.sub(r"\$([ :$])", r"\1", path)
 
