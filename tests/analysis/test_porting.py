@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +12,8 @@ from support.plans import pyproject
 from support.projects import archbuild, kernel, run, write
 
 from archbuild.analysis.porting import changes_between, declaration_for
-from archbuild.compilers.architectures import images_of
-from archbuild.compilers.syntax import CLANG, NVCC
+from archbuild.compilers.architectures import GpuCompile
+from archbuild.compilers.database import Entry
 from archbuild.config.targets import parse_targets
 from archbuild.hardware.facts import Release
 from archbuild.model.project import Recipe
@@ -39,6 +40,10 @@ def record(root, images_by_file, directory=None):
     write(root, {"old.json": json.dumps(entries), "setup.py": "", **dict.fromkeys(images_by_file, "")})
 
 
+def images_of(*command):
+    return set(map(str, GpuCompile.of(Entry(command, Path(), "k.cu")).images(list)))
+
+
 def against(root, table=None, toolkit="cuda-13.0"):
     if table:
         write(root, {"pyproject.toml": pyproject(table)})
@@ -60,7 +65,7 @@ def against(root, table=None, toolkit="cuda-13.0"):
 def test_the_images_are_those_that_nvcc_emits(tmp_path, options):
     write(tmp_path, {"k.cu": kernel("k")})
     run(toolchains.nvcc("13.0"), *shlex.split(options), "-fatbin", "k.cu", cwd=tmp_path)
-    assert set(map(str, images_of(NVCC.parse(shlex.split(options)), list))) == binaries.images(tmp_path / "k.fatbin")
+    assert images_of("nvcc", *shlex.split(options)) == binaries.images(tmp_path / "k.fatbin")
 
 
 def test_the_images_are_those_that_clang_emits(tmp_path):
@@ -68,7 +73,7 @@ def test_the_images_are_those_that_clang_emits(tmp_path):
     write(tmp_path, {"k.hip": "__attribute__((device)) int value = 1;"})
     run(toolchains.program("clang++-22"), *options, "-nogpuinc", "-nogpulib", "-c", "k.hip", cwd=tmp_path)
     emitted = {name for name, _ in binaries.amd_code(tmp_path / "k.o", disassemble=False)}
-    assert set(map(str, images_of(CLANG.parse(options), list))) == emitted
+    assert images_of("clang++", *options) == emitted
 
 
 def test_init_starts_from_the_old_build_of_another_checkout(tmp_path):

@@ -33,7 +33,6 @@ __global__ void __launch_bounds__(THREADS) bounded(float *v, int n) { work<8, tr
 __global__ void __launch_bounds__(512) alike(float *v, int n) {
   __shared__ float tile[300];
   tile[n] = *v;
-  __syncthreads();
   *v = tile[threadIdx.x];
 }
 """

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from support import binaries, toolchains
 from support.extensions import MODULE, SetuptoolsProject, library_in
 from support.hip import HEADER, RELOCATABLE_SOURCES
 from support.plans import pyproject
-from support.projects import guarded_kernel, kernel, run, script, write
+from support.projects import archbuild, guarded_kernel, kernel, run, script, write
 from support.wheels import STRICT, build_wheel, failures, member, verify
 
 
@@ -308,3 +309,29 @@ def test_causal_conv1d_builds_strictly(tmp_path):
     project = SetuptoolsProject(root, arguments, {}, {"targets": "7.5;9.0"}, preamble=preamble, env=environ)
     wheel, output = wheel_of(project)
     assert "hollow" not in output + verify(wheel, "--require", "T4;H100", status=0)
+
+
+PLAIN = "__global__ void plain(int *p) { *p = 1; }\nvoid launch_%s(int *p) { plain<<<1, 1>>>(p); }\n"
+TILE = """#include <cuda_tile.h>
+__tile_global__ void tiled(int *p) { *p = 2; }
+void tile(int *p) { tiled<<<1, 1>>>(p); }
+"""
+
+
+def test_tile_kernels_have_a_fatbin_of_their_own(tmp_path):
+    options = {"cxx": [], "nvcc": ["-std=c++20", "--enable-tile"]}
+    arguments = f"ext_modules=[Extension('ext', ['a.cu', 'b.cu'], extra_compile_args={options})]"
+    files = {"a.cu": "static " + PLAIN % "a", "b.cu": TILE + "static " + PLAIN % "b"}
+    env = {"CUDA_HOME": toolchains.cuda_home("newest"), "PATH": f"{os.environ['PATH']}:{toolchains.tile_compiler()}"}
+    project = SetuptoolsProject(tmp_path, arguments, files, {"targets": "7.5;9.0+PTX"}, env=env | STRICT)
+    # nvcc silently makes no Tile code for 7.5.
+    assert re.search(r"b\.cu lacks sm_75\.(?s:.*)needs: sm_80", project.build(ok=False))
+
+    write(tmp_path, {"b.cu": "// needs: sm_80\n" + files["b.cu"]})
+    wheel = project.wheel()
+    listing = binaries.cuobjdump(library_in(wheel, tmp_path / "unpacked"))
+    assert listing.count("Fatbin tile ir code") == 2
+    archbuild("verify", wheel)
+    assert "hollow" not in archbuild("inspect", wheel).stdout.lower()
+    assert "tile_90" in archbuild("size", wheel).stdout
+    archbuild("diff", "--same-code", wheel, wheel)

@@ -108,7 +108,7 @@ def test_a_library_over_2_gib(tmp_path):
     [
         ('asm volatile("griddepcontrol.wait;");', "8.0", "add `// needs: sm_90`"),
         (
-            'asm volatile("cvt.rs.bf16x2.f32 %0, 1., 1., 1;" : "=r"(*out));',
+            'asm volatile("cvt.rs.bf16x2.f32 %0, %1, %1, %0;" : "+r"(*out) : "f"(1.f));',
             "10.0f",
             "add `// needs: stochastic_rounding`",
         ),

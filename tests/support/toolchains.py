@@ -68,6 +68,11 @@ def nvcc_wheels(release):
     return from_pypi(f"cuda-{release}", f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={version}")
 
 
+def tile_compiler():
+    """The directory of the program that the newest nvcc needs on PATH for --enable-tile."""
+    return from_pypi("tileiras", "cuda-toolkit[nvvm,tileiras]==13.*") / "nvidia/cu13/bin"
+
+
 def cuda_home(release):
     if release.startswith("12."):
         packages = (f"cuda-version={release}", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")

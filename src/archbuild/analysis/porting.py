@@ -127,14 +127,16 @@ class _Advice:
         base, toolkit = self._base, self._base.toolkit
         if lacking := [image for image in in_order(old) if not toolkit.spelling(image)]:
             return f"{toolkit} cannot emit {series(lacking)}. Plan with the old build's toolkit, by --toolkit."
-        for other, fix in self._other_lists:
-            if _gives(old, recipes, other):
-                return fix
         if not any(recipe.enabled for recipe in recipes):
             return "Its group has enabled = false."
         wants = Declaration(wants=_wants_for(old, base))
+        fixes = [fix for other, fix in self._other_lists if _gives(old, recipes, other)]
         if wants and _gives(old, [recipe.with_features((), wants.recipe.wants) for recipe in recipes], base):
-            return f"To close it, {wants.advice(toolkit.language)}."
+            # A missing GPU belongs in the list. A suffix belongs to the file, where it survives a release's own list.
+            is_a_suffix = all(want.endswith(("a", "f")) for want in wants.recipe.wants)
+            fixes.insert(0 if is_a_suffix else len(fixes), f"To close it, {wants.advice(toolkit.language)}.")
+        if fixes:
+            return fixes[0]
         declaration = declaration_for(old, base, self._common)
         if declaration is None:
             return "No declaration closes it, given the `needs`, `wants`, `cover` and `exclude-gpus` of the project."

@@ -164,6 +164,9 @@ def _stray_options(manifest: Manifest, records: Mapping[str, ObjectRecord]) -> s
         planned = manifest.sources[name].flags
         if stray := [option for option in command_of(record).architecture_options if option not in planned]:
             return f"The command of {name} has {series(stray, limit=3)}. Remove that, and name the GPU in the targets."
+    for name, record in records.items():
+        if command_of(record).enables_tile and manifest.planned_images([name]) & {"sm_75", "compute_75"}:
+            return "nvcc makes no Tile code for 7.5. Give each file that has a Tile kernel `needs: sm_80`."
     return "Look for an option or a step that does not come from archbuild, as in a compiler wrapper."
 
 

@@ -43,7 +43,7 @@ def remedies_for(images: Sequence[StoredImage]) -> Iterator[Remedy]:
     gpus = [query.gpu for query in every_gpu([each.binary for each in images], with_other_cpus=True)]
     by_fatbin: dict[int, list[StoredImage]] = defaultdict(list)
     for each in images:
-        if each.entry.image and not each.fatbin.bare and not each.fatbin.from_link_step:
+        if each.entry.image and not each.fatbin.bare and not each.fatbin.is_placeholder:
             by_fatbin[id(each.fatbin)].append(each)
     loaded = [each for same in by_fatbin.values() for each in same]
 

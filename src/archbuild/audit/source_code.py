@@ -100,6 +100,11 @@ class SourceAudit:
         if not launchers:
             return code
         registered = launchers.registered(code.symbols)
+        if len(self.found.object.fatbins) > 1:
+            # Tile kernels have a fatbin of their own, in which only SASS shows their names.
+            all_code = [fatbin.code for fatbin in self.found.object.named_fatbins]
+            known = frozenset[str]().union(*(each.symbols for each in all_code))
+            registered = registered - (known - code.symbols) if all(each.judged for each in all_code) else code.symbols
         # A device link drops the kernels that nothing launches.
         return code.as_registered(registered & code.symbols if self.found.device_linked else registered)
 

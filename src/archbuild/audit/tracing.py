@@ -122,7 +122,8 @@ class GpuObject:
         return any(sign in content for sign in signs)
 
     def _read(self, reader: Reader) -> list[Fatbin]:
-        return [fatbin for binary in reader.read_all({self.path.name: self.path}) for fatbin in binary.fatbins]
+        found = [fatbin for binary in reader.read_all({self.path.name: self.path}) for fatbin in binary.fatbins]
+        return [fatbin for fatbin in found if not fatbin.is_placeholder]
 
 
 class Found(NamedTuple):
@@ -239,7 +240,7 @@ class _Tracer:
             for fatbin in self._untaken.values():
                 symbols = fatbin.code.symbols
                 is_akin = each.kernels_among(symbols) == symbols if symbols else not each.has_kernels
-                if is_akin and not fatbin.from_link_step:
+                if is_akin and not fatbin.is_placeholder:
                     candidates.append(fatbin)
         if not candidates:
             self._give_up_on(each)

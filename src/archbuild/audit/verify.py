@@ -163,7 +163,7 @@ def _hold_to_manifest(
         faults += _differences(path, matching)
         own += [(path, pair) for pair in matching.pairs if pair.expected.sources]
         known_foreign = [pair.fatbin for pair in matching.pairs if not pair.expected.sources]
-        if fatbins := [fatbin for fatbin in (*matching.unexpected, *known_foreign) if not fatbin.from_link_step]:
+        if fatbins := [fatbin for fatbin in (*matching.unexpected, *known_foreign) if not fatbin.is_placeholder]:
             of_others.append(_note_on_foreign_code(path, fatbins))
             for query in required:
                 of_others += requirements.require(query, by_path[path], binaries, fatbins)

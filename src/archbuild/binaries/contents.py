@@ -111,8 +111,8 @@ class Fatbin:
     """The names of the GPUs that its sources are meant for, if a manifest says."""
     empty: bool = False
     """Whether it is known to have no function and no variable. That is looked into only where it changes an answer."""
-    from_link_step: bool = False
-    """Whether it is the empty fatbin that nvcc adds when it links. Nothing is ever launched from it."""
+    is_placeholder: bool = False
+    """Whether nvcc added it, when it linked or for --enable-tile, and nothing is ever launched from it."""
 
     @cached_property
     def images(self) -> frozenset[Image]:
@@ -184,7 +184,7 @@ class Binary:
     @cached_property
     def counted_fatbins(self) -> list[Fatbin]:
         """The fatbins that decide whether the binary runs on a GPU."""
-        return [fatbin for fatbin in self.fatbins if not fatbin.from_link_step]
+        return [fatbin for fatbin in self.fatbins if not fatbin.is_placeholder]
 
     @cached_property
     def alike_fatbins(self) -> list[list[Fatbin]]:

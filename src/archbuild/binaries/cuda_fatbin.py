@@ -8,10 +8,12 @@ from typing import NamedTuple
 from archbuild.binaries import bounded
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
 from archbuild.binaries.contents import Contents, Entry, Fatbin, Payload, Skipped
+from archbuild.hardware.facts import Release
 from archbuild.hardware.images import CudaImage
 from archbuild.hardware.releases import release_of_ptx
 
 MAGIC = (0xBA55ED50).to_bytes(4, "little")
+TILE_IR_MAGIC = b"\x7fTileIR"
 
 _CONTAINER_LAYOUT = "<4s2xHQ"
 _ENTRY_LAYOUT = "<H2xIQI4xHHIIIQQQ"
@@ -19,12 +21,13 @@ _ENTRY_BYTES = struct.calcsize(_ENTRY_LAYOUT)
 _ENTRY_VERSION = b"\1\1"
 _MAX_SOURCE_NAME = 1024
 
-# The kinds of entry: PTX, SASS in an ELF file, input to link-time optimisation, and several of those together.
+# The kinds of entry: PTX, SASS in an ELF file, input to link-time optimisation, Tile IR, and several together.
 _PTX = 1
 _ELF = 2
 _LTO = 8
+_TILE_IR = 0x80
 _CONCATENATED = 0x100
-_KINDS_OF_IMAGE = (_PTX, _ELF, _LTO)
+_KINDS_OF_IMAGE = (_PTX, _ELF, _LTO, _TILE_IR)
 
 # The bits of an entry's flags.
 _LZ4 = 1 << 13
@@ -127,7 +130,11 @@ def _entry(header: _EntryHeader, head: Window, size: int, payload: Payload | Non
         raise Damaged(f"the image at byte {head.start} is for architecture {header.architecture}")
     if header.kind == _LTO:
         return Entry(f"lto_{header.architecture}{header.suffix}", None, size)
-    image = CudaImage(header.architecture, header.suffix, ptx=header.kind == _PTX)
+    image = CudaImage(header.architecture, header.suffix, ptx=header.kind != _ELF)
+    if header.kind == _TILE_IR:
+        # Tile kernels get it where other kernels get PTX. Its version is that of the toolkit.
+        name = f"tile_{header.architecture}{header.suffix}"
+        return Entry(name, image, size, Release(*divmod(header.ptx_major, 256)), payload)
     release = release_of_ptx(header.ptx_major, header.ptx_minor) if image.ptx else None
     return Entry(str(image), image, size, release, payload)
 

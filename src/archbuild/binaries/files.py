@@ -102,7 +102,7 @@ class Reader:
             digest = fatbin.extent.digest() if self.wants_digests and fatbin.extent else ""
             fatbins.append(replace(with_names(fatbin) if id(fatbin) in chosen else fatbin, digest=digest))
         fatbins = self._with_code(fatbins, name)
-        release = sass_release(fatbin for fatbin in fatbins if not fatbin.from_link_step)
+        release = sass_release(fatbin for fatbin in fatbins if not fatbin.is_placeholder)
         digest = whole.digest() if self.wants_digests and contents.skipped else ""
         yield Binary(name, tuple(fatbins), contents.skipped, contents.host, release, whole.size, digest)
 

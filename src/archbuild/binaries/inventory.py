@@ -12,6 +12,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from archbuild.binaries import assembly, device_elf, resources
+from archbuild.binaries.cuda_fatbin import TILE_IR_MAGIC
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.mangling import portable
 from archbuild.binaries.resources import Resources
@@ -47,9 +48,9 @@ class Inventory(NamedTuple):
 
 
 def read_inventory(content: bytes, image: Image) -> Inventory | None:
-    """None for an image in a form that archbuild cannot take apart, such as SPIR-V."""
+    """None for an image in a form that archbuild cannot take apart, such as SPIR-V or Tile IR."""
     if isinstance(image, CudaImage) and image.ptx:
-        return _of_ptx(content.rstrip(b"\0").decode("latin-1"))
+        return None if content.startswith(TILE_IR_MAGIC) else _of_ptx(content.rstrip(b"\0").decode("latin-1"))
     if not content.startswith(device_elf.MAGIC):
         return None
     return _of_cubin(DeviceElf(content)) if isinstance(image, CudaImage) else _of_code_object(DeviceElf(content))

@@ -9,6 +9,7 @@ from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.bounded import Damaged
 from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.contents import Entry, Fatbin
+from archbuild.binaries.cuda_fatbin import TILE_IR_MAGIC
 from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.kernels import FatbinCode
 from archbuild.hardware.images import AmdImage, CudaImage, Image
@@ -24,6 +25,9 @@ _ELF_OF_32_BITS = b"\x7fELF\1"
 
 _EMPTY_CUBIN_BYTES = 4096
 """No cubin that has neither code nor data is larger."""
+_TILE_PLACEHOLDER = b"__$dummy_kernel"
+_TILE_PLACEHOLDER_BYTES = 2**15
+_NOT_YET_COMPILED = "the driver has yet to compile them"
 
 
 @dataclass
@@ -104,6 +108,8 @@ def _read_image(entry: Entry, image: Image, disassembler: Disassembler) -> _Read
 
 
 def _read_ptx(content: bytes) -> _Reading:
+    if content.startswith(TILE_IR_MAGIC):
+        return _Reading(why_not=_NOT_YET_COMPILED)
     if b".version" not in content or b".target" not in content or b"\0" in content.rstrip(b"\0"):
         raise Damaged("it is not the text of PTX")
     text = assembly.without_comments(content.decode("latin-1"), "cuda")
@@ -127,7 +133,7 @@ def _read_amd(content: bytes, image: AmdImage, disassembler: Disassembler) -> _R
     if content.startswith(BITCODE_MAGIC) and not image.jit:
         return _Reading(why_not="they become machine code only when they are linked")
     if image.jit and content.startswith((_SPIRV_MAGIC, BITCODE_MAGIC)):
-        return _Reading(why_not="the driver has yet to compile them")
+        return _Reading(why_not=_NOT_YET_COMPILED)
     elf = DeviceElf(content)
     symbols = code_object.kernel_symbols(elf)
     if not symbols:
@@ -143,8 +149,9 @@ def marking_empty_fatbins(fatbins: list[Fatbin]) -> list[Fatbin]:
     """When nvcc links, it adds an empty fatbin, by default for its oldest GPU. It is known by its odd images."""
     empty = set()
     images_of_code = set()
+    fatbins = [replace(each, empty=True, is_placeholder=True) if _lacks_tile_code(each) else each for each in fatbins]
     for fatbin in fatbins:
-        if fatbin.images not in images_of_code:
+        if not fatbin.empty and fatbin.images not in images_of_code:
             if _is_empty_sass(fatbin):
                 empty.add(id(fatbin))
             else:
@@ -153,10 +160,17 @@ def marking_empty_fatbins(fatbins: list[Fatbin]) -> list[Fatbin]:
     for fatbin in fatbins:
         if id(fatbin) in empty:
             fatbin = replace(
-                fatbin, empty=True, from_link_step=bool(images_of_code) and fatbin.images not in images_of_code
+                fatbin, empty=True, is_placeholder=bool(images_of_code) and fatbin.images not in images_of_code
             )
         marked.append(fatbin)
     return marked
+
+
+def _lacks_tile_code(fatbin: Fatbin) -> bool:
+    """With --enable-tile, each file gets a second fatbin. If it has no Tile kernel, nvcc makes one up."""
+    entry = fatbin.entries[0]
+    is_small = entry.payload is not None and entry.payload.size <= _TILE_PLACEHOLDER_BYTES
+    return fatbin.platform == "cuda" and is_small and _TILE_PLACEHOLDER in entry.start()
 
 
 def _is_empty_sass(fatbin: Fatbin) -> bool:

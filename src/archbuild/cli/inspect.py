@@ -74,7 +74,7 @@ def _fatbins_to_name(queries: Sequence[GpuQuery], fatbins: list[Fatbin]) -> list
     named: list[Fatbin] = []
     for query in queries:
         for odd_ones in coverage.odd_ones_out(
-            [fatbin for fatbin in fatbins if not fatbin.from_link_step], query
+            [fatbin for fatbin in fatbins if not fatbin.is_placeholder], query
         ).values():
             named += odd_ones[: coverage.MOST_NAMED]
     return named

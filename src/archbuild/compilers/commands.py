@@ -92,6 +92,10 @@ class CompileCommand:
         return [str(option) for option in self.options.find(Role.ARCHITECTURE)]
 
     @property
+    def enables_tile(self) -> bool:
+        return not {"--enable-tile", "-enable-tile"}.isdisjoint(self.options.expanded().arguments)
+
+    @property
     def disables_assertions(self) -> bool:
         return any(option.value.partition("=")[0] == "NDEBUG" for option in self.options.expanded().find(Role.DEFINE))
 

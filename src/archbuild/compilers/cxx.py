@@ -11,7 +11,8 @@ from archbuild.compilers.syntax import CLANG
 POSITION_INDEPENDENT = "-fPIC"
 DEBUG_INFORMATION = "-g"
 WITH_ASSERTIONS = "-UNDEBUG"
-LEAVE_UNRESOLVED = "-Wl,--unresolved-symbols=ignore-all"
+LEAVE_UNRESOLVED = "-Wl,--unresolved-symbols=ignore-all,--emit-relocs,--strip-debug"
+"""A program keeps an unresolved symbol only with its relocations. The last option overrides a -s."""
 
 
 def for_msvc(*, debug: bool) -> list[str]:

@@ -55,6 +55,7 @@ _PTXAS_ERROR = re.compile(
     r"(?m)^ptxas (?P<path>.*?)(?:\.compute_(?P<by_nvcc>\w+)|-sm_(?P<by_clang>\w+)-\w+)?\.(?:ptx|s), "
     r"line \d+; error +: (?P<text>.*)$"
 )
+_UNKNOWN_TO_PTXAS = re.compile(r"(?:Unknown modifier|Not a name of any known instruction:) '(\S+)'")
 _CLANG_ERROR = re.compile(
     r"(?m)^(?P<path>.+?):\d+:\d+: error: (?P<text>.*(?:needs target feature|not supported on this GPU).*)"
     r"(?P<quoted_source>(?:\n.*){0,6})"
@@ -167,6 +168,10 @@ def explain_refused_instructions(output: str, sources: Iterable[str] = (), relea
         elif feature := _waiting_for_a_release(said, refused.image, release):
             advice[name, feature] = (
                 f"{name} uses {feature.name}, which takes a later CUDA than {release} for {lacking}."
+            )
+        elif unknown := _UNKNOWN_TO_PTXAS.search(said):
+            advice[name, unknown[1]] = (
+                f"{name} uses {unknown[1]}, which is misspelt or takes a later CUDA than {release or 'this'}."
             )
         elif oldest:
             advice[name, oldest] = f"{name} uses an instruction that {lacking} lacks: add `// needs: sm_{oldest}`"

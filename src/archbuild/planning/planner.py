@@ -214,7 +214,7 @@ class _Planner:
             yield from waived(found, recipe.allow)
         yield from environment_checks.check_origin(self._targets, project.settings, base, self._machine)
         yield from environment_checks.check_toolkit(self._toolkit)
-        yield from self._explain_changes(images_by_file, allow)
+        yield from self._explain_changes(images_by_file)
         yield from substitutions.note_unknown_gpus(base)
         yield from substitutions.note_unavoidable_images(self._unavoidable, self._toolkit)
         yield from doubts.note_doubts(base, (batch.recipe for batch in batches), self._machine)
@@ -230,15 +230,12 @@ class _Planner:
             yield from waived(of_file, (), allow)
         yield from environment_checks.check_local_gpus(batches, base, self._machine)
 
-    def _explain_changes(
-        self, images_by_file: substitutions.ImagesByFile, allow: Mapping[str, Container[str]]
-    ) -> Iterator[Diagnostic]:
+    def _explain_changes(self, images_by_file: substitutions.ImagesByFile) -> Iterator[Diagnostic]:
         """What the toolkit makes of the project's list, and of each group's own."""
         following = [each.name for each in self._project.sources if not all(r.targets for r in each.recipes)]
         of_project = {name: images_by_file[name] for name in following}
         if following or not self._project.sources:
-            found = substitutions.explain_changes(self._base, self._requester, of_project, self._adviser)
-            yield from waived(found, (), allow)
+            yield from substitutions.explain_changes(self._base, self._requester, of_project, self._adviser)
         for group in self._project.groups:
             recipe = group.recipe
             files = {name: images_by_file[name] for names in self._files[group].values() for name in names}

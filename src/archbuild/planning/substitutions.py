@@ -174,7 +174,10 @@ def _fix_on_nvidia(asked: Sequence[CudaImage], toolkit: Toolkit, adviser: Advise
         if catch := adviser.catch_of(gpu.last_cuda):
             return f"Take {names} off the list, or use CUDA {gpu.last_cuda}, the last release that emits {them}.{catch}"
         return f"CUDA {gpu.last_cuda} is the last release that emits {them}; otherwise take {names} off the list."
-    is_spelt_out = any(image.suffix or image.ptx for image in asked)
+    # A suffix is beside the point where the toolkit lacks the GPU altogether.
+    is_spelt_out = any(image.suffix or image.ptx for image in asked) and not {
+        CudaImage(each.number) for each in asked
+    } <= set(asked)
     what = f"{series(asked)} {agree(len(asked), 'needs', 'need')}" if is_spelt_out else f"SASS for {names} needs"
     first = max(image.gpu.first_cuda.get(image.suffix, toolkit.release) for image in asked)
     if first > toolkit.release:
