@@ -44,7 +44,12 @@ class Ptxas:
         refusal = self._assemble("99.9", "80", "").stderr
         self.isa = re.search(r"current version is '([\d.]+)'", refusal)[1]
         self.said = defaultdict(str)
-        self._accepted = cache(lambda architecture: accepted_among(TEXTS, partial(self._refused, architecture)))
+        self._unparsed = set()
+        self._accepted = cache(self._try_all)
+
+    def _try_all(self, architecture):
+        probes = [probe for probe in TEXTS if probe not in self._unparsed]
+        return accepted_among(probes, partial(self._refused, architecture))
 
     def assembles(self, architecture, probe):
         return probe in self._accepted(architecture)
@@ -63,6 +68,9 @@ class Ptxas:
         errors = [(probes[int(line) - 4], text) for line, text in errors if int(line) >= 4]
         for probe, text in errors:
             self.said[architecture, probe] += f"{text}\n"
+            # That does not depend on the architecture, and ends a run at the first such probe.
+            if "Parsing error" in text:
+                self._unparsed.add(probe)
         return {probe for probe, _ in errors} if result.returncode else None
 
     def provides(self, architecture, probe):
@@ -105,11 +113,12 @@ def test_each_feature_is_known_by_its_probes_and_by_ptxass_refusal(tmp_path):
             accepting = [image for image in images if ptxas.assembles(image.architecture, probe)]
             if name in EXACT:
                 assert accepting == [image for image in images if feature.provided_by(image, None)], probe
-            left = images
+            left, advice = images, []
             while refusing := [image for image in left if image not in accepting]:
                 advised = feature_behind(ptxas.said[refusing[0].architecture, probe], "cuda", refusing[0])
                 assert advised, (probe, refusing[0])
                 left = [image for image in left if advised.provided_by(image, None)]
-                assert left, (probe, advised.name)
+                advice.append(advised.name)
+                assert left, (probe, advice)
     nothing = read_listing(KERNEL.format(name="probe", probe=""), "cuda").instructions
     assert not any(feature.used_in(nothing, "cuda") for feature in BUILTIN_FEATURES.values())

@@ -58,6 +58,7 @@ STORES = {
     "st.async.release.gpu.global.b32 [d0], r0;": 100,
     "red.async.release.gpu.global.add.u32 [d0], r0;": 100,
 }
+NOT_MULTIPLYING = ("wmma", "tensormap_fp4", "packed_int8")
 OTHERS = {"shared": KEEP_IN_SHARED, "shared_atomic": "red.shared.add.u32 [r0], r1;", "traps": "@p0 trap;"}
 OTHERS["branches"] = f"""
   @p0 ret; ld.param.u32 r3, [data];
@@ -76,7 +77,7 @@ def tools_for(gpu):
 
 def tensor_probes(image):
     for name, feature in BUILTIN_FEATURES.items():
-        if name.endswith(("mma", "_fp4", "_int8")) and name != "wmma" and feature.provided_by(image, None):
+        if name.endswith(("mma", "_fp4", "_int8")) and name not in NOT_MULTIPLYING and feature.provided_by(image, None):
             probe = PROBES[name][0]
             if isinstance(probe, str):
                 yield name, f"{probe} {KEEP_IN_SHARED}"
@@ -108,7 +109,7 @@ def test_real_code_is_read_as_nvdisasm_reads_it(tmp_path, gpu):
     assert {name for name, kernel in from_ptx.items() if kernel.tensor_instructions} == tensor.keys()
     listing = run(nvdisasm, "--print-code", tmp_path / "k.cubin").stdout
     steps = cubin.read_functions(elf, elf.functions(), gpu)["branches"].steps()
-    assert [step for step in steps if step.kind != "store"] == control_flow(listing, "branches")
+    assert [(at, *step) for at, step in steps.items() if step.kind != "store"] == control_flow(listing, "branches")
     # The probe for FP16 has the oldest shape, which later GPUs emulate without their tensor cores.
     assert [name for name in tensor if not read[name].tensor_instructions and name != "fp16_mma"] == []
     assert any(kernel.tensor_instructions for kernel in read.values())

@@ -38,7 +38,7 @@ def as_listed(kernels):
 
 
 def control_flow(listing, kernel):
-    """For each such instruction of a kernel: its position, its kind, whether it has a condition, and its target."""
+    """For each such instruction of a kernel: its position, its kind, whether it has a condition, and how far it jumps."""
     text = listing.partition(f"\n.text.{kernel}:")[2].partition("//-----")[0]
     labels = dict(re.findall(r"(?m)^(\S+):(?=\n(?:.*\n)*?\s+/\*([0-9a-f]+)\*/)", text))
     kinds = {"BRA": "branch", "CALL": "call", "EXIT": "return", "RET": "return", "BPT": "trap"}
@@ -47,7 +47,6 @@ def control_flow(listing, kernel):
         if mnemonic in kinds:
             label = re.search(r"`\((.*)\)", rest) if mnemonic in ("BRA", "CALL") else None
             has_condition = bool(guard or re.search(r"\bU?P\d|\.DIV|\.CONV", rest))
-            steps.append(
-                (int(position, 16), kinds[mnemonic], has_condition, int(labels[label[1]], 16) if label else "")
-            )
+            distance = int(labels[label[1]], 16) - int(position, 16) if label else ""
+            steps.append((int(position, 16), kinds[mnemonic], has_condition, distance))
     return steps

@@ -133,13 +133,15 @@ class _Advice:
         fixes = [fix for other, fix in self._other_lists if _gives(old, recipes, other)]
         if wants and _gives(old, [recipe.with_features((), wants.recipe.wants) for recipe in recipes], base):
             # A missing GPU belongs in the list. A suffix belongs to the file, where it survives a release's own list.
-            is_a_suffix = all(want.endswith(("a", "f")) for want in wants.recipe.wants)
+            is_a_suffix = all(want.name.endswith(("a", "f")) for want in wants.recipe.wants)
             fixes.insert(0 if is_a_suffix else len(fixes), f"To close it, {wants.advice(toolkit.language)}.")
         if fixes:
             return fixes[0]
         declaration = declaration_for(old, base, self._common)
         if declaration is None:
             return "No declaration closes it, given the `needs`, `wants`, `cover` and `exclude-gpus` of the project."
+        if not declaration:
+            return "To close it, take away what is declared for it."
         instead = "" if recipes == (self._common,) else ", in place of what is declared for it now"
         return f"To close it, {declaration.advice(toolkit.language)}{instead}."
 
