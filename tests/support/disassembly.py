@@ -38,7 +38,7 @@ def as_listed(kernels):
 
 
 def control_flow(listing, kernel):
-    """For each such instruction of a kernel: its position, its kind, whether it has a condition, and how far it jumps."""
+    """For each such instruction of a kernel: its position, its kind, whether it has a condition, and its distance."""
     text = listing.partition(f"\n.text.{kernel}:")[2].partition("//-----")[0]
     labels = dict(re.findall(r"(?m)^(\S+):(?=\n(?:.*\n)*?\s+/\*([0-9a-f]+)\*/)", text))
     kinds = {"BRA": "branch", "CALL": "call", "EXIT": "return", "RET": "return", "BPT": "trap"}

@@ -20,7 +20,7 @@ from archbuild.binaries.weighing import Weights, gain_of_strongest, weigh
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.images import CudaImage
 
-_DRAWS = 12
+_DRAWS = 8
 """How many images of a package get the strongest compression, of SASS and of PTX."""
 
 
@@ -43,7 +43,7 @@ def measure(path: Path, reader: Reader, disassembler: Disassembler) -> Sizes:
     manifest = manifest_or_none(path)
     images: list[StoredImage] = []
     binaries = []
-    for binary in replace(reader, wants_names=list, wants_digests=bool(manifest)).each(path):
+    for binary in replace(reader, wants_digests=bool(manifest)).each(path):
         # A wheel in a directory is one more file there.
         if is_wheel(path) or ".whl/" not in binary.path:
             binary = with_sources([binary], manifest)[0] if manifest and binary.path in manifest.binaries else binary
@@ -88,6 +88,7 @@ def _weighed(binary: Binary, storage: Storage, reader: Reader, disassembler: Dis
     stored_at = storage.sizes_within(binary)
     images = []
     for fatbin, weights in zip(binary.fatbins, all_weights, strict=True):
+        fatbin = replace(fatbin, source=weights.source, kernels=weights.kernels)
         for number, entry in enumerate(fatbin.entries):
             # For an image that is not located, the whole file's rate is the best guess.
             location = entry.location

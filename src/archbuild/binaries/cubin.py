@@ -4,7 +4,7 @@ import re
 import struct
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from zlib import crc32
 
@@ -67,32 +67,39 @@ def kernel_symbols(symbols: list[Symbol]) -> list[str]:
     return [sys.intern(symbol.name) for symbol in symbols if symbol.defined and symbol.marks & _KERNEL_MARK]
 
 
-def has_a_plainly_working_kernel(cubin: DeviceElf, gpu: Gpu) -> bool:
-    """Whether one stores, and has no way to trap. The image is then not hollow as a whole, whatever else it holds."""
-    symbols = cubin.functions()
-    kernels, callees = set(kernel_symbols(symbols)), _callees(cubin, symbols)
-    alone = (code for name, code in cubin.sections(".text.") if name in kernels and name not in callees)
-    return any(each.stores and not each.traps for each in (_function(code, gpu, ()).behaviour for code in alone))
-
-
 def read_kernels(cubin: DeviceElf, gpu: Gpu, symbols: list[Symbol]) -> dict[str, Behaviour]:
     """What each kernel does. The GPU must be one whose opcodes are known."""
     program = Program(read_functions(cubin, symbols, gpu))
     return {symbol: program.behaviour(symbol) for symbol in kernel_symbols(symbols)}
 
 
+def read_lazily(cubin: DeviceElf, gpu: Gpu, symbols: list[Symbol], first: str) -> Iterator[tuple[str, Behaviour]]:
+    """The same, for a caller that can stop early. After the kernel `first`, the smallest come first."""
+    callees = _callees(cubin, symbols)
+    called = {name for names in callees.values() for name in names}
+    kernels = [symbol for symbol in symbols if symbol.defined and symbol.marks & _KERNEL_MARK]
+    functions = _without_code(symbols)
+    for symbol in symbols:
+        if symbol.name in called and cubin.section_name(symbol) == f".text.{symbol.name}":
+            functions[symbol.name] = _function(cubin.section_of(symbol), gpu, callees.get(symbol.name, ()))
+    program = Program(functions)
+    for symbol in sorted(kernels, key=lambda symbol: (symbol.name != first, symbol.size)):
+        functions[symbol.name] = _function(cubin.section_of(symbol), gpu, callees.get(symbol.name, ()))
+        yield symbol.name, program.behaviour(symbol.name)
+
+
 def read_functions(cubin: DeviceElf, symbols: list[Symbol], gpu: Gpu) -> dict[str, Function]:
     callees = _callees(cubin, symbols)
-    functions = dict(DRIVER_FUNCTIONS)
-    # A function that is private to one kernel lies within that kernel's section, and is counted there.
-    functions.update({symbol.name: Function(Behaviour()) for symbol in symbols if symbol.defined})
-    with_code = set()
-    for name, code in cubin.sections(".text."):
-        functions[name] = _function(code, gpu, callees.get(name, ()))
-        with_code.add(name)
-    if not with_code.issuperset(kernel_symbols(symbols)):
+    with_code = {name: _function(code, gpu, callees.get(name, ())) for name, code in cubin.sections(".text.")}
+    if not with_code.keys() >= set(kernel_symbols(symbols)):
         raise Damaged("one of its kernels has no code")
-    return functions
+    return _without_code(symbols) | with_code
+
+
+def _without_code(symbols: list[Symbol]) -> dict[str, Function]:
+    """A function that is private to one kernel lies within that kernel's section, and is counted there."""
+    defined = (symbol.name for symbol in symbols if symbol.defined)
+    return {**DRIVER_FUNCTIONS, **dict.fromkeys(defined, Function(Behaviour()))}
 
 
 def _callees(cubin: DeviceElf, symbols: list[Symbol]) -> dict[str, list[str]]:

@@ -96,6 +96,9 @@ class DeviceElf:
         is_in_a_section = symbol.section < len(self._sections)
         return _name_at(self._section_names, self._sections[symbol.section].name_offset) if is_in_a_section else ""
 
+    def section_of(self, symbol: Symbol) -> bytes:
+        return self._body(self._at(symbol.section))
+
     def content_of(self, symbol: Symbol) -> bytes:
         """Empty for a symbol that has no bytes in the file."""
         if not 0 < symbol.section < len(self._sections) or self._sections[symbol.section].kind == _NO_BITS:

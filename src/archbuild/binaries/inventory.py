@@ -47,13 +47,16 @@ class Inventory(NamedTuple):
     """Whether it could not be taken apart. `shared_digest` then covers all of it."""
 
 
-def read_inventory(content: bytes, image: Image) -> Inventory | None:
+def read_inventory(content: bytes, image: Image, taken: Mapping[str, Resources] | None = None) -> Inventory | None:
     """None for an image in a form that archbuild cannot take apart, such as SPIR-V or Tile IR."""
     if isinstance(image, CudaImage) and image.ptx:
         return None if content.startswith(TILE_IR_MAGIC) else _of_ptx(content.rstrip(b"\0").decode("latin-1"))
     if not content.startswith(device_elf.MAGIC):
         return None
-    return _of_cubin(DeviceElf(content)) if isinstance(image, CudaImage) else _of_code_object(DeviceElf(content))
+    elf = DeviceElf(content)
+    if isinstance(image, CudaImage):
+        return _of_cubin(elf, taken or resources.of_cubin(elf, elf.functions()))
+    return _of_code_object(elf)
 
 
 def _digest(parts: Iterable[bytes]) -> bytes:
@@ -64,8 +67,7 @@ def _digest(parts: Iterable[bytes]) -> bytes:
     return total.digest()[:12]
 
 
-def _of_cubin(elf: DeviceElf) -> Inventory:
-    taken = resources.of_cubin(elf, elf.functions())
+def _of_cubin(elf: DeviceElf, taken: Mapping[str, Resources]) -> Inventory:
     # Before 9.0, a literal that does not fit into an instruction lies in a constant bank of the kernel's own.
     literals = dict(elf.sections(".nv.constant2."))
     kernels = {}

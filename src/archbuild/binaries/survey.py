@@ -1,6 +1,7 @@
 """Unpacks images to learn whether they are sound, whether they hold any code, and what their kernels do."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,7 +61,7 @@ def read_code(fatbin: Fatbin, disassembler: Disassembler, *, with_inventories: b
         try:
             reading = _read_image(entry, entry.image, disassembler)
             if with_inventories:
-                add_inventory(inventories, entry, fatbin)
+                add_inventory(inventories, entry, fatbin, reading.taken)
         except Damaged as fault:
             damaged[entry.image] = str(fault)
             continue
@@ -74,26 +75,24 @@ def read_code(fatbin: Fatbin, disassembler: Disassembler, *, with_inventories: b
     return Findings(FatbinCode(judged, not_judged, damaged, frozenset(symbols), resources=taken), inventories)
 
 
-def add_inventory(inventories: "dict[Image, Inventory]", entry: Entry, fatbin: Fatbin) -> None:
+def add_inventory(
+    inventories: "dict[Image, Inventory]",
+    entry: Entry,
+    fatbin: Fatbin,
+    taken: Mapping[str, resources.Resources] | None = None,
+) -> None:
+    """`taken` spares reading the kernels' resources again."""
     from hashlib import sha256
 
     from archbuild.binaries.inventory import Inventory, read_inventory
 
     assert entry.image
     content = entry.payload.whole() if entry.payload else fatbin.digest.encode()
-    found = read_inventory(content, entry.image) if entry.payload else None
+    found = read_inventory(content, entry.image, taken) if entry.payload else None
     found = found or Inventory({}, sha256(content).digest(), is_opaque=True)
     if earlier := inventories.get(entry.image):
         found = Inventory({**earlier.kernels, **found.kernels}, earlier.shared_digest + found.shared_digest)
     inventories[entry.image] = found
-
-
-def plainly_works(entry: Entry) -> bool:
-    """A quick test that most images of SASS pass, and no hollow one."""
-    image = entry.image
-    if not (entry.payload and isinstance(image, CudaImage) and not image.ptx and mnemonics_of(image.gpu)):
-        return False
-    return cubin.has_a_plainly_working_kernel(DeviceElf(entry.payload.whole()), image.gpu)
 
 
 def _read_image(entry: Entry, image: Image, disassembler: Disassembler) -> _Reading:

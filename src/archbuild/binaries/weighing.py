@@ -1,30 +1,41 @@
 """Measures one fatbin for `size`: its kernels' code, its hollow and identical images, and how well each compresses."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
+from itertools import permutations, starmap
+from operator import countOf
 from typing import NamedTuple
 
-from archbuild.binaries import bounded, survey
+from archbuild.binaries import bounded, cubin, survey
+from archbuild.binaries.behaviour import Behaviour
 from archbuild.binaries.bounded import Damaged, Packed
 from archbuild.binaries.code_object import Disassembler
 from archbuild.binaries.contents import Entry, Fatbin
+from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.inventory import Inventory
+from archbuild.binaries.kernels import does_less
 from archbuild.binaries.mangling import kernel_label
-from archbuild.hardware.images import Image
+from archbuild.binaries.names import with_names
+from archbuild.hardware.images import CudaImage, Image
+from archbuild.hardware.opcodes import mnemonics_of
 
 # With these levels, zstd comes within 1% of nvcc's --compress-mode=size, and of clang's --offload-compress.
 _LEVEL_FOR_SIZE = 19
 _DEFAULT_LEVEL = 3
+_SAMPLE_BYTES = 2 * 2**20
 
 
 class Weights(NamedTuple):
     """The tables of bytes go by the numbers of the fatbin's entries."""
 
+    source: str
+    kernels: tuple[str, ...]
+    """Like the source, these name the fatbin."""
     code_by_kernel: Mapping[str, Mapping[str, int]]
     """For each entry's name, the bytes of code of each kernel template."""
     digests: Mapping[Image, bytes]
-    """Equal for images with the same code."""
+    """Equal for images with the same code. One that differs from all others may have none."""
     hollow: frozenset[Image]
     marginal: Mapping[int, int]
     """Where images are compressed together, by how much that stream would shrink without each."""
@@ -35,36 +46,85 @@ class Weights(NamedTuple):
 def weigh(fatbin: Fatbin, disassembler: Disassembler) -> Weights:
     """Raises Damaged for an image that cannot be read."""
     inventories: dict[Image, Inventory] = {}
+    sizes: dict[Image, dict[str, int]] = defaultdict(dict)
+    witnesses = _Witnesses()
     quick = {}
-    may_be_hollow = False
     for number, entry in enumerate(fatbin.entries):
-        if entry.image and entry.payload:
+        image = entry.image
+        if not (image and entry.payload):
+            continue
+        if isinstance(image, CudaImage) and not image.ptx and mnemonics_of(image.gpu):
+            elf = DeviceElf(entry.payload.whole())
+            symbols, sections = elf.functions(), elf.section_sizes(".text.")
+            sizes[image] |= {symbol: sections.get(symbol, 0) for symbol in cubin.kernel_symbols(symbols)}
+            witnesses.look_among(cubin.read_lazily(elf, image.gpu, symbols, witnesses.latest))
+        else:
             survey.add_inventory(inventories, entry, fatbin)
+            sizes[image] |= {symbol: each.size for symbol, each in inventories[image].kernels.items()}
             # PTX is slow to judge, and has the same source as the SASS of its number.
-            is_judged = not entry.image.jit or entry.image.machine_code not in fatbin.images
-            may_be_hollow = may_be_hollow or (is_judged and not survey.plainly_works(entry))
-            if fatbin.platform == "cuda" and not fatbin.bare:
-                quick[number] = _quick_size(entry)
-    hollow: frozenset[Image] = frozenset()
-    if may_be_hollow and any(inventory.kernels for inventory in inventories.values()):
-        code = survey.read_code(fatbin, disassembler).code
-        if code.damaged:
-            raise Damaged(next(iter(code.damaged.values())))
-        hollow = frozenset(filter(code.is_hollow, fatbin.images))
+            if not image.jit or image.machine_code not in fatbin.images:
+                witnesses.look_among([])
+        if fatbin.platform == "cuda" and not fatbin.bare:
+            quick[number] = _quick_size(entry)
+    may_be_hollow = any(sizes.values()) and not witnesses.suffice
+    hollow = _hollow_images(fatbin, disassembler) if may_be_hollow else frozenset()
 
-    by_kernel = {str(image): Counter[str]() for image in inventories}
-    for image, inventory in inventories.items():
-        for symbol, kernel in inventory.kernels.items():
-            by_kernel[str(image)][kernel_label(symbol)] += kernel.size
+    # To hash all code would double the time, and images can be identical only if their kernels' sizes are.
+    twins = {image for image, own in sizes.items() if image not in inventories and countOf(sizes.values(), own) > 1}
+    for entry in fatbin.entries:
+        if entry.image in twins and entry.payload:
+            survey.add_inventory(inventories, entry, fatbin)
     digests = {image: _digest(inventory) for image, inventory in inventories.items()}
-    return Weights(by_kernel, digests, hollow, _marginal(fatbin), quick or _as_one_stream(fatbin))
+    named = with_names(fatbin)
+    quick = quick or _as_one_stream(fatbin)
+    return Weights(named.source, named.kernels, _by_template(sizes), digests, hollow, _marginal(fatbin), quick)
+
+
+class _Witnesses:
+    """One working kernel for each image. That shows that none is hollow as a whole, and spares judging them all."""
+
+    def __init__(self) -> None:
+        self._found: list[tuple[str, Behaviour] | None] = []
+        self.latest = ""
+
+    def look_among(self, kernels: Iterable[tuple[str, Behaviour]]) -> None:
+        if not all(self._found):
+            return
+        working = ((symbol, each) for symbol, each in kernels if each.works and not each.breaks_before_work)
+        self._found.append(found := next(working, None))
+        self.latest = found[0] if found else ""
+
+    @property
+    def suffice(self) -> bool:
+        """A kernel that may trap can be hollow by comparison, so it counts only if every image has shown that one."""
+        found = dict(filter(None, self._found))
+        kernels = [each[1] for each in self._found if each]
+        is_beyond_doubt = len(found) == 1 or not any(each.traps for each in kernels)
+        return all(self._found) and is_beyond_doubt and not any(starmap(does_less, permutations(kernels, 2)))
+
+
+def _hollow_images(fatbin: Fatbin, disassembler: Disassembler) -> frozenset[Image]:
+    code = survey.read_code(fatbin, disassembler).code
+    if code.damaged:
+        raise Damaged(next(iter(code.damaged.values())))
+    return frozenset(filter(code.is_hollow, fatbin.images))
+
+
+def _by_template(sizes: Mapping[Image, Mapping[str, int]]) -> dict[str, Counter[str]]:
+    labels = {symbol: kernel_label(symbol) for symbol in set[str]().union(*sizes.values())}
+    by_template = {str(image): Counter[str]() for image in sizes}
+    for image, own in sizes.items():
+        counts = by_template[str(image)]
+        for symbol, size in own.items():
+            counts[labels[symbol]] += size
+    return by_template
 
 
 def gain_of_strongest(fatbin: Fatbin) -> float:
     """The ratio of the strongest compression to the quick one, for a fatbin of one image."""
     (entry,) = fatbin.entries
     assert entry.payload
-    start = entry.payload.start()
+    start = entry.payload.start()[:_SAMPLE_BYTES]
     gain = _compressed_size([start], _LEVEL_FOR_SIZE) / _compressed_size([start])
     return gain * _compressed_size([entry.payload.whole()]) / _quick_size(entry)
 

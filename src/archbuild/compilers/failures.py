@@ -62,6 +62,7 @@ _CLANG_ERROR = re.compile(
 )
 _CLANG_SUMMARY = re.compile(r"(?m)^\d+ (?:warnings? and \d+ )?errors? generated when compiling for (\w[\w-]*)")
 
+_MISSING_HEADER = re.compile(r"fatal error: .*(?:No such file or directory|file not found)")
 _END_OF_ERRORS = re.compile(r'errors? detected in the compilation of "(.*?)"\.')
 
 
@@ -188,6 +189,8 @@ def _ask_check(name: str) -> str:
 
 def point_to_check(output: str, plan: Plan | None) -> list[str]:
     """For a compile that failed for no reason that archbuild knows. A macro or a template may test the GPU."""
+    if _MISSING_HEADER.search(output):
+        return []
     # Ninja repeats a command only if it has failed.
     commands = re.findall(r"(?m)^FAILED: .*\n(.*)", output)
     paths = [*_END_OF_ERRORS.findall(output), *sources_in_log("\n".join(commands))]
