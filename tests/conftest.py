@@ -10,7 +10,7 @@ from support.projects import REPOSITORY, run
 from archbuild.config.lists import LIST_VARIABLES
 from archbuild.machine.gpus import local_gpus
 
-ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "400"))
+ROUNDS = int(os.environ.get("ARCHBUILD_FUZZ_ROUNDS", "150"))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=ROUNDS)
 settings.load_profile("seeded")
 

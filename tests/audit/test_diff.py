@@ -112,3 +112,9 @@ def test_code_that_is_not_read_is_not_called_the_same(libraries, tmp_path):
         libraries.link(tmp_path / side / "m.so", (scaling("general"), "sm_80"))
         write(tmp_path / side, {"k.ptx": side})
     assert [changes(tmp_path / "old", tmp_path / "new", *each)[0] for each in ([], ["--same-code"])] == [0, 1]
+
+
+def test_code_for_the_gpus_of_another_cpu_alone_is_compared(libraries, tmp_path):
+    """12.1 comes only with an Arm CPU."""
+    old, new = (libraries.link(tmp_path / f"{n}.so", (scaling("general", factor=n), "sm_121")) for n in "23")
+    assert changes(old, new, "--same-code")[0] == 1

@@ -132,7 +132,7 @@ def compare(old: Package, new: Package, queries: Sequence[GpuQuery]) -> Differen
 
     # Most GPUs pick the same images as some other.
     by_picks: dict[Hashable, GpuChanges] = {}
-    for query in queries or every_gpu([*old.binaries, *new.binaries]):
+    for query in queries or _gpus_to_compare([*old.binaries, *new.binaries]):
         picks = tuple(tuple(_pick(query, kernel) for kernel in pairs[0]) for pairs in groups)
         if picks not in by_picks:
             by_picks[picks] = _changes(groups, picks)
@@ -141,6 +141,14 @@ def compare(old: Package, new: Package, queries: Sequence[GpuQuery]) -> Differen
     by_gpu = [each for each in by_picks.values() if queries or each.changes or each.unchanged]
     by_gpu.sort(key=lambda each: [-count for count in each.counts])
     return Difference(by_gpu, (_ptx_in(old), _ptx_in(new)), _unreadable_changes(old, new))
+
+
+def _gpus_to_compare(binaries: Sequence[Binary]) -> list[GpuQuery]:
+    """The GPUs of another CPU count where some code is for no others, since it would otherwise never be compared."""
+    own = every_gpu(binaries)
+    kinds = [alike[0] for binary in binaries for alike in binary.alike_fatbins]
+    is_all_reached = all(any(query.pick(fatbin) for query in own) for fatbin in kinds)
+    return own if is_all_reached else every_gpu(binaries, with_other_cpus=True)
 
 
 def _pick(query: GpuQuery, kernel: Kernel | None) -> Image | None:
