@@ -1,7 +1,7 @@
 import pytest
 
 from archbuild.config.targets import parse_targets
-from archbuild.hardware.facts import AMD, FEATURES, NVIDIA, PLATFORMS, Release
+from archbuild.hardware.facts import AMD, NVIDIA, PLATFORMS, Release, read_data
 from archbuild.hardware.gpus import find_product, known_gpus
 from archbuild.hardware.images import GENERIC_MEMBERS, pick
 from archbuild.hardware.releases import CUDA_RELEASES, driver_needed
@@ -21,7 +21,7 @@ def gpu(text):
         (NVIDIA["gpus"], "architecture tegra first last a f was label products shared-memory registers partitions"),
         (AMD["gpus"], "architecture modes rocm label products shared-memory"),
         (AMD["generics"], "modes members"),
-        (FEATURES, "summary cuda hip cuda-as hip-as ptx amdgcn rejected tensor-core format"),
+        (read_data("features.toml"), "summary cuda hip cuda-as hip-as ptx amdgcn rejected tensor-core format"),
     ],
 )
 def test_data_holds_no_misspelt_key(tables, keys):
@@ -30,7 +30,11 @@ def test_data_holds_no_misspelt_key(tables, keys):
 
 def test_data_refers_only_to_what_it_defines():
     named = {release for g in known_gpus("cuda") for release in (*g.first_cuda.values(), g.last_cuda) if release}
-    named |= {Release.parse(since) for feature in FEATURES.values() for since in feature.get("cuda", {}).values()}
+    named |= {
+        Release.parse(since)
+        for feature in read_data("features.toml").values()
+        for since in feature.get("cuda", {}).values()
+    }
     assert named <= set(CUDA_RELEASES)
     assert all(member.known for members in GENERIC_MEMBERS.values() for member in members)
 

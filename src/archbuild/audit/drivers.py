@@ -91,7 +91,9 @@ class OldestDrivers(NamedTuple):
 def for_any_gpu(binary: Binary) -> OldestDrivers:
     """On an older driver, some fatbin has no SASS that loads, or some PTX does not compile."""
     sass, jit = [], []
-    for fatbin in binary.counted_fatbins:
+    # A large library has hundreds of fatbins, and few kinds of them.
+    kinds = {tuple((e.name, e.release, e.compression) for e in each.entries): each for each in binary.counted_fatbins}
+    for fatbin in kinds.values():
         jit += [need_of(binary, fatbin, image) for image in fatbin.images if image.jit]
         needs = filter(None, (need_of(binary, fatbin, image) for image in fatbin.images if not image.jit))
         sass.append(min(needs, key=lambda need: need.release, default=None))

@@ -23,7 +23,8 @@ from archbuild.model.build import Build, BuildSystem, Machine
 from archbuild.model.diagnostic import Diagnostic, graded
 from archbuild.model.plan import Plan
 from archbuild.model.toolkit import choosing_variables
-from archbuild.outputs.reports import Block, Grid, Heading, overrides_in_words
+from archbuild.outputs.plan_report import overrides_in_words
+from archbuild.outputs.reports import Block, Grid, Heading
 from archbuild.pipeline import Request
 from archbuild.sources.build_system import cmake_never_calls_archbuild
 from archbuild.sources.globs import Tree

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.plan import SCHEMA
+from archbuild.model.manifest import SCHEMA
 from archbuild.outputs.reports import Block, Grid, Heading, inert, markdown
 from archbuild.wording import printable
 

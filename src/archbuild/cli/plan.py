@@ -16,12 +16,12 @@ from archbuild.files import write_if_changed
 from archbuild.hardware.images import Coverage, coverage
 from archbuild.model.build import Build
 from archbuild.model.plan import Plan, SourcePlan
-from archbuild.outputs import reports
 from archbuild.outputs.header import HEADER_NAME, render_header
-from archbuild.outputs.reports import (
+from archbuild.outputs.plan_report import (
     declarations_in_words,
     overrides_in_words,
     plan_blocks,
+    report_plan,
     sharing_in_words,
     shown_gpus,
     table_rows,
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         print_plan(plan, each_file=each_file)
     output.show_diagnostics(plan.diagnostics)
-    reports.report_plan(plan)
+    report_plan(plan)
     _conclude(replace(resolved, plan=plan), options.header)
 
 

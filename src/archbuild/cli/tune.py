@@ -15,7 +15,8 @@ from archbuild.config.settings import FILE_NAME as PROJECT_FILE
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.model.build import Purpose
 from archbuild.model.tuning import FILE_NAME, Record, sharing_for
-from archbuild.outputs.reports import Block, Grid, sharing_in_words
+from archbuild.outputs.plan_report import sharing_in_words
+from archbuild.outputs.reports import Block, Grid
 from archbuild.tune import records as stored
 from archbuild.tune.records import Records
 from archbuild.tune.sharing import Failed, TrialSource

@@ -10,7 +10,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-__all__ = ["AMD", "FEATURES", "NVIDIA", "PLATFORMS", "Platform", "Release", "language_of", "tomllib", "vendor_of"]
+__all__ = ["AMD", "NVIDIA", "PLATFORMS", "Platform", "Release", "language_of", "read_data", "tomllib", "vendor_of"]
 
 Platform = Literal["cuda", "hip"]
 """Whose GPUs a build is for. Code that differs by platform uses `match`, which mypy checks for a missing case."""
@@ -58,10 +58,9 @@ class Release(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
-def _read(name: str) -> dict[str, Any]:
+def read_data(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
-NVIDIA = _read("nvidia.toml")
-AMD = _read("amd.toml")
-FEATURES = _read("features.toml")
+NVIDIA = read_data("nvidia.toml")
+AMD = read_data("amd.toml")

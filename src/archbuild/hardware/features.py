@@ -8,9 +8,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from archbuild.hardware.facts import FEATURES, Platform, Release
+from archbuild.hardware.facts import Platform, Release, read_data
 from archbuild.hardware.gpus import UNKNOWN_GPU, Gpu, known_gpus
 from archbuild.hardware.images import AmdImage, CudaImage, Image, own_images, pick, plain_image
+
+_FACTS = read_data("features.toml")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ class BuiltinFeature(Feature):
 
     @property
     def uses_tensor_cores(self) -> bool:
-        return bool(FEATURES[self.name].get("tensor-core"))
+        return bool(_FACTS[self.name].get("tensor-core"))
 
     def used_in(self, instructions: str, platform: Platform) -> bool | None:
         match platform:
@@ -245,15 +247,15 @@ def narrowest_first(features: Iterable[BuiltinFeature], platform: Platform) -> l
 
 def _entries(name: str, platform: Platform) -> list[Any]:
     """A feature's own entries for a platform, and those that it takes from others by `cuda-as` or `hip-as`."""
-    own = FEATURES[name].get(platform, ())
+    own = _FACTS[name].get(platform, ())
     entries = list(own.items() if isinstance(own, dict) else own)
-    for other in FEATURES[name].get(f"{platform}-as", ()):
+    for other in _FACTS[name].get(f"{platform}-as", ()):
         entries += _entries(other, platform)
     return entries
 
 
 def _builtin(name: str) -> BuiltinFeature:
-    facts = FEATURES[name]
+    facts = _FACTS[name]
     return BuiltinFeature(
         name,
         summary=facts["summary"],
@@ -266,4 +268,4 @@ def _builtin(name: str) -> BuiltinFeature:
     )
 
 
-BUILTIN_FEATURES: Mapping[str, BuiltinFeature] = {name: _builtin(name) for name in FEATURES}
+BUILTIN_FEATURES: Mapping[str, BuiltinFeature] = {name: _builtin(name) for name in _FACTS}

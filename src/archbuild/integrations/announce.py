@@ -16,7 +16,8 @@ from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, Strictness, graded, why_fatal
 from archbuild.model.plan import Plan
-from archbuild.outputs.reports import annotate, images_in_words, overrides_in_words, report_plan
+from archbuild.outputs.plan_report import images_in_words, overrides_in_words, report_plan
+from archbuild.outputs.reports import annotate
 from archbuild.wording import printable, series
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"

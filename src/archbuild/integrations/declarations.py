@@ -14,7 +14,7 @@ from archbuild.config.settings import FILE_NAME as PROJECT_FILE
 from archbuild.config.settings import has_table
 from archbuild.errors import ArchbuildError
 from archbuild.files import read_text, relative, write_if_changed
-from archbuild.model.plan import SCHEMA
+from archbuild.model.manifest import SCHEMA
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 
 FILE_NAME = "archbuild-sources.json"

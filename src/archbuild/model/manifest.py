@@ -7,6 +7,8 @@ from typing import Any
 from archbuild.hardware.images import SPIRV
 from archbuild.model.diagnostic import Diagnostic, allowed_by_source, graded
 
+SCHEMA = 1
+"""The version of every JSON value that archbuild writes."""
 FILE_NAME = "archbuild.json"
 MAX_BYTES = 64 * 2**20
 

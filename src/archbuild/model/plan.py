@@ -10,14 +10,12 @@ from archbuild.hardware.features import Feature
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import Coverage, Image
 from archbuild.model.diagnostic import Diagnostic, Strictness, allowed_by_source, graded, waived, why_fatal
+from archbuild.model.manifest import SCHEMA
 from archbuild.model.project import Settings
 from archbuild.model.records import OWN_MACRO_PREFIX
 from archbuild.model.target import ListKind, Target, gpus_of_ptx
 from archbuild.model.toolkit import Toolkit
 from archbuild.model.tuning import Sharing
-
-SCHEMA = 1
-"""The version of every JSON value that archbuild writes."""
 
 
 @dataclass(frozen=True)

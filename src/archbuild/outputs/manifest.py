@@ -9,8 +9,8 @@ from archbuild.compilers.flags import options_without_paths, text_without_paths
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.model.diagnostic import Diagnostic, Level, PlanCode
-from archbuild.model.manifest import FILE_NAME, MAX_BYTES, FatbinRecord, Manifest, SourceRecord
-from archbuild.model.plan import SCHEMA, Plan
+from archbuild.model.manifest import FILE_NAME, MAX_BYTES, SCHEMA, FatbinRecord, Manifest, SourceRecord
+from archbuild.model.plan import Plan
 
 _Value = TypeVar("_Value")
 

@@ -16,7 +16,7 @@ from archbuild.files import text_or_nothing, write_if_changed
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 from archbuild.model.tuning import FILE_NAME, READS_PTX_VERSION, Record, might_share, sharing_for
-from archbuild.outputs.reports import sharing_in_words
+from archbuild.outputs.plan_report import sharing_in_words
 from archbuild.pipeline import Resolved
 from archbuild.tune.records import read_records
 from archbuild.wording import series
