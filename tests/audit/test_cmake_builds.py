@@ -61,7 +61,9 @@ def test_every_source_is_accounted_for(tmp_path):
     assert b"unused" not in member(wheel, "renamed.so")
     missing = [re.search(r"code of (\w+)", text)[1] for text in failures(wheel)]
     assert sorted(missing) == ["forgotten", "undecided", "unused"]
-    assert "demo/libother.so: A100 (8.0) is missing from the fatbin with other." in failures(wheel, "--require", "A100")
+    assert "demo/libother.so: A100 (8.0) cannot run the fatbin with other. [missing-image]" in failures(
+        wheel, "--require", "A100"
+    )
     assert "Strict mode makes warnings fatal" in wheel_of(tmp_path, STRICT, ok=False)[1]
 
     # With components, a later one might install the module, so only `verify` can tell.
