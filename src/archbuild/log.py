@@ -1,6 +1,5 @@
 """The debug log, which shows each choice with its reason, and each program that is run."""
 
-import logging
 import sys
 from collections.abc import Mapping
 
@@ -9,32 +8,40 @@ from archbuild.wording import printable_lines
 
 VARIABLE = "ARCHBUILD_LOG"
 
-_logger = logging.getLogger("archbuild")
-debug = _logger.debug
+_NAME = "archbuild"
 
 
-class _Formatter(logging.Formatter):
-    """The log holds the names of files, which may hold anything."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return f"archbuild: debug: {printable_lines(record.getMessage())}"
+def debug(message: str, *arguments: object) -> None:
+    if is_enabled():
+        sys.modules["logging"].getLogger(_NAME).debug(message, *arguments)
 
 
 def is_enabled() -> bool:
     """Whether the log is on, for a caller whose lines take time to put together."""
-    return _logger.isEnabledFor(logging.DEBUG)
+    # `logging` is slow to import, and until someone has imported it, nobody can be listening.
+    logging = sys.modules.get("logging")
+    return logging is not None and logging.getLogger(_NAME).isEnabledFor(logging.DEBUG)
 
 
 def enable() -> None:
     """Sends the log to stderr."""
-    if _logger.handlers:
+    import logging
+
+    class Formatter(logging.Formatter):
+        """The log holds the names of files, which may hold anything."""
+
+        def format(self, record: logging.LogRecord) -> str:
+            return f"archbuild: debug: {printable_lines(record.getMessage())}"
+
+    logger = logging.getLogger(_NAME)
+    if logger.handlers:
         return
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
-    _logger.addHandler(handler)
-    _logger.setLevel(logging.DEBUG)
+    handler.setFormatter(Formatter())
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
     # setuptools has handlers of its own, which would show each line again.
-    _logger.propagate = False
+    logger.propagate = False
 
 
 def enable_if_asked(environ: Mapping[str, str]) -> None:

@@ -226,7 +226,7 @@ def serves(images: Iterable[Image], gpu: Gpu, features: Iterable[Feature], relea
 def has(gpu: Gpu, features: Iterable[Feature]) -> bool:
     """Whether one image of the GPU's own number provides all the features, in any release."""
     features = tuple(features)
-    return any(provides_on(gpu, image, features, None) for image in own_images(gpu))
+    return not features or any(provides_on(gpu, image, features, None) for image in own_images(gpu))
 
 
 def gpus_with(feature: Feature, platform: Platform) -> list[Gpu]:

@@ -176,6 +176,7 @@ class _Planner:
             for images in dict.fromkeys(images_by_file[name] for name in names):
                 files.append(GroupFile(in_order(images), recipe.needs, recipe.wants))
         every_recipe = [group.recipe, *files_by_recipe, *self._unplanned[group]]
+        gated = known_gpus(self._toolkit.platform) if group.recipe.only_if else ()
         return GroupPlan(
             group.name,
             group.c_name,
@@ -184,7 +185,7 @@ class _Planner:
             files=tuple(dict.fromkeys(files)),
             wants=tuple(dict.fromkeys(want for recipe in every_recipe for want in recipe.wants)),
             only_if=group.recipe.only_if,
-            lacking=tuple(gpu for gpu in known_gpus(self._toolkit.platform) if not has(gpu, group.recipe.only_if)),
+            lacking=tuple(gpu for gpu in gated if not has(gpu, group.recipe.only_if)),
             why_not_built=self._why_not_built(group),
             excluded=tuple(
                 gpu for gpu in sorted(excluded_gpus(group.recipe)) if gpu.platform == self._toolkit.platform

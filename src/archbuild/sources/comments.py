@@ -17,7 +17,7 @@ from archbuild.sources.lexer import (
     with_cxx_comments,
     without_comments_and_strings,
 )
-from archbuild.sources.statements import KEYWORDS, Statement, may_declare, parse_statement, words_of
+from archbuild.sources.statements import KEYWORDS, Statement, likely_declarations, parse_statement, words_of
 
 _ARCH_MACRO = "__CUDA_ARCH_FEAT_SM1"
 _MOST_CHARACTERS_SHOWN = 100
@@ -43,8 +43,8 @@ def read_declarations(
     if language_of_file(name) == MOJO:
         text = with_cxx_comments(text)
     reader = _Reader(name, features)
-    if may_declare(text):
-        statements = {line: found for line in comment_lines(text, may_declare) if (found := parse_statement(line.text))}
+    if positions := list(likely_declarations(text)):
+        statements = {line: found for line in comment_lines(text, positions) if (found := parse_statement(line.text))}
         for line, conditions in with_conditions(text, list(statements)):
             if not conditions.are_off:
                 reader.read(statements[line], line, is_conditional=bool(conditions.tests))

@@ -1,7 +1,8 @@
 """Takes a C++ source apart without a compiler: its comments, its code, and the #if blocks that these are in."""
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -66,13 +67,15 @@ def with_cxx_comments(text: str) -> str:
     return _PYTHON_TOKEN.sub(translated, text)
 
 
-def comment_lines(text: str, is_of_interest: Callable[[str], bool]) -> Iterator[CommentLine]:
-    """The lines of each comment that is of interest."""
+def comment_lines(text: str, positions: Sequence[int]) -> Iterator[CommentLine]:
+    """The lines of each comment that holds one of some positions, which are in order."""
     number = 1
     position = 0
     follows_code = False
     for token in _TOKEN.finditer(text):
         comment = token["comment"]
+        if token.start() > positions[-1]:
+            return
         if not comment:
             continue
         since_last_comment = text[position : token.start()]
@@ -82,7 +85,7 @@ def comment_lines(text: str, is_of_interest: Callable[[str], bool]) -> Iterator[
         if since_last_comment.rpartition("\n")[2].strip():
             follows_code = True
 
-        if is_of_interest(comment):
+        if bisect_left(positions, token.start()) < bisect_left(positions, token.end()):
             lines = list(map(_without_marks, comment.removesuffix("*/").split("\n")))
             below = _NEXT_COMMENT.match(text, token.end())
             lines.append(_without_marks(below[1]) if below else "")

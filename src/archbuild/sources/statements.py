@@ -1,7 +1,7 @@
 """Parses a comment line that starts like a declaration, and tells one that fails to declare from prose."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
@@ -75,13 +75,12 @@ class Statement(NamedTuple):
     """Whether it starts with a keyword and a colon, exactly."""
 
 
-def may_declare(text: str) -> bool:
-    """A quick test, for a whole source or one comment. Most have no declaration, and are not worth a closer look."""
+def likely_declarations(text: str) -> Iterator[int]:
+    """The positions in a source that are worth a closer look. Most sources have none."""
     for match in _LIKELY_START.finditer(text):
         word = match["word"].casefold()
         if word == "archbuild" or _keyword_meant(word, has_colon=True):
-            return True
-    return False
+            yield match.start("word")
 
 
 def parse_statement(line: str) -> Statement | None:
