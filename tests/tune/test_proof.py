@@ -87,7 +87,8 @@ def test_only_what_is_stale_is_compiled_and_check_proves_it_again(tmp_path):
     assert "no archbuild-tuning.json" in project.run("tune", "--check", ok=False).stderr
     first = project.run("tune", "-v")
     assert "sm_86 from compute_80" in first.stdout
-    assert len(compiles_in(first.stderr)) == 3
+    # Sharing is proved by ptxas alone, from the first compile's PTX.
+    assert sorted(" -cubin " in command for command in compiles_in(first.stderr)) == [False, False, True]
     assert not (tmp_path / "archbuild-tuning.json").exists()
     assert compiles_in(project.run("tune", "--write", "-v").stderr) == []
     assert "sm_86 from compute_80" in project.run("plan").stdout
@@ -126,14 +127,14 @@ def test_a_compiler_that_cannot_share_says_so(tmp_path):
 
 
 def test_sass_is_compared_too(tmp_path):
-    """A mock for an assembler that heeds the PTX's own target: it optimises less from k.ptx, the one for all."""
+    """A mock for an assembler that heeds the PTX's own target: it optimises less from the PTX of 8.0."""
     home = toolchains.cuda_home("13.0")
     copy = tmp_path / "cuda"
     for path in [*(home / "bin").iterdir(), home / "nvvm", home / "include", home / "lib"]:
         (copy / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
         if path.name != "ptxas":
             (copy / path.relative_to(home)).symlink_to(path)
-    heeding = 'case "$*" in *sm_8[69]*/k.ptx*) set -- -O0 "$@";; esac'
+    heeding = 'case "$*" in *sm_8[69]*/k.compute_80.ptx*) set -- -O0 "$@";; esac'
     script(copy / "bin/ptxas", f'{heeding}\nexec "{home}/bin/ptxas" "$@"')
     project = TunedProject(tmp_path / "project", "8.0;8.6;8.9", {"k.cu": kernel("k")})
     project.env = {"CUDA_HOME": copy}

@@ -41,6 +41,8 @@ class Progress(Protocol):
 
     def file_is_done(self, number: int, total: int, outcome: str) -> None: ...
 
+    def close(self) -> None: ...
+
 
 class CompilePool:
     """What the probes of all files share: a compiler, earlier results, and a bound on the compiles that run at once."""
@@ -72,6 +74,10 @@ class CompilePool:
             raise ArchbuildError(f"The compile of {title} did not finish.\n{OUT_OF_MEMORY}")
         return Compiled(finished.output.strip() or f"status {finished.status}", finished.seconds)
 
+    def end_progress(self) -> None:
+        """Clears the terminal's last line, so that results can be printed."""
+        self._progress.close()
+
     def threads_for(self, files: int) -> int:
         """The threads that each compile may have, when each of this many files has one compile at a time."""
         return max(1, self._jobs // max(1, files))
@@ -80,6 +86,10 @@ class CompilePool:
         """Does the work for all items at once."""
         # A thread also reads results or waits for another's, and no core should be idle meanwhile.
         return self._map(work, items, threads=2 * self._jobs)
+
+    def map_by_job(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        """Like `map`, but an item starts only when there is a core for it."""
+        return self._map(work, items, threads=self._jobs)
 
     def for_each_file(
         self, work: Callable[[_Item], _Result], files: Sequence[_Item], outcome: Callable[[_Item, _Result], str]
@@ -94,7 +104,7 @@ class CompilePool:
                 self._progress.file_is_done(next(numbers), len(files), outcome(file, result))
             return result
 
-        return self._map(work_and_report, files, threads=self._jobs)
+        return self.map_by_job(work_and_report, files)
 
     def _map(self, work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> list[_Result]:
         executor = ThreadPoolExecutor(threads)

@@ -1,16 +1,18 @@
-"""`archbuild tune` finds the images that can share a run of cicc, and records that for builds."""
+"""`archbuild tune` finds lighter headers, and the images that can share a run of cicc."""
 
 import argparse
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from archbuild import pipeline
 from archbuild.analysis.pool import CompilePool, compile_pool
-from archbuild.cli import compiling, output, tune_tasks
+from archbuild.cli import compiling, output, tune_headers, tune_tasks
 from archbuild.cli import options as shared
+from archbuild.cli.tune_tasks import DescribedProject
 from archbuild.config.settings import FILE_NAME as PROJECT_FILE
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.model.build import Purpose
@@ -18,12 +20,11 @@ from archbuild.model.tuning import FILE_NAME, Record, sharing_for
 from archbuild.outputs.plan_report import sharing_in_words
 from archbuild.outputs.reports import Block, Grid
 from archbuild.tune import records as stored
+from archbuild.tune.header_search import names_an_umbrella
 from archbuild.tune.records import Records
-from archbuild.tune.sharing import Failed, TrialSource
+from archbuild.tune.trials import Failed, Trials, TrialSource
 from archbuild.tune.tuner import Tuner
-from archbuild.wording import counted, lines, printable, some_files
-
-_QUOTED_LINES = 12
+from archbuild.wording import counted, printable, some_files
 
 
 class _Fault(NamedTuple):
@@ -36,33 +37,57 @@ class _Fault(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     compiling.add_arguments(parser)
+    parser.add_argument("--fix", action="store_true", help="replace umbrella headers with the lighter ones it proves")
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--write", action="store_true", help=f"record the result in {FILE_NAME}")
+    either.add_argument("--write", action="store_true", help=f"record what can be shared in {FILE_NAME}")
     either.add_argument("--check", action="store_true", help="prove the records again, and fail if one does not hold")
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.fix and options.check:
+        raise ArchbuildError("--check changes nothing, so it does not go with --fix.\nGive one of them.")
     resolved = pipeline.plan(shared.build_of(options, options.files, Purpose.COMPILE), shared.request_of(options))
-    root = resolved.build.root
     if not resolved.compiler.shares_front_ends:
         reason = "only nvcc can assemble one architecture's code for another"
-        print(f"{resolved.compiler.toolkit} cannot share runs of cicc, since {reason}. There is nothing to tune.")
+        print(f"{resolved.compiler.toolkit} cannot share runs of cicc, since {reason}. `tune` works with nvcc alone.")
         return
-    records = _read(root, options)
-    project = tune_tasks.gather(options, resolved)
-    with (
-        output.progress() as progress,
-        compile_pool(project.resolved.plan, project.resolved.compiler, progress) as pool,
-    ):
-        tasks = project.tasks(pool)
-        tuner = Tuner(project.resolved, pool)
-        gone = [] if options.files else sorted(name for name in records if name not in resolved.plan.sources)
-        if options.check:
-            _check(tasks, records, gone, tuner, pool)
-        else:
-            for name in gone:
-                del records[name]
-            _tune(tasks, records, tuner, pool, root if options.write else None)
+    records = _read(resolved.build.root, options)
+    of_sharing = options.write or options.check
+    for_headers = (options.fix or not of_sharing) and names_an_umbrella(resolved)
+    if options.fix and not for_headers:
+        print("No file of the project includes an umbrella header, so there is nothing to fix.")
+        if not of_sharing:
+            return
+    project = tune_tasks.gather(options, resolved, for_headers=for_headers)
+    if options.fix and for_headers:
+        with _trials(project) as trials:
+            tune_headers.lighten(project, trials, fix=True)
+    if of_sharing or not options.fix:
+        # What is known of the files must not outlast their edits, so this starts afresh.
+        with _trials(project) as trials:
+            if for_headers and not options.fix:
+                tune_headers.lighten(project, trials, fix=False)
+            _share(project, records, trials, options)
+
+
+@contextmanager
+def _trials(project: DescribedProject) -> Iterator[Trials]:
+    resolved = project.resolved
+    with output.progress() as progress, compile_pool(resolved.plan, resolved.compiler, progress) as pool:
+        yield Trials(pool)
+
+
+def _share(project: DescribedProject, records: Records, trials: Trials, options: argparse.Namespace) -> None:
+    resolved, pool = project.resolved, trials.pool
+    tasks = project.tasks(pool)
+    tuner = Tuner(resolved, trials)
+    gone = [] if options.files else sorted(name for name in records if name not in resolved.plan.sources)
+    if options.check:
+        _check(tasks, records, gone, tuner, pool)
+        return
+    for name in gone:
+        del records[name]
+    _tune(tasks, records, tuner, pool, resolved.build.root if options.write else None)
 
 
 def _read(root: Path, options: argparse.Namespace) -> Records:
@@ -100,7 +125,7 @@ def _tune(tasks: list[TrialSource], records: Records, tuner: Tuner, pool: Compil
     elif len(stale) > len(failures):
         print("Run again with --write to record this. Nothing is compiled twice.")
     if failures:
-        raise _does_not_compile(failures)
+        raise tune_tasks.does_not_compile(failures)
 
 
 def _is_replaced(earlier: Record, new: Record) -> bool:
@@ -174,15 +199,8 @@ def _check(tasks: list[TrialSource], records: Records, gone: list[str], tuner: T
         print(f"There is no record of {some_files(untuned)}.")
     print(f"Checked {counted(len(recorded) + len(gone), 'record')}: {counted(len(faults), 'fault')}.")
     if failures:
-        raise CheckFailed(str(_does_not_compile(failures)))
+        raise CheckFailed(str(tune_tasks.does_not_compile(failures)))
     if faults:
         wrong = any(fault.kind == "wrong" for fault in faults.values())
         fix = f"Delete {FILE_NAME}, and run" if wrong else "Run"
         raise CheckFailed(f"The tuning of {some_files(sorted(faults))} does not hold.\n{fix} `archbuild tune --write`.")
-
-
-def _does_not_compile(failures: dict[str, str]) -> ArchbuildError:
-    first = min(failures)
-    said = failures[first].splitlines()[:_QUOTED_LINES]
-    fix = "Fix that. If the build generates a header or has other options, build first and give --compile-commands."
-    return ArchbuildError(lines(f"{some_files(sorted(failures))} did not compile. For {first}, nvcc said:", *said, fix))

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,17 +18,20 @@ from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.database import DESCRIBED, Database, Entry
 from archbuild.compilers.interface import BuildCompiler, CompileJob
 from archbuild.compilers.launcher import split_launcher
-from archbuild.files import from_here, text_or_nothing
+from archbuild.errors import ArchbuildError
+from archbuild.files import from_here, location, relative, text_or_nothing
 from archbuild.model.build import Purpose
-from archbuild.model.project import Source
+from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.model.records import MACROS_HEADER
 from archbuild.model.toolkit import ChosenBy, Origin
 from archbuild.model.tuning import might_share
 from archbuild.outputs.header import render_macros_header
 from archbuild.pipeline import Resolved
 from archbuild.tune import describing
-from archbuild.tune.sharing import TrialSource
-from archbuild.wording import some_files
+from archbuild.tune.trials import TrialSource
+from archbuild.wording import lines, some_files
+
+_QUOTED_LINES = 12
 
 
 @dataclass(frozen=True)
@@ -39,18 +42,37 @@ class DescribedProject:
     database: Database
     given: list[str]
     """The options from the command line."""
+    sources: list[Source]
+    """The GPU sources to tune."""
 
     def tasks(self, pool: CompilePool) -> list[TrialSource]:
-        sources = _sources_to_tune(self.resolved)
-        entries = self.database.entries
-        if entries and (others := [each.name for each in sources if each.path not in entries]):
-            print(f"note: The build does not compile {some_files(others)} with archbuild's plan.", file=sys.stderr)
-        return [self._task(source, pool) for source in sources if source.path in entries or not entries]
+        """The sources that have images to share."""
+        tasks = (self._task(source, pool, self.database.entries.get(source.path)) for source in self.sources)
+        return [task for task in tasks if might_share(task.images)]
 
-    def _task(self, source: Source, pool: CompilePool) -> TrialSource:
+    def every_compile(self, pool: CompilePool) -> list[TrialSource]:
+        """All that the build compiles, the C++ files too. One source may have several commands."""
+        planned = {each.path: each for each in self.resolved.project.sources if each.path.suffix in GPU_SUFFIXES}
+        planned = {path: each for path, each in planned.items() if self.resolved.plan.sources[each.name].built}
+        if not self.database.entries:
+            return [self._task(source, pool, None) for source in planned.values()]
+        compiles = []
+        for entry in self.database.all_entries:
+            path = location(entry.directory / entry.file)
+            name = relative(path, self.resolved.build.root)
+            if path in planned:
+                compiles.append(self._task(planned[path], pool, entry))
+            elif "nvcc" in os.path.basename(_program_of(entry)):
+                compiles.append(TrialSource(name, _command_of(entry, _program_of(entry), ()).as_text()))
+            else:
+                arguments = split_launcher(entry.command).arguments
+                compiles.append(TrialSource(name, CompileCommand.parse("host", arguments, entry.directory)))
+        return compiles
+
+    def _task(self, source: Source, pool: CompilePool, entry: Entry | None) -> TrialSource:
         compiler = self.resolved.build_compiler
         planned = self.resolved.plan.sources[source.name]
-        if entry := self.database.entries.get(source.path):
+        if entry:
             given = [] if _macros_header_of(entry) else self.given
             command = _command_of(entry, str(compiler.program), given)
         else:
@@ -72,8 +94,8 @@ def _command_of(entry: Entry, program: str, given: Sequence[str]) -> CompileComm
     return command if set(command.arguments).issuperset(folded.arguments) else folded
 
 
-def gather(options: argparse.Namespace, resolved: Resolved) -> DescribedProject:
-    database = _database(options, resolved)
+def gather(options: argparse.Namespace, resolved: Resolved, *, for_headers: bool) -> DescribedProject:
+    database = _database(options, resolved, _sources_to_tune(resolved, for_headers))
     request = replace(resolved.request, earlier_host=database.host_compiler)
     hooked = [entry for entry in database.gpu_entries if _macros_header_of(entry)]
     # A record is for one toolkit, which should be the one that the build takes. torch has a choice of its own.
@@ -86,7 +108,13 @@ def gather(options: argparse.Namespace, resolved: Resolved) -> DescribedProject:
     given += map(cxx.define_option, options.macros)
     if given and hooked:
         print("note: -I and -D are not used, since the build has given its own options.", file=sys.stderr)
-    return DescribedProject(resolved, database, given)
+    sources = _sources_to_tune(resolved, for_headers)
+    entries = database.entries
+    if entries and (others := [each.name for each in sources if each.path not in entries]):
+        print(f"note: The build does not compile {some_files(others)} with archbuild's plan.", file=sys.stderr)
+    return DescribedProject(
+        resolved, database, given, [each for each in sources if each.path in entries or not entries]
+    )
 
 
 def _program_of(entry: Entry) -> str:
@@ -99,20 +127,22 @@ def _macros_header_of(entry: Entry) -> Path | None:
     return next(filter(Path.is_file, (entry.directory / each / MACROS_HEADER for each in directories)), None)
 
 
-def _sources_to_tune(resolved: Resolved) -> list[Source]:
+def _sources_to_tune(resolved: Resolved, for_headers: bool) -> list[Source]:
+    """Lighter headers help a source with one image too."""
+    is_worth_it = bool if for_headers else might_share
     sources = compiling.sources_to_compile(resolved)
-    return [source for source in sources if might_share(resolved.plan.sources[source.name].device_images)]
+    return [source for source in sources if is_worth_it(resolved.plan.sources[source.name].device_images)]
 
 
-def _database(options: argparse.Namespace, resolved: Resolved) -> Database:
+def _database(options: argparse.Namespace, resolved: Resolved, sources: list[Source]) -> Database:
     """setuptools is quick to ask. CMake is asked only if there is no build directory with the user's own settings."""
     root = resolved.build.root
     if options.compile_commands:
         return Database.read(options.compile_commands)
-    if not describing.has_a_build(root) or not _sources_to_tune(resolved):
+    if not describing.has_a_build(root) or not sources:
         return Database.find(root)
     under_cmake = not describing.uses_setuptools(root)
-    if under_cmake and _is_current(found := Database.find(root), resolved):
+    if under_cmake and _is_current(found := Database.find(root), resolved, sources):
         return found
 
     print("Asking the build for its commands.", file=sys.stderr, flush=True)
@@ -130,14 +160,14 @@ def _database(options: argparse.Namespace, resolved: Resolved) -> Database:
     return Database.find(root)
 
 
-def _is_current(database: Database, resolved: Resolved) -> bool:
+def _is_current(database: Database, resolved: Resolved, sources: list[Source]) -> bool:
     """Whether a build directory has the declarations of today, for every source that is to be tuned."""
     # No build keeps the directory up to date that an earlier run has had described.
     if database.directory == resolved.build.root / DESCRIBED:
         return False
     plan = resolved.plan
     macros = render_macros_header(plan)
-    for source in _sources_to_tune(resolved):
+    for source in sources:
         entry = database.entries.get(source.path)
         header = _macros_header_of(entry) if entry else None
         if not entry or not header or not os.path.isfile(_program_of(entry)):
@@ -146,3 +176,10 @@ def _is_current(database: Database, resolved: Resolved) -> bool:
         if not set(entry.command).issuperset(declared) or text_or_nothing(str(header)) != macros:
             return False
     return True
+
+
+def does_not_compile(failures: Mapping[str, str]) -> ArchbuildError:
+    first = min(failures)
+    said = failures[first].splitlines()[:_QUOTED_LINES]
+    fix = "Fix that. If the build generates a header or has other options, build first and give --compile-commands."
+    return ArchbuildError(lines(f"{some_files(sorted(failures))} did not compile. For {first}, nvcc said:", *said, fix))

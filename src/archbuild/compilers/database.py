@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,6 +62,8 @@ class Database:
     entries: Mapping[Path, Entry]
     directory: Path | None = None
     """Where the file is."""
+    all_entries: Sequence[Entry] = ()
+    """With every command of a source that is compiled more than once."""
 
     @classmethod
     def find(cls, root: Path) -> "Database":
@@ -82,8 +84,9 @@ class Database:
     def read(cls, path: Path) -> "Database":
         """Reads a database. `path` is the file, or its directory."""
         log.debug("Include directories and macros come from %s.", path)
-        entries = {location(entry.directory / entry.file): entry for entry in read_entries(path)}
-        return cls(entries, path if os.path.isdir(path) else path.parent)
+        entries = read_entries(path)
+        by_source = {location(entry.directory / entry.file): entry for entry in entries}
+        return cls(by_source, path if os.path.isdir(path) else path.parent, entries)
 
     @property
     def host_compiler(self) -> HostCompiler | None:

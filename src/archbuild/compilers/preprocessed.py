@@ -96,16 +96,16 @@ def _stretches(text: str) -> Iterator[_Stretch]:
     """The preprocessor puts a marker before each, such as `# 12 "kernel.cuh"`. Microsoft's starts with `#line`."""
     pieces = _LINE_MARKER.split(f"\n{text}")
     for number, path, body in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        yield _Stretch(_unescaped(path) if "\\" in path else path, int(number), body.removeprefix("\n"))
+        yield _Stretch(unescaped(path), int(number), body.removeprefix("\n"))
 
 
-def _unescaped(path: str) -> str:
+def unescaped(path: str) -> str:
     """A marker's path is written like a string in C, and clang writes bytes beyond ASCII in octal."""
 
     def byte(escape: re.Match[bytes]) -> bytes:
         return bytes([int(escape[1], 8)]) if escape[1] else escape[2]
 
-    return os.fsdecode(re.sub(rb"\\(?:([0-3][0-7]{2})|(.))", byte, _encoded(path)))
+    return os.fsdecode(re.sub(rb"\\(?:([0-3][0-7]{2})|(.))", byte, _encoded(path))) if "\\" in path else path
 
 
 def is_own(path: str, foreign: tuple[str, ...]) -> bool:

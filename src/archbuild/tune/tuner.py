@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
-from archbuild.analysis.pool import CompilePool
 from archbuild.audit.suspicions import keeps_arch_lists_apart
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.preprocessed import ARCH_LIST, foreign_dirs
@@ -19,7 +18,8 @@ from archbuild.model.tuning import Basis, Record, classes_among, plain_sass
 from archbuild.pipeline import Resolved
 from archbuild.sources.lexer import without_comments
 from archbuild.tune.offers import Candidates, offer_of
-from archbuild.tune.sharing import Finding, TrialSource, find_sharing, prove_sharing
+from archbuild.tune.sharing import Finding, find_sharing, prove_sharing
+from archbuild.tune.trials import Trials, TrialSource
 from archbuild.wrapper.inputs import InputReader
 from archbuild.wrapper.tuning import Examiner, changed_file, described_options, file_digest
 
@@ -27,7 +27,9 @@ from archbuild.wrapper.tuning import Examiner, changed_file, described_options, 
 class Tuner:
     """Works with one compiler, on one build's commands."""
 
-    def __init__(self, resolved: Resolved, pool: CompilePool) -> None:
+    def __init__(self, resolved: Resolved, trials: Trials) -> None:
+        pool = trials.pool
+        self._trials = trials
         self._resolved = resolved
         self._root = resolved.build.root
         self._pool = pool
@@ -89,7 +91,7 @@ class Tuner:
         files = self._examiner(source).files(self._compiler.image_options(source.images))
         if obstacle := self._obstacle_in_sight(source, files):
             return obstacle
-        finding = prove_sharing(source, record.classes, self._pool, threads)
+        finding = prove_sharing(source, record.classes, self._trials, threads)
         return self._with_hazards_outside_the_compile(source, finding).obstacle
 
     def _examiner(self, source: TrialSource) -> Examiner:
@@ -148,7 +150,7 @@ class Tuner:
         if kept := store.get_if_files_unchanged(key, directories):
             classes = tuple(tuple(map(CudaImage, numbers)) for numbers in kept.pop("classes"))
             return Finding(classes, **kept)
-        finding = find_sharing(source, self._pool, threads)
+        finding = find_sharing(source, self._trials, threads)
         numbers = [[image.number for image in members] for members in finding.classes]
         store.put_watching_files(key, {**asdict(finding), "classes": numbers}, finding.files_read, directories)
         return finding
