@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import analysis
 import builds
 import chart
 import corpora
 import tools
+import tuning
 from measure import HEADING, Row
 
 import archbuild
@@ -24,8 +24,9 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "generating": tools.generating,
         "inspect": tools.inspecting,
         "size": tools.comparing,
-        "init": analysis.inferring,
-        "gsplat": analysis.tuning,
+        "torch-cluster": tuning.torch_cluster,
+        "gsplat": tuning.gsplat,
+        "pythons": tuning.five_pythons,
         "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 3, slow_peers),
         "generated-dominant": lambda directory: builds.with_a_dominant_file(
             corpora.generated(), directory, 3, slow_peers

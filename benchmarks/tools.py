@@ -54,8 +54,8 @@ def planning(directory: Path) -> Iterator[Row]:
     table, as_json, compiled, many = in_turn(
         5, [partial(plan, small), partial(plan, small, "--json"), empty, partial(plan, large)]
     )
-    yield Row("`plan`, 1,000 files", "`nvcc -c` of an empty kernel", table.seconds, compiled.seconds, goal=0.5)
-    yield Row("`plan --json`, 1,000 files", "`nvcc -c` of an empty kernel", as_json.seconds, compiled.seconds, goal=0.5)
+    yield Row("`plan`, 1,000 files", "`nvcc -c` of an empty kernel", table.seconds, compiled.seconds, goal=0.4)
+    yield Row("`plan --json`, 1,000 files", "`nvcc -c` of an empty kernel", as_json.seconds, compiled.seconds, goal=0.4)
     yield Row("`plan`, 10,000 files", "1,000 files", many.seconds, table.seconds, goal=10)
     yield Row("`plan`, 10,000 files, memory", "1,000 files", many.mebibytes, table.mebibytes, "MiB", goal=10)
 

@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import cache
 
 import pytest
 from hypothesis import settings
@@ -52,6 +53,23 @@ def distributions(tmp_path_factory):
 @pytest.fixture
 def environment(tmp_path, distributions):
     return lambda *packages: Environment(tmp_path / "venv", distributions["wheel"], *packages)
+
+
+@pytest.fixture(scope="session")
+def two_pythons(tmp_path_factory, distributions):
+    """Gives the interpreters of two environments with archbuild, of different versions. They are made on first use."""
+
+    @cache
+    def make():
+        packages = (f"archbuild @ {distributions['wheel']}", "setuptools", "scikit-build-core")
+        bases = map(toolchains.python, ("3.10", "3.13"))
+        venvs = (tmp_path_factory.mktemp("venv") for _ in range(2))
+        return [
+            Environment(venv, distributions["wheel"], *packages, python=base).python
+            for venv, base in zip(venvs, bases, strict=True)
+        ]
+
+    return make
 
 
 @pytest.fixture

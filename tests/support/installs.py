@@ -21,9 +21,9 @@ OLD_PIP = "pip==22.3.1"
 class Environment:
     """`archbuild` is a URL. Builds are bound to it, since the name could mean a stranger's package on an index."""
 
-    def __init__(self, directory, archbuild, *packages):
+    def __init__(self, directory, archbuild, *packages, python=sys.executable):
         self.directory, self.python, self.uv = directory, directory / "bin/python", toolchains.program("uv")
-        run(self.uv, "venv", "--quiet", "--python", sys.executable, directory)
+        run(self.uv, "venv", "--quiet", "--python", python, directory)
         write(directory, {"constraints.txt": f"archbuild @ {archbuild}\n"})
         constraints = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
         self.env = dict.fromkeys(constraints, directory / "constraints.txt") | {

@@ -184,11 +184,19 @@ def gsplat_wheel():
     return _wheel("gsplat", "1.5.3")
 
 
+def _sdist_that_imports_torch(name, version, *variables):
+    """pip runs an sdist's setup.py even to download it."""
+    download = ["env", f"PYTHONPATH={torch()}", *variables, sys.executable, "-m", "pip"]
+    download += ["download", "--quiet", "--no-deps", "--no-build-isolation", f"{name}=={version}"]
+    return next(fetch(name, lambda directory: [*download, "--dest", directory]).glob("*.tar.gz"))
+
+
 def causal_conv1d_sdist():
-    """pip runs an sdist's setup.py even to download it, and this one imports torch."""
-    download = ["env", f"PYTHONPATH={torch()}", "CAUSAL_CONV1D_SKIP_CUDA_BUILD=TRUE", sys.executable, "-m", "pip"]
-    download += ["download", "--quiet", "--no-deps", "--no-build-isolation", "causal-conv1d==1.7.0"]
-    return next(fetch("causal-conv1d", lambda directory: [*download, "--dest", directory]).glob("*.tar.gz"))
+    return _sdist_that_imports_torch("causal-conv1d", "1.7.0", "CAUSAL_CONV1D_SKIP_CUDA_BUILD=TRUE")
+
+
+def torch_cluster_sdist():
+    return _sdist_that_imports_torch("torch-cluster", "1.6.3")
 
 
 def torch_wheel():
@@ -212,6 +220,10 @@ def mojo():
     script += " && uv pip install -q --no-deps max-core==26.7.0"
     program("uv")
     return fetch("mojo", lambda directory: ["sh", "-c", script, directory]) / "bin/mojo"
+
+
+def python(version):
+    return from_conda_forge(f"python-{version}", f"python={version}") / "bin/python"
 
 
 def actionlint():

@@ -8,7 +8,6 @@ import os
 import random
 import re
 import shutil
-import sys
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +59,7 @@ class Project:
     library: str = "one"
     declares: bool = False
     has_shadow: bool = False
+    python: int = 0
 
     def branches(self, location, macro):
         """Defines a macro that may have another value for each GPU, and for the host."""
@@ -87,9 +87,10 @@ class Project:
         flags = [f"-DFLAG={self.values.get('FLAG', 0)}"]
         settings = {"targets": LISTS[self.platform][self.targets], "kernels": {"a": {"sources": f"a{suffix}"}}}
         settings["kernels"]["a"]["flags"] = flags
+        of_python = "#include <patchlevel.h>\n__global__ void b(int *v) { *v = PY_MINOR_VERSION; }\n"
         files = {
             f"p/a{suffix}": source,
-            f"p/b{suffix}": f"{declaration}{runtime}__global__ void b(int *v) {{ *v = 2; }}\n",
+            f"p/b{suffix}": f"{declaration}{runtime}{of_python}",
             "p/host.cpp": on_host,
             "p/include/own.h": self.branches("own", "OWN"),
             "p/include/gpu_only.h": self.branches("gpu_only", "GPU_ONLY"),
@@ -107,6 +108,8 @@ class Project:
         lists = "cmake_minimum_required(VERSION 3.25)\nproject(k LANGUAGES CXX)\nfind_package(archbuild REQUIRED)\n"
         lists += f"archbuild_enable_language()\nadd_library(k SHARED {' '.join(sources)})\narchbuild_apply(k)\n"
         lists += f"target_include_directories(k PRIVATE include)\ntarget_compile_definitions(k PRIVATE MACRO={macro})\n"
+        lists += "find_package(Python COMPONENTS Interpreter Development.Module)\n"
+        lists += "target_link_libraries(k PRIVATE Python::Module)\n"
         return {"p/CMakeLists.txt": lists}
 
     def environment(self, top):
@@ -122,7 +125,8 @@ class Project:
 class Tree:
     """A copy of the project on disk, with its build directory."""
 
-    def __init__(self, top, project, generator, environ):
+    def __init__(self, top, project, generator, environ, pythons):
+        self.pythons = pythons
         self.top, self.root, self.project, self.generator, self.environ = top, top / "p", project, generator, environ
         self.written = {}
 
@@ -141,9 +145,14 @@ class Tree:
     def env(self):
         return self.project.environment(self.top) | self.environ
 
+    @property
+    def python(self):
+        return self.pythons[self.project.python]
+
     def configure(self, *options):
         if self.project.system == "cmake":
-            found = (f"-Darchbuild_ROOT={Path(package.__file__).parent}", f"-DARCHBUILD_PYTHON={sys.executable}")
+            found = (f"-Darchbuild_ROOT={Path(package.__file__).parent}", f"-DARCHBUILD_PYTHON={self.python}")
+            found += (f"-DPython_EXECUTABLE={self.python}",)
             cmake = toolchains.cmake("newest")
             run(cmake, *options, "-S.", "-Bbuild", "-G", self.generator, *found, cwd=self.root, env=self.env)
 
@@ -151,7 +160,9 @@ class Tree:
         if self.project.system == "cmake":
             run(toolchains.cmake("newest"), "--build", "build", cwd=self.root, env=self.env)
             return self.root / "build/libk.so"
-        run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=self.root, env=self.env)
+        for earlier in self.root.glob("k.*so"):
+            earlier.unlink()
+        run(self.python, "setup.py", "build_ext", "--inplace", cwd=self.root, env=self.env)
         return next(self.root.glob("k.*so"))
 
     def code(self):
@@ -176,8 +187,8 @@ def edit(chance, project, tree):
     CMake is configured again only where its user would have to: after a change that no file's date shows.
     """
     kind = chance.choices(
-        ("number", "option", "declaration", "targets", "toolkit", "library", "shadow", "clean"),
-        (9, 4, 3, 2, 1, 1, 1, 2),
+        ("number", "option", "declaration", "targets", "toolkit", "library", "shadow", "clean", "python"),
+        (9, 4, 3, 2, 1, 1, 1, 2, 3),
     )[0]
     key, options = None, None
     is_backdated = kind == "number" and chance.random() < 0.2
@@ -190,6 +201,7 @@ def edit(chance, project, tree):
     project.declares ^= kind == "declaration"
     project.has_shadow ^= kind == "shadow"
     project.toolkit ^= kind == "toolkit"
+    project.python ^= kind == "python"
     if kind == "targets":
         project.targets = chance.choice([n for n in range(len(LISTS[project.platform])) if n != project.targets])
     if kind == "library":
@@ -199,8 +211,8 @@ def edit(chance, project, tree):
     if kind == "shadow":
         project.values["shadow", "late"] = 300
 
-    # CMake reads its compiler and HIPFLAGS only into a fresh cache.
-    if kind == "toolkit" or (key == "VARIABLE" and project.platform == "hip"):
+    # CMake reads its compiler, its Python and HIPFLAGS only into a fresh cache.
+    if kind in ("toolkit", "python") or (key == "VARIABLE" and project.platform == "hip"):
         options = ["--fresh"]
     elif is_backdated or kind in ("library", "shadow", "clean") or key == "VARIABLE":
         options = []
@@ -211,14 +223,14 @@ def edit(chance, project, tree):
 
 
 @pytest.mark.parametrize(("number", "steps"), sequences())
-def test_incremental_equals_clean(tmp_path, empty_cache, number, steps):
+def test_incremental_equals_clean(tmp_path, empty_cache, two_pythons, number, steps):
     system, platform, cache_name, is_tuned = SETUPS[number % len(SETUPS)]
     chance = random.Random(number)
     project = Project(system, platform, toolkit=chance.randrange(2))
     generator = chance.choice(("Ninja", "Unix Makefiles"))
     with started_cache(cache_name) if cache_name else nullcontext() as cache:
         environ = cache.env | {"ARCHBUILD_LAUNCHER": cache.program} if cache else {}
-        tree = Tree(tmp_path / "incremental", project, generator, environ)
+        tree = Tree(tmp_path / "incremental", project, generator, environ, two_pythons())
         tree.update()
         tree.configure()
         if is_tuned:
@@ -228,7 +240,7 @@ def test_incremental_equals_clean(tmp_path, empty_cache, number, steps):
         edits = [f"{system} ({generator}), {platform}, {cache_name or 'no cache'}, tuned: {is_tuned}"]
         for step in range(steps):
             edits.append(edit(chance, project, tree))
-            clean = Tree(tmp_path / f"clean-{step}", project, "Ninja", {})
+            clean = Tree(tmp_path / f"clean-{step}", project, "Ninja", {}, two_pythons())
             clean.update()
             clean.configure()
             is_the_same = tree.code() == clean.code()

@@ -10,7 +10,7 @@ def test_a_packages_headers_are_named_by_its_version_and_not_by_its_environment(
     def option(environment, version):
         site = tmp_path / environment / packages
         write(site, {"torch/include/a.h": environment, f"torch-{version}.dist-info/RECORD": ""})
-        paths = StablePaths(tmp_path / "links", tmp_path / "build")
+        paths = StablePaths(tmp_path / "links", tmp_path / "build", {})
         assert paths.name_for(f"{site.parent}/include") is None
         given = paths.name_for(f"{site}/torch/include")
         assert (tmp_path / given / "a.h").read_text() == environment

@@ -3,7 +3,9 @@
 Whether the binary then reaches the wheel is a question for shipping.py.
 """
 
+import json
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,13 +26,15 @@ from archbuild.audit.suspicions import Mentions
 from archbuild.audit.tracing import Found, GpuObject, Trace, trace
 from archbuild.binaries.contents import Fatbin
 from archbuild.binaries.files import Reader
+from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError, CheckFailed
+from archbuild.files import location, write_if_changed
 from archbuild.hardware.gpus import gpu_named
 from archbuild.hardware.images import in_order
 from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import FatbinRecord, Manifest
-from archbuild.model.records import ObjectRecord
+from archbuild.model.records import LinkRecord, ObjectRecord
 from archbuild.outputs.header import HEADER_NAME
 from archbuild.wording import agree, lines, series, some_files
 from archbuild.wrapper.workspace import command_of
@@ -114,6 +118,7 @@ class LinkResult:
 
 def audit_link(promises: Promises, link: Link) -> LinkResult:
     """Raises CheckFailed unless the images are as planned. All else is among the findings."""
+    started = time.time()
     manifest = promises.manifest
     records = {path: record for path in link.gpu_objects if (record := ObjectRecord.of(path))}
     objects = [GpuObject(path, source) for path, source in link.gpu_objects.items()]
@@ -144,7 +149,17 @@ def audit_link(promises: Promises, link: Link) -> LinkResult:
     fatbins = _fatbin_records(manifest, traced)
     log.debug("%s is as planned, with %d fatbins.", link.binary, len(fatbins))
     shared = {name: record.shared for name, record in by_source.items() if record.shared}
+    if promises.workspace:
+        _record_link(link, started, promises.workspace.link_records)
     return LinkResult(fatbins, losses, hollow_images, unchecked, shared, promises.graded(findings))
+
+
+def _record_link(link: Link, audit_started: float, directory: Path) -> None:
+    """For `archbuild timings`."""
+    if link.binary not in link.gpu_objects and link.binary.exists():
+        objects = [str(location(path.absolute())) for path in (*link.gpu_objects, *link.other_objects)]
+        record = LinkRecord(link.binary.name, objects, link.binary.stat().st_mtime, audit_started, time.time())
+        write_if_changed(directory / f"{fingerprint([str(link.binary.absolute())])}.json", json.dumps(record))
 
 
 @contextmanager

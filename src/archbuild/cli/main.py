@@ -25,7 +25,8 @@ COMMANDS = {
     "size": "show where a wheel's bytes go, and what would save the most",
     "check": "compile the sources, and compare what they use with what they declare",
     "init": "work out the declarations, and print a [tool.archbuild] table",
-    "tune": "find the images that can share a run of cicc, for faster builds",
+    "tune": "find lighter headers, and images that can share a run of cicc, for faster builds",
+    "timings": "show where the last build's seconds went, and what to try next",
     "doctor": "show the toolkits, GPUs and settings of this machine, and what is wrong",
 }
 

@@ -21,6 +21,7 @@ Family = Literal["nvcc", "clang", "host"]
 
 NVCC_PREPEND = "NVCC_PREPEND_FLAGS"
 NVCC_APPEND = "NVCC_APPEND_FLAGS"
+RANDOM_SEED = "--frandom-seed"
 _INCLUDE_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _READ_BY_EVERY_COMPILER = (*_INCLUDE_PATH_VARIABLES, "CCC_OVERRIDE_OPTIONS", "COMPILER_PATH", "GCC_EXEC_PREFIX")
 COMPILER_VARIABLES: Mapping[Family, tuple[str, ...]] = {
@@ -179,6 +180,28 @@ class CompileCommand:
         takes_them = self.family == "nvcc" and not (self._value(Role.HOST_COMPILER) or "").endswith("nvc++")
         return self._changed([], [f"-Xcompiler={','.join(options)}"]) if takes_them else self
 
+    def with_random_seed(self, seed: str) -> "CompileCommand":
+        """If a file defines no external function, as one of template instances, nvcc names it after its process id."""
+        is_given = any(RANDOM_SEED[1:] in argument for argument in self.options.expanded().arguments)
+        return self if is_given else self._changed([], [f"{RANDOM_SEED}={seed}"])
+
+    def variables_for_compile(self, environ: Mapping[str, str], step_times: Path) -> dict[str, str]:
+        """Has the compiler write the time of each step, and name its temporary files the same way in every build.
+
+        The name of nvcc's file for the host compiler ends up in the object. These settings are not on the command,
+        where a cache would hash them.
+        """
+        if self.family == "clang":
+            # https://clang.llvm.org/docs/UsersManual.html#cmdoption-fproc-stat-report
+            return {"CC_PRINT_PROC_STAT": "1", "CC_PRINT_PROC_STAT_FILE": str(step_times.absolute())}
+        if self.family != "nvcc" or self.options.last(Role.SIDE_OUTPUT):
+            return {}
+        is_plain = re.compile(r"[\w./+-]+").fullmatch
+        options = [environ.get(NVCC_APPEND, "")]
+        options += ["--objdir-as-tempdir"] if is_plain(self.output or "") else []
+        options += [f"--time={step_times}"] if is_plain(str(step_times)) else []
+        return {NVCC_APPEND: " ".join(filter(None, options))}
+
     def for_one_image(self, options: Sequence[str], output: str, *, preprocess: bool) -> "CompileCommand":
         """A command for the GPU's pass alone. It writes the preprocessed source, or a listing with line numbers."""
         if self.family == "nvcc":
@@ -193,19 +216,19 @@ class CompileCommand:
             [*DEPENDENCY_ROLES, Role.OUTPUT, Role.SIDE_OUTPUT], ["-Xcompiler=-fno-inline", "-o", output]
         )
 
-    def for_compile_cache(self, rename: Callable[[str], str | None]) -> "CompileCommand":
-        """The command in a form that ccache can find again from another build directory.
-
-        `rename` gives each include directory a path that is the same in every build, or None to drop it.
-        """
+    def renaming_include_dirs(self, rename: Callable[[str], str | None]) -> "CompileCommand":
+        """`rename` gives each include directory a path that is the same in every build, or None to drop it."""
         items: list[Option] = []
         for option in self.options.items:
             # CMake's Makefiles keep nvcc's include directories in an options file.
             holds_directories = option.in_file and all(each.role in _INCLUDE_ROLES for each in option.in_file)
             items += option.in_file if holds_directories else [option]
-        arguments = Options(tuple(items)).renaming_include_dirs(rename).arguments
+        return replace(self, options=Options(tuple(items)).renaming_include_dirs(rename))
+
+    def for_compile_cache(self) -> "CompileCommand":
+        """The command in a form that ccache can find again from another build directory."""
         # ccache takes `-gencode=` for a `-g` option, and then hashes the working directory.
-        arguments = [re.sub(r"^-gencode=", "--generate-code=", argument) for argument in arguments]
+        arguments = [re.sub(r"^-gencode=", "--generate-code=", argument) for argument in self.options.arguments]
         return self.parse(self.family, [self.program, *arguments], self.directory)
 
     def listing_dependencies(self, depfile: str, *, quickly: bool = False) -> "CompileCommand":
@@ -253,11 +276,55 @@ class CompileCommand:
         arguments = [self.program, "-include", str(header), *self.options.without_macros(names).arguments]
         return self.parse(self.family, arguments, self.directory)
 
-    def for_trial(self, architectures: Sequence[str], directory: Path, step_times: Path) -> "CompileCommand":
+    def for_trial(self, directory: Path, step_times: Path) -> "CompileCommand":
         """A compile by nvcc that leaves the result of each step in `directory`, and the host's code in host.s."""
         keeping = ["--keep", "--keep-dir", str(directory), "--time", str(step_times)]
-        task = [*architectures, *keeping, "-Xcompiler=-S,-g0,-fno-lto", "-w", "-x", "cu", "-c"]
-        return self._changed([*OF_ONE_RUN, Role.ARCHITECTURE], [*task, "-o", str(directory / "host.s")])
+        task = [*keeping, "-Xcompiler=-S,-g0,-fno-lto", "-w", "-x", "cu", "-c"]
+        return self._changed(OF_ONE_RUN, [*task, "-o", str(directory / "host.s")])
+
+    def preprocessing_each_pass(self, directory: Path, *, with_directives: bool = False) -> "CompileCommand":
+        """Leaves each pass's text in a .ii file. `with_directives` keeps every #define, #undef and #include in it."""
+        directives = ["-dD", "-dI"] if with_directives else []
+        if self.family != "nvcc":
+            return self._with_host_options(directives).preprocessing(["-E", "-o", str(directory / "host.ii")])
+        # nvcc's -E shows only one pass.
+        task = ["-M", "-MF", str(directory / "dependencies"), "--keep", "--keep-dir", str(directory), "-x", "cu"]
+        return self._with_host_options(directives)._changed([Role.LANGUAGE], []).preprocessing(task)
+
+    def assembling(self, ptx: Path, output: Path) -> "CompileCommand":
+        """Runs ptxas alone, with the options that it gets in this compile."""
+        return self._without_source()._changed(OF_ONE_RUN, ["-cubin", str(ptx), "-o", str(output)])
+
+    def for_host_listing(self, output: Path, generated: Path | None = None) -> "CompileCommand":
+        """Writes unoptimised assembly with line numbers, in which each call shows the overload that was chosen.
+
+        For nvcc, `generated` is the C++ file that an earlier compile has made for the host compiler.
+        """
+        listing = ["-S", "-O0", "-g0", "-g1", "-fno-lto", "-fno-verbose-asm"]
+        if not generated:
+            kept = self._changed([*DEPENDENCY_ROLES, Role.COMPILE_ONLY, Role.OUTPUT], ["-w", "-o", str(output)])
+            return kept._with_host_options(listing)
+        # That file is preprocessed already.
+        dropped = [*OF_ONE_RUN, Role.ARCHITECTURE, Role.DEFINE, Role.OPTIMISATION, Role.PRE_INCLUDE, Role.RELOCATABLE]
+        task = ["-w", "-x", "c++", "-c", str(generated), "-o", str(output)]
+        return self.expanded()._without_source()._changed(dropped, task)._with_host_options(listing)
+
+    def within_copy(self, top: Path, moved: Callable[[str], str]) -> "CompileCommand":
+        """The command for a copy of the file system under `top`. `moved` gives the path that each input has then."""
+        expanded = self.expanded()
+        source = expanded._source_option
+        items = [
+            option.with_value(moved(option.path))
+            if option is source or option.role in (*_INCLUDE_ROLES, Role.PRE_INCLUDE)
+            else option
+            for option in expanded.options.items
+        ]
+        directory = Path(f"{top}{os.path.realpath(self.directory)}")
+        command = replace(self, options=Options(tuple(items)), directory=directory)
+        return command._with_host_options([f"-fmacro-prefix-map={top}="])
+
+    def _with_host_options(self, options: Sequence[str]) -> "CompileCommand":
+        return self._changed([], [f"-Xcompiler={each}" for each in options] if self.family == "nvcc" else options)
 
     def on_source(self, source: str, output: str, more: Sequence[str] = ()) -> "CompileCommand":
         """The same options, and `more`, for another source, of which only the symbols are wanted."""

@@ -93,6 +93,8 @@ class Compiler(ABC):
     """The files behind its program that generate code, any of which may be replaced by itself."""
     runtime: Runtime = field(default=Runtime(), kw_only=True)
     obstacle: Obstacle | None = field(default=None, kw_only=True)
+    takes_random_seed: bool = field(default=False, kw_only=True)
+    """Whether it puts a random number into some symbols, and has an option that replaces that number."""
     main_host: HostCompiler | None = field(default=None, kw_only=True)
     """The host compiler that it was asked with. None if it has no other, or is left to its default."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from archbuild import log
 from archbuild.compilers import cxx, nvcc_toolkit
-from archbuild.compilers.commands import NVCC_APPEND, OF_ONE_RUN, protected_from_nvccs_shell
+from archbuild.compilers.commands import NVCC_APPEND, OF_ONE_RUN, RANDOM_SEED, protected_from_nvccs_shell
 from archbuild.compilers.host import DEFAULT_PROGRAM, HostCompiler
 from archbuild.compilers.interface import (
     BuildCompiler,
@@ -116,6 +116,7 @@ class Nvcc(BuildCompiler):
             settings,
             profile.default_architecture,
             can_skip_device_code=_SYNTAX_ONLY in help_text,
+            takes_random_seed=RANDOM_SEED in help_text,
             banner=program.banner,
             runtime=runtime,
             obstacle=obstacle,

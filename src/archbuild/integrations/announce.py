@@ -117,7 +117,7 @@ def _get_past_installer(texts: Sequence[str], *, in_backend: bool) -> None:
     So unless stderr is a terminal, a warning is repeated on the controlling terminal. If there is none, it becomes a
     Python warning in the backend's process, which pip shows from 26.3 on.
     """
-    if sys.stderr.isatty() or _write_to_terminal(texts) or "PIP_BUILD_TRACKER" not in os.environ:
+    if sys.stderr.isatty() or write_to_terminal(texts) or "PIP_BUILD_TRACKER" not in os.environ:
         return
     if in_backend:
         _raise_warnings(texts)
@@ -131,7 +131,7 @@ def _raise_warnings(texts: Sequence[str]) -> None:
         warnings.warn_explicit(text, UserWarning, "archbuild", 0)
 
 
-def _write_to_terminal(texts: Sequence[str]) -> bool:
+def write_to_terminal(texts: Sequence[str]) -> bool:
     """Returns whether there is a controlling terminal that archbuild may write to."""
     if switch_in(os.environ, "ARCHBUILD_TTY") is False:
         return False

@@ -28,11 +28,13 @@ from archbuild.integrations.announce import announce_for_project, announce_note,
 from archbuild.integrations.cmake import handover
 from archbuild.integrations.config_settings import ConfigSettings, current_request, sort_settings
 from archbuild.integrations.lock import locking_source_tree
+from archbuild.integrations.progress import showing_progress
 from archbuild.machine.environment import changed_environment
 from archbuild.machine.process import Tail
 from archbuild.model.build import BuildSystem, Purpose
 from archbuild.model.toolkit import ChosenBy
 from archbuild.pipeline import choose_platform
+from archbuild.wrapper.workspace import Workspace
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -136,7 +138,11 @@ def checking_the_wheel(theirs: Callable[..., str]) -> Callable[..., str]:
     @wraps(theirs)
     def build(wheel_directory: str, *arguments: Any, **named: Any) -> str:
         with tempfile.TemporaryDirectory(prefix="archbuild-") as directory:
-            with changed_environment({handover.VARIABLE: directory}):
+
+            def workspaces() -> list[Workspace]:
+                return [Workspace(each.scratch / "wrapper") for each in handover.Handover.all_in(Path(directory))]
+
+            with changed_environment({handover.VARIABLE: directory}), showing_progress(workspaces):
                 name = theirs(wheel_directory, *arguments, **named)
             was_called = bool(os.listdir(directory))
         wheel = Path(wheel_directory, name)

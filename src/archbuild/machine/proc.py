@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path("/")
+_BUILD_TOOLS = ("cmake", "gmake", "make", "ninja", "ninja-build")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Process:
     arguments: tuple[str, ...]
     directory: str = ""
     """Its working directory."""
+    identity: str = ""
+    """Its id and its start time, since an id alone is used again."""
 
 
 class ControlGroup(NamedTuple):
@@ -42,9 +45,23 @@ def lineage() -> Iterator[Process]:
         while pid:
             directory = ROOT / "proc" / str(pid)
             arguments = os.fsdecode((directory / "cmdline").read_bytes()).split("\0")
-            yield Process(tuple(arguments), _link(directory / "cwd"))
-            # The parent is the second field after the program's name, which is in brackets and may hold anything.
-            pid = int((directory / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            # The program's name is in brackets, and may hold anything: https://man7.org/linux/man-pages/man5/proc_pid_stat.5.html
+            fields = (directory / "stat").read_bytes().rpartition(b")")[2].split()
+            yield Process(tuple(arguments), _link(directory / "cwd"), f"{pid}-{int(fields[19])}")
+            pid = int(fields[1])
+
+
+def build_tool_id() -> str:
+    """Names the run of ninja or make that has started this process. Neither tells a command which run it is in."""
+    found = ""
+    for process in lineage():
+        name = os.path.basename(process.arguments[0])
+        if name in _BUILD_TOOLS:
+            found = process.identity
+        # Recursive makes start each other, at times through a shell's -c.
+        if name.startswith("ninja") or (found and name not in _BUILD_TOOLS and process.arguments[1:2] != ("-c",)):
+            break
+    return found
 
 
 def _link(path: Path) -> str:

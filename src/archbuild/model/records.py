@@ -1,4 +1,4 @@
-"""The record that the compile wrapper leaves beside each object. Every compile imports this, so it imports little."""
+"""The records that a build leaves of each compile and link. Every compile imports this, so it imports little."""
 
 import json
 import os
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 OWN_MACRO_PREFIX = "ARCHBUILD_HAVE_"
 MACROS_HEADER = "archbuild_macros.h"
@@ -30,6 +31,14 @@ class ObjectRecord:
     """A digest of all else that decides the result: the compiler, its environment and the source's tuning."""
     object_stamp: str
     seconds: float
+    started: float = 0
+    """In seconds since the epoch."""
+    build: str = ""
+    """The same for all compiles of one build."""
+    step_times: str = ""
+    """The compiler's own report of its steps, as it wrote it."""
+    cached: bool = False
+    """Whether the object came from ccache."""
     shared: str = ""
     """The front ends that it shared, in words. Empty after a cache hit."""
     untuned: str = ""
@@ -57,3 +66,13 @@ class ObjectRecord:
 
     def to_json(self) -> str:
         return json.dumps(vars(self))
+
+
+class LinkRecord(NamedTuple):
+    """When a binary was linked and audited. Times are in seconds since the epoch."""
+
+    binary: str
+    objects: Sequence[str]
+    linked: float
+    audit_started: float
+    audit_ended: float

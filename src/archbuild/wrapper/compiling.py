@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.compilers.commands import NVCC_APPEND, CompileCommand
-from archbuild.files import from_here
+from archbuild.digests import fingerprint
+from archbuild.files import from_here, relative
 from archbuild.wrapper.caches import Caches, below_ccache
 from archbuild.wrapper.inputs import Depfile, InputReader, without_macros_header
 from archbuild.wrapper.processes import run
@@ -30,6 +31,8 @@ class Outcome(NamedTuple):
     shared: str = ""
     untuned: str = ""
     uncached: str = ""
+    step_times: str = ""
+    cached: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Compile:
     def started(cls, workspace: Workspace, command: CompileCommand, environ: Mapping[str, str]) -> "Compile":
         command, environ = command.with_nvcc_variables(environ)
         # The path is relative where it can be, since nvcc hands it to a shell.
-        scratch = Path(from_here(workspace.directory), f"running-{os.getpid()}")
+        scratch = Path(from_here(workspace.scratch_for(os.getpid())))
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         (scratch / "command").write_text(json.dumps([command.family, command.arguments]), encoding="ascii")
@@ -63,9 +66,15 @@ class Compile:
         self.command.refuse_unprotected_options()
         caches = Caches.find(launcher, self.command, self.environ)
         command = self.command.with_section_for_each_symbol()
+        settings = self.workspace.settings()
+        if settings.takes_random_seed and command.family == "nvcc":
+            # The seed tells this object from the build's others, wherever the build is.
+            command = command.with_random_seed(fingerprint([relative(command.output or "", self.workspace.directory)]))
+        paths = StablePaths(Path(from_here(self.workspace.links)), Path(settings.build_dir), settings.python_dirs)
         if caches.may_cache:
-            paths = StablePaths(Path(from_here(self.workspace.links)), Path(self.workspace.settings().build_dir))
-            command = command.for_compile_cache(paths.name_for)
+            command = command.renaming_include_dirs(paths.name_for).for_compile_cache()
+        else:
+            command = command.renaming_include_dirs(paths.name_if_installed)
         environ = caches.environment(command, self.workspace, self.scratch, self.environ)
         command = command.as_text().with_depfile(str(self._depfile))
 
@@ -76,7 +85,10 @@ class Compile:
             environ["SCCACHE_C_CUSTOM_CACHE_BUSTER"] += InputReader().digest(self.command, known, environ)
 
         status, outcome = self._run_checking_hits(caches, command, environ, known)
-        return status, outcome and outcome._replace(uncached=outcome.uncached or caches.bypassed)
+        if not outcome:
+            return status, None
+        step_times = os.fsdecode(self._step_times.read_bytes()) if self._step_times.exists() else ""
+        return status, outcome._replace(uncached=outcome.uncached or caches.bypassed, step_times=step_times)
 
     def _run_checking_hits(
         self, caches: Caches, command: CompileCommand, environ: dict[str, str], known: list[str]
@@ -109,7 +121,8 @@ class Compile:
             status, outcome = self._run_checking_hits(Caches(), command, uncached, known)
             reason = "a cache does not hash the file that .incbin embeds"
             return status, outcome and outcome._replace(uncached=reason)
-        return status, outcome._replace(files=files, inputs=self._digest_unless_edited(files, reader))
+        inputs = self._digest_unless_edited(files, reader)
+        return status, outcome._replace(files=files, inputs=inputs, cached=bool(self._seal()) and not has_missed)
 
     def run_for_ccache(self, arguments: Sequence[str]) -> int:
         """Compiles on a miss, and gives ccache the dependency file that it should store and hash."""
@@ -136,7 +149,7 @@ class Compile:
             if not outcome.untuned:
                 return 0, outcome
             untuned = outcome.untuned
-        status, files = self._run_for_files([*caches.launcher, *command.arguments], environ)
+        status, files = self._compile(caches, command, environ)
         return (status, None) if status else (0, Outcome(files or self._ask_for_files(command), untuned=untuned))
 
     def _run_tuned(
@@ -164,14 +177,19 @@ class Compile:
         if not offer:
             return Outcome([], untuned=reason)
         tuned = command.with_architectures(offer.shared_options)
-        if caches.may_cache:
-            tuned = tuned.for_compile_cache(lambda directory: directory)
-        status, read = self._run_for_files([*caches.launcher, *tuned.arguments], environ)
+        status, read = self._compile(caches, tuned.for_compile_cache() if caches.may_cache else tuned, environ)
         if status:
             return Outcome([], untuned="it did not compile with shared runs of cicc")
         if not set(map(os.path.realpath, read)) <= set(map(os.path.realpath, files)) or self._was_edited(files):
             return Outcome([], untuned="the compile read other text than was checked before it")
         return Outcome(_joined(read, files), shared=offer.in_words)
+
+    def _compile(self, caches: Caches, command: CompileCommand, environ: Mapping[str, str]) -> tuple[int, list[str]]:
+        # Under ccache the second process does this. sccache runs nvcc's steps itself, with files of its own.
+        if not caches.ccache and not caches.sccache:
+            self._step_times.unlink(missing_ok=True)
+            environ = {**environ, **command.variables_for_compile(environ, self._step_times)}
+        return self._run_for_files([*caches.launcher, *command.arguments], environ)
 
     def _run_for_files(
         self, arguments: Sequence[str], environ: Mapping[str, str], *, capture: bool = False
@@ -215,6 +233,10 @@ class Compile:
     @property
     def _depfile(self) -> Path:
         return self.scratch / "dependencies"
+
+    @property
+    def _step_times(self) -> Path:
+        return self.scratch / "steps.csv"
 
     @property
     def _header_list(self) -> Path:

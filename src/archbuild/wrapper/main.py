@@ -15,12 +15,13 @@ from archbuild.compilers.launcher import split_launcher
 from archbuild.errors import ArchbuildError, report
 from archbuild.files import write_if_changed
 from archbuild.machine.environment import with_huge_pages
+from archbuild.machine.proc import build_tool_id
 from archbuild.model.records import ObjectRecord
 from archbuild.wrapper.compiling import Compile, Outcome
 from archbuild.wrapper.inputs import Depfile, InputReader, without_macros_header
 from archbuild.wrapper.private_launchers import make_launchers_private
 from archbuild.wrapper.processes import Killed, die_of, run
-from archbuild.wrapper.workspace import COMPILER_MARK, FROM_CCACHE, POOLED, Workspace, find_programs
+from archbuild.wrapper.workspace import BUILD_VARIABLE, COMPILER_MARK, FROM_CCACHE, POOLED, Workspace, find_programs
 
 
 def main() -> NoReturn:
@@ -78,7 +79,7 @@ def _compile_and_record(
     _write_depfile(command, [command.source, str(record_path)])
 
     toolchain = workspace.toolchain_digest(command, environ, InputReader())
-    start = time.perf_counter()
+    start = time.time()
     job = Compile.started(workspace, command, environ)
     outcome: Outcome | None = None
     try:
@@ -108,7 +109,11 @@ def _compile_and_record(
         inputs=outcome.inputs,
         toolchain=toolchain,
         object_stamp=ObjectRecord.stamp_of(output),
-        seconds=round(time.perf_counter() - start, 3),
+        seconds=round(time.time() - start, 3),
+        started=start,
+        build=environ.get(BUILD_VARIABLE) or build_tool_id(),
+        step_times=outcome.step_times,
+        cached=outcome.cached,
         shared=outcome.shared,
         untuned=outcome.untuned,
         uncached=outcome.uncached,

@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -27,6 +27,8 @@ POOLED = ",pooled"
 FROM_CCACHE = "--from-ccache"
 SCRATCH_VARIABLE = "_ARCHBUILD_SCRATCH"
 """Names the scratch directory of the compile that has started ccache."""
+BUILD_VARIABLE = "_ARCHBUILD_BUILD"
+"""Tells one build from the next, where a build runs ninja more than once or not at all."""
 
 _SCRIPT = """\
 #!/bin/sh
@@ -56,6 +58,10 @@ class Settings:
     """The files behind the GPU compiler that generate code, such as cicc and ptxas."""
     pool_options: str = ""
     """The options that give nvcc its threads in archbuild's job pool."""
+    python_dirs: Mapping[str, str] = field(default_factory=dict)
+    """The include directories of the build's Python, each with a name that holds no version."""
+    takes_random_seed: bool = False
+    """Whether nvcc has --frandom-seed."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,15 @@ class Workspace:
     def for_audits(self) -> Path:
         """Where the audit keeps the results of its own compiles."""
         return self.directory / "recompiled"
+
+    @property
+    def link_records(self) -> Path:
+        """Where the audit notes when each binary was linked."""
+        return self.directory / "linked"
+
+    def scratch_for(self, pid: int | str) -> Path:
+        """The directory of one compile, which exists while that runs."""
+        return self.directory / f"running-{pid}"
 
     def prefix(self, launcher: Sequence[str], family: Family) -> list[str]:
         """What to put in front of a compile command."""
@@ -134,6 +149,10 @@ class Workspace:
         paths = [path for path in self._objects().values() if path.parent != self.for_audits.resolve()]
         return filter(None, map(ObjectRecord.of, paths))
 
+    def count_compiles(self) -> int:
+        """A number that goes up by one as each compile starts."""
+        return self._listing.read_bytes().count(b"\0") if self._listing.exists() else 0
+
     def lenders(self, own: Iterable[ObjectRecord]) -> list[ObjectRecord]:
         """A binary's records. If it has lost every GPU or every host source, it gets one of another binary's."""
         records = list(own)
@@ -178,7 +197,7 @@ class Workspace:
             texts += [settings.banner, *(_stamp(path).partition(" ")[0] for path in settings.parts)]
             with suppress(OSError):
                 texts.append(self.tuning_file(command.directory / (command.source or "")).read_text("utf-8"))
-        return digest("archbuild's compile wrapper, 1", *texts)
+        return digest("archbuild's compile wrapper, 2", *texts)
 
     def toolchain_digest(self, command: CompileCommand, environ: Mapping[str, str], reader: InputReader) -> str:
         """The cache key, with what a cache would see for itself: the compilers' dates, and nvcc's two variables."""

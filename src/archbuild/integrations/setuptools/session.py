@@ -7,7 +7,9 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
+from setuptools.command.build import build
 from setuptools.errors import CompileError, LinkError
 
 from archbuild.audit.link import Link, LinkResult, audit_link, removing_on_error
@@ -19,6 +21,7 @@ from archbuild.files import from_here, relative
 from archbuild.integrations.announce import announce, announce_findings, announce_sharing, explain_failure
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.config_settings import refuse_under_stock_backend
+from archbuild.integrations.progress import showing_progress
 from archbuild.integrations.setuptools import build_lib, ninja, patches
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import CompileFailed, Job, Recorder, has_gpu_sources
@@ -26,6 +29,7 @@ from archbuild.integrations.setuptools.ninja import Step
 from archbuild.integrations.setuptools.portable import compile_in_sets, takes_portable_route
 from archbuild.integrations.setuptools.steps import Compilation, StepMaker, describe_extension, plan_build
 from archbuild.integrations.stubs import StubbedLink
+from archbuild.machine.environment import changed_environment
 from archbuild.machine.process import NoAnswer, Tail, command_line, run_aloud, show
 from archbuild.model.manifest import Manifest
 from archbuild.model.plan import Plan
@@ -34,6 +38,7 @@ from archbuild.outputs.manifest import add_to_manifest
 from archbuild.outputs.python_module import python_module_of
 from archbuild.planning.related_sources import has_lost_its_kernels
 from archbuild.wording import printable, printable_lines
+from archbuild.wrapper.workspace import BUILD_VARIABLE
 
 _LEAVE_JOBS_ALONE = ("archbuild", "setuptools", "distutils", "Cython", "torch")
 """Their `build_extension` does not change how C++ and GPU sources are compiled."""
@@ -58,8 +63,11 @@ class Session:
         self._base = Path(from_here(command.get_finalized_command("build").build_base))
         # An editable build's own directory is temporary, and would make each one start afresh.
         editable = getattr(command, "editable_mode", False)
-        scratch = self._base / f"editable-{sys.implementation.cache_tag}" if editable else command.build_temp
+        scratch = _usual_build_temp(command.distribution, self._base) if editable else command.build_temp
         self._directory = Path(from_here(scratch), "archbuild")
+        # The builds for several Pythons share this, one at a time, under the lock on the source tree.
+        self._common = self._base / "archbuild" if self._directory.is_relative_to(self._base) else self._directory
+        self._identity = uuid4().hex
         self._recorder = Recorder(command.compiler, str(self._directory / "objects"))
         self._is_portable = takes_portable_route()
         self._wants_ninja = dialect.use_ninja and not self._is_portable
@@ -233,7 +241,7 @@ class Session:
             build_lib.check_name_is_free(module, self._command.distribution)
 
         self._planned_jobs = [job for job in jobs if job.name not in self._to_drop]
-        self._maker = StepMaker(resolved, self._dialect, self._recorder, self._directory)
+        self._maker = StepMaker(resolved, self._dialect, self._recorder, self._directory, self._common)
         write_headers(plan, self._maker.header_dir)
         workspace = None if self._is_portable else self._maker.workspace
         if workspace:
@@ -253,10 +261,11 @@ class Session:
             return
         maker.workspace.discard_stale_objects(maker.compiler.environment(os.environ))
         runner = ninja.Runner(maker.compiler, self._job_limit)
-        if self._ninja:
-            succeeded = runner.with_ninja(self._ninja, self._directory, steps, wanted)
-        else:
-            succeeded = runner.serially(wanted)
+        with changed_environment({BUILD_VARIABLE: self._identity}), showing_progress(lambda: [maker.workspace]):
+            if self._ninja:
+                succeeded = runner.with_ninja(self._ninja, self._directory, steps, wanted)
+            else:
+                succeeded = runner.serially(wanted)
         if not succeeded:
             explain_failure(str(runner.tail), maker.plan, maker.compiler.doubts())
             raise CompileError("a compile failed, with the message above")
@@ -313,6 +322,14 @@ class Session:
         assert self._maker
         sources = self._maker.plan.sources_at(self._dialect.location_of(os.fspath(path)) for path in ext.sources)
         return [name for name, source in sources.items() if not source.built]
+
+
+def _usual_build_temp(distribution: Any, base: Path) -> str:
+    """The directory that `build_ext --inplace` would take."""
+    usual = build(distribution)
+    usual.build_base = str(base)
+    usual.ensure_finalized()
+    return str(usual.build_temp)
 
 
 def _run_linker(command: Sequence[str], output: Tail) -> None:

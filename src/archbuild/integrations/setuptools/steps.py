@@ -14,6 +14,7 @@ from archbuild.compilers.launcher import Launched, launcher_for
 from archbuild.digests import fingerprint
 from archbuild.files import from_here, location
 from archbuild.hardware.facts import language_of
+from archbuild.integrations.compile_wrapper import python_include_dirs
 from archbuild.integrations.loads import Loads
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import Job, Recorder, is_gpu_source
@@ -41,18 +42,21 @@ class Compilation:
 
 
 class StepMaker:
-    """Makes the steps for the extensions of one plan. All that they write goes under `directory`."""
+    """Makes the steps for the extensions of one plan. All that they write goes under `directory`.
 
-    def __init__(self, resolved: Resolved, dialect: Dialect, recorder: Recorder, directory: Path) -> None:
+    Their include directories are under `common`, whose path names no Python, since a compile cache hashes it.
+    """
+
+    def __init__(self, resolved: Resolved, dialect: Dialect, recorder: Recorder, directory: Path, common: Path) -> None:
         self.resolved = resolved
         self.plan = resolved.plan
         self.compiler = resolved.build_compiler
-        self.header_dir = directory / "include"
+        self.header_dir = common / "include"
         self.workspace = Workspace(directory / "wrapper")
         self._dialect = dialect
         self._recorder = recorder
         self._directory = directory
-        self._paths = StablePaths(self.workspace.links, Path.cwd())
+        self._paths = StablePaths(common / "packages", Path.cwd(), python_include_dirs())
         self._loads = Loads(resolved.includes, self.compiler)
         own_macros = cxx.options_for_macros(self.plan.macros_in_every_command)
         self._for_every_source = [cxx.include_option(self.header_dir), *own_macros]
