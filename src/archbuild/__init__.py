@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from archbuild.model.diagnostic import Diagnostic
     from archbuild.model.plan import Plan, SourcePlan
 
-__version__ = "0.1.0"
+# PyPI takes no local version, so a requirement that pins this one can never install someone else's package.
+__version__ = "0.1.0+source"
 __all__ = ["ArchbuildError", "Diagnostic", "Plan", "SourcePlan", "plan"]
 
 _HOMES = {

@@ -64,3 +64,15 @@ def test_the_lint_for_option_spelling_can_fail():
     spellings_in = runpy.run_path(str(REPOSITORY / "lint/option_spelling.py"))["spellings_in"]
     source = 'words = ["-ccbin", f"--offload-arch={name}", "-fPIC", "--json", "Pass -ccbin to it."]'
     assert {found.option for found in spellings_in("module", source)} == {"-ccbin", "--offload-arch", "-fPIC"}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="cibuildwheel needs Python 3.11")
+def test_the_manuals_cache_for_cibuildwheel(tmp_path):
+    from cibuildwheel.options import CommandLineArguments, Options
+
+    page = (REPOSITORY / "docs/building.md").read_text("utf-8").partition("### One compile for all Pythons")[2]
+    write(tmp_path, {"pyproject.toml": page.partition("```toml")[2].partition("```")[0]})
+    arguments = CommandLineArguments.defaults()
+    arguments.package_dir = tmp_path
+    options = Options("linux", arguments, {}).build_options("cp312-manylinux_x86_64")
+    assert options.environment.as_dictionary({})["ARCHBUILD_LAUNCHER"] in options.before_all

@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
+import sys
 
 import pytest
 from support import binaries, toolchains
-from support.projects import REPOSITORY, copy_example, run, write
+from support.extensions import SetuptoolsProject, compiled
+from support.projects import REPOSITORY, copy_example, kernel, run, write
 
 PAGE = (REPOSITORY / "docs/daily.md").read_text("utf-8")
 COMMANDS = dict(re.findall(r"(?m)^\| (setuptools|scikit-build-core).*? \| `pip (.*?)` \| The same again", PAGE))
@@ -39,3 +41,15 @@ def test_only_the_changed_file_is_compiled_again(tmp_path, environment, distribu
     assert [name for name in after if after[name] != before[name]] == [f"{edited}.o"]
     (library,) = [*project.glob(f"**/{example}/_C*.so"), *venv.directory.glob(f"lib/*/site-packages/{example}/_C*.so")]
     assert binaries.images_by_kernel(library, "added") == {"added": {"sm_90"}}
+
+
+def test_build_ext_reuses_an_editable_install_and_clang_tools_see_the_macros(tmp_path):
+    seen = "#ifdef ARCHBUILD_HAVE_F\n#warning the macro is seen\n#endif\n"
+    files = {"a.cu": seen + kernel("a"), "f.cu": kernel("f", "needs: cp_async")}
+    project = SetuptoolsProject(tmp_path, "ext_modules=[Extension('ext', ['a.cu', 'f.cu'])]", files, {"targets": "8.6"})
+    editable = "import setuptools.build_meta as backend; backend.build_editable('.')"
+    assert compiled(run(sys.executable, "-c", editable, cwd=tmp_path, env=project.env).output)
+    assert compiled(project.build()) == []
+    without_toolkit = [f"--extra-arg={each}" for each in ("--cuda-host-only", "-nocudainc", "-nocudalib")]
+    said = run(toolchains.program("clang-check-22"), "-p", "build", "a.cu", *without_toolkit, cwd=tmp_path, ok=None)
+    assert "warning: the macro is seen" in said.output

@@ -9,7 +9,9 @@ from support.extensions import library_in
 from support.installs import without_system_toolkit
 from support.projects import REPOSITORY, UTF8_OUTPUT, archbuild, run, write
 
-PAGE = (REPOSITORY / "docs/first-project.md").read_text("utf-8")
+from archbuild import __version__
+
+PAGE = (REPOSITORY / "docs/first-project.md").read_text("utf-8").replace("/path/to/archbuild", REPOSITORY.as_posix())
 FILES = dict(re.findall(r"(?s)as `([\w.]+)`:\n\n```\w+\n(.*?)```", PAGE))
 
 
@@ -17,7 +19,7 @@ def test_from_an_empty_directory_to_a_verified_wheel(tmp_path, environment):
     project = write(tmp_path / "first", FILES)
     venv = environment("pip").directory
     commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", PAGE))
-    environ = {"ARCHBUILD": REPOSITORY, "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    environ = {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     run(*without_system_toolkit(), "sh", "-ec", commands, cwd=project, env=environ)
 
     (wheel,) = project.glob("dist/*.whl")
@@ -36,6 +38,7 @@ def test_the_form_that_binds_uv_run(tmp_path):
         r"(?s)```toml\n(\[tool.uv.sources\].*?)```", (REPOSITORY / "docs/building.md").read_text("utf-8")
     )
     (tmp_path / "archbuild").symlink_to(REPOSITORY)
-    project = write(tmp_path / "first", FILES | {"pyproject.toml": FILES["pyproject.toml"] + form})
+    pinned = re.sub(r'"archbuild @ .*?"', f'"archbuild=={__version__}"', FILES["pyproject.toml"])
+    project = write(tmp_path / "first", FILES | {"pyproject.toml": pinned + form})
     environ = {"CUDA_HOME": toolchains.cuda_home("13.0"), "ARCHBUILD_TARGETS": "H100"}
     run(toolchains.program("uv"), "run", "python", "-c", "import first", cwd=project, env=environ)

@@ -1,21 +1,26 @@
 """The manual against the product."""
 
+import ast
 import doctest
 import re
 import runpy
 import shlex
+from typing import get_args
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 from support.plans import plan_one
-from support.projects import REPOSITORY, UTF8_OUTPUT, archbuild
+from support.projects import REPOSITORY, UTF8_OUTPUT, archbuild, on_posix_alone, run
 
 import archbuild as package
-from archbuild.cli.main import COMMANDS
+from archbuild.cli.explain import explanations
+from archbuild.cli.main import COMMANDS, make_parser
 from archbuild.compilers.flags import split_flags
 from archbuild.config.keys import GroupKeys, ProjectKeys
 from archbuild.config.settings import read_settings
 from archbuild.hardware.facts import tomllib
-from archbuild.model.diagnostic import AUDIT_CODES, PLAN_CODES
+from archbuild.model.diagnostic import PUBLIC_CODES, VERIFY_FAILURES, VerifyNote
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -37,8 +42,8 @@ def test_generated_pages_are_current():
 def test_references_are_complete():
     assert first_column(section("configuration.md", "Project keys")) == ProjectKeys.names()
     assert first_column(section("configuration.md", "Group keys")) == GroupKeys.names()
-    assert first_column(section("diagnostics.md", "Diagnostics")) == list(PLAN_CODES)
-    assert first_column(section("diagnostics.md", "Findings in binaries")) == list(AUDIT_CODES)
+    assert list(explanations()) == sorted({*PUBLIC_CODES, *VERIFY_FAILURES, *get_args(VerifyNote)})
+    assert re.findall(r"generated: archbuild (\w+)", (DOCS / "commands.md").read_text("utf-8")) == list(COMMANDS)
     assert sorted(first_column(section("commands.md", "Python API"))) == sorted(package.__all__)
 
 
@@ -68,12 +73,39 @@ def test_the_examples_of_choosing_images(tmp_path):
         )
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_each_command_is_described_with_its_options(command):
-    usage = archbuild(command, "--help").stdout.partition("\n\n")[0]
-    synopsis = section("commands.md", command).split("```")[1]
-    options = r"(?<![\w-])--?[a-zA-Z][\w-]*"
-    assert set(re.findall(options, synopsis)) == set(re.findall(options, usage)) - {"-h", "-v"}
+def test_each_command_that_is_shown_parses():
+    shown = [f"{name} {example}" for name, (_, example) in COMMANDS.items()]
+    for block in re.findall(r"(?s)```sh\n(.*?)```", "".join(page.read_text("utf-8") for page in PAGES)):
+        shown += re.findall(r"(?m)^(?:python -m )?archbuild (.*)", block)
+    assert len(shown) > 2 * len(COMMANDS)
+    parser = make_parser(COMMANDS)
+    for command in shown:
+        parser.parse_args(shlex.split(command, comments=True))
+    assert "example:\n  archbuild plan --targets" in archbuild("plan", "--help").stdout
+
+
+def test_explain():
+    assert "JIT-compile" in archbuild("explain", "warning[jit-fallback]:").stdout
+    assert "](" not in archbuild("explain", "hollow-kernel").stdout
+    assert "Did you mean 'jit-fallback'?" in archbuild("explain", "jit-falback", ok=False).stderr
+
+
+@on_posix_alone
+def test_completion():
+    complete = "COMP_WORDS=(archbuild tune --f); COMP_CWORD=2; _shtab_archbuild; echo ${COMPREPLY[@]}"
+    assert run("bash", "-c", f"{archbuild('--completion', 'bash').stdout}\n{complete}").stdout.split() == ["--fix"]
+
+
+def test_no_requirement_can_be_met_by_a_strangers_package():
+    """It has a URL, or a local version, which PyPI refuses: https://peps.python.org/pep-0440/#local-version-identifiers"""
+    texts = [path.read_text("utf-8") for path in (*PAGES, *REPOSITORY.glob("examples/*/pyproject.toml"))]
+    lists = re.findall(r"(?m)^[\w-]*requires = (\[.*\])", "\n".join(texts))
+    named = [each for found in lists for each in ast.literal_eval(found) if each.startswith("archbuild")]
+    assert len(named) > 5
+    for requirement in map(Requirement, named):
+        assert requirement.url or str(requirement.specifier) == f"=={package.__version__}"
+    assert Version(package.__version__).local
+    assert not re.search(r"(?:pip install|uv add|uvx)(?: -\S+)* ['\"]?archbuild", "\n".join(texts))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

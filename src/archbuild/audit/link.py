@@ -92,7 +92,7 @@ class LinkResult:
     unchecked: Mapping[str, str] = field(default_factory=dict)
     """By source, why its code could not be checked."""
     shared: Mapping[str, str] = field(default_factory=dict)
-    """By source, the front ends that its compile shared."""
+    """By source, the runs of cicc that its compile shared."""
     findings: Sequence[Diagnostic] = ()
 
     @classmethod

@@ -87,7 +87,7 @@ def _identical(same: Sequence[StoredImage], gpus: Sequence[Gpu]) -> set[Image]:
     for image in reversed(kept):
         others = [other for other in kept if other != image]
         picks = [pick(others, gpu) for gpu in _pickers(image, kept, gpus)]
-        # An image that is tied to a mode cannot stand in for another.
+        # An image that is tied to a mode cannot replace another.
         has_modes = any(isinstance(each, AmdImage) and each.modes for each in picks)
         digests = {weights.digests.get(each) if each else None for each in picks}
         if image in weights.digests and digests == {weights.digests[image]} and not has_modes:

@@ -127,7 +127,7 @@ class SourceAudit:
         )
 
     def _with_assertions(self, code: FatbinCode) -> FatbinCode:
-        """NDEBUG removes an `assert(false)` that stands in for code, and leaves a kernel that stores nonsense."""
+        """NDEBUG removes an `assert(false)` that replaces code, and leaves a kernel that stores nonsense."""
         if not self.record or "hollow-kernel" in self._allowed or not command_of(self.record).disables_assertions:
             return code
         suspects = [image for image in self._picks if image in code.judged and not code.is_hollow(image)]

@@ -19,7 +19,7 @@ _TESTS_THE_GPU = re.compile(r"__CUDA_ARCH__[\s)]*[<>=!]|[<>=]\s*__CUDA_ARCH__|__
 FALSE_ASSERTION = re.compile(r"\bassert\s*\([\s(]*(?:false|0|!\s*[\"')])")
 _ASKS_IF_THE_LIST_IS_DEFINED = re.compile(rf"\b(?:defined|ifn?def)[\s(]*{ARCH_LIST}")
 _ASSERT_FOR_TENSOR_CORES = frozenset({"cutlass", "cute"})
-"""Their stubs stand in for tensor-core instructions, whose absence shows in the compiled code."""
+"""Their stubs replace tensor-core instructions, whose absence shows in the compiled code."""
 
 
 class Mentions:

@@ -109,7 +109,8 @@ def _with_plan(command: CompileCommand, source: SourcePlan, resolved: Resolved) 
         write_if_changed(directory / "empty.cpp", "")
         return command.on_host_source(str(directory / "empty.cpp"))
     macros = cxx.options_for_macros(resolved.plan.macros_in_every_command)
-    first = [cxx.include_option(directory / "include"), resolved.compiler.pre_include_option(MACROS_HEADER), *macros]
+    first = [cxx.include_option(directory / "include"), *resolved.compiler.pre_include_options(MACROS_HEADER)]
+    first += macros
     arguments = [command.program, *first, *command.options.arguments, *source.flags]
     return CompileCommand.parse(command.family, arguments, command.directory)
 
@@ -134,7 +135,7 @@ def _compile(arguments: list[str], compiler: BuildCompiler) -> None:
 
 
 def _audit(resolved: Resolved, workspace: Workspace, path: Path, name: str) -> None:
-    """archbuild never sees the link, so the object stands in for the binary."""
+    """archbuild never sees the link, so it audits the object as the binary."""
     promises = replace(Promises.of(resolved, workspace), left_out=())
     with removing_on_error([path]):
         findings = audit_link(promises, Link(path, {path: name})).findings

@@ -32,7 +32,7 @@ _MOST_NAMED = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", type=Path, metavar="OLD", help=reading.PATH_HELP)
-    parser.add_argument("new", type=Path, metavar="NEW")
+    parser.add_argument("new", type=Path, metavar="NEW", help="the same, of the later build")
     parser.add_argument("--gpu", action="append", metavar="GPU", help="answer for this GPU or product, or for 'native'")
     parser.add_argument("--same-code", action="store_true", help="also fail if any GPU would run other machine code")
     reading.add_output_options(parser)

@@ -26,7 +26,7 @@ from archbuild.model.toolkit import choosing_variables
 from archbuild.outputs.plan_report import overrides_in_words
 from archbuild.outputs.reports import Block, Grid, Heading
 from archbuild.pipeline import Request
-from archbuild.sources.build_system import cmake_never_calls_archbuild
+from archbuild.sources.build_system import ADD_REQUIREMENT, cmake_never_calls_archbuild, lacks_requirement
 from archbuild.sources.globs import Tree
 
 _OTHER_VARIABLES = re.compile(
@@ -66,6 +66,10 @@ def run(options: argparse.Namespace) -> None:
     setup = Setup.under(BuildSystem.SETUPTOOLS, os.environ)
     try:
         root = shared.root_of(options)
+        if has_table(root) and lacks_requirement(root):
+            summary = "pyproject.toml has [tool.archbuild], but archbuild is not a build requirement."
+            cost = "An isolated build, as by `pip install .`, would ignore the table."
+            report.problems.append(Diagnostic("unmanaged-project", "warning", summary, cost=cost, fix=ADD_REQUIREMENT))
         # Outside a project, the working directory may be a whole home.
         build, request, configuration = Build(root, scan=has_table(root)), Request(), Configuration(root)
         report.variables = _variables_in_effect(os.environ, configuration.variables)

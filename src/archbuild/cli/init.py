@@ -27,7 +27,7 @@ from archbuild.model.plan import Plan
 from archbuild.model.project import identifier
 from archbuild.model.target import Keyword, Target
 from archbuild.planning.base import Base
-from archbuild.sources.build_system import build_system_of
+from archbuild.sources.build_system import ADD_REQUIREMENT, build_system_of
 from archbuild.sources.globs import pattern_for
 from archbuild.wording import printable
 
@@ -175,7 +175,7 @@ def _targets(plan: Plan, root: Path) -> tuple[Target, ...]:
 
 
 def _next_steps(root: Path) -> list[str]:
-    require = 'Add "archbuild" to build-system.requires.'
+    require = ADD_REQUIREMENT
     match build_system_of(root):
         case BuildSystem.SETUPTOOLS:
             return [require]

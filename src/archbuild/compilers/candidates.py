@@ -13,7 +13,7 @@ from archbuild.compilers.launcher import command_in
 from archbuild.compilers.request import Setup
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.facts import PLATFORMS, Platform
-from archbuild.hardware.releases import CUDA_RELEASES
+from archbuild.hardware.releases import COMPILER_WHEELS, CUDA_RELEASES
 from archbuild.model.toolkit import ChosenBy, Origin, choosing_variables
 from archbuild.near_misses import suggestion
 from archbuild.wording import lines, series
@@ -191,9 +191,7 @@ def no_compiler(platforms: tuple[Platform, ...]) -> ArchbuildError:
         said.append(f"Found no {layout.programs[0]} in {series(locations, word='or')}.")
     said.append(f"Install a toolkit, and set {choosing_variables(platforms[0]).homes[0]} to its directory.")
     if "cuda" in platforms:
-        said.append(
-            'Or let pip fetch CUDA 13.0 or later: set fetch-toolkit = "13.0.*" and a backend from archbuild.hooks, '
-            "and build with isolation."
-        )
+        said.append(f'Or install nvcc beside archbuild: pip install "{COMPILER_WHEELS}==13.0.*"')
+        said.append('An isolated build fetches it with fetch-toolkit = "13.0.*" and a backend from archbuild.hooks.')
         said.append("To plan with no compiler, pass --toolkit cuda-13.0.")
     return ArchbuildError(lines(*said))

@@ -129,7 +129,7 @@ class Hip(ClangCompiler):
                 "spirv-translator-missing",
                 "error" if purpose is Purpose.LINK else "note",
                 f"{self.toolkit} needs the program llvm-spirv to build {SPIRV}, and finds none.",
-                cost="Clang's own SPIR-V generator cannot stand in: it crashes on HIP's headers.",
+                cost="Clang's own SPIR-V generator cannot replace it: it crashes on HIP's headers.",
                 fix=f"Put the llvm-spirv that goes with this clang on PATH, or take {SPIRV} off the list.",
             )
 

@@ -183,7 +183,7 @@ class Compiler(ABC):
         """The options that emit exactly these images, from a source that has `options` too."""
 
     def sharing_options(self, images: Sequence[Image], shared: Sharing) -> list[str]:
-        """The same as `image_options`, with front ends shared. Only a compiler that `shares_front_ends` is asked."""
+        """The same as `image_options`, with runs of cicc shared. It needs `shares_front_ends`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -197,6 +197,10 @@ class Compiler(ABC):
     @abstractmethod
     def pre_include_option(self, header: str) -> str:
         """The option, in one argument, that includes a header before a source's first line."""
+
+    def pre_include_options(self, header: str) -> list[str]:
+        """The same in a spelling that clangd and clang-tidy read too, from compile_commands.json."""
+        return [self.pre_include_option(header)]
 
     # Writing commands
 

@@ -221,6 +221,9 @@ class Nvcc(BuildCompiler):
     def pre_include_option(self, header: str) -> str:
         return f"--pre-include={header}"
 
+    def pre_include_options(self, header: str) -> list[str]:
+        return cxx.pre_include_options(header)
+
     def host_only_options(self, image: Image) -> list[str]:
         return [*self.image_options([image]), *([_SYNTAX_ONLY] if self.can_skip_device_code else [])]
 

@@ -1,6 +1,6 @@
 """The settings model: every key of `[tool.archbuild]`, with the kind of value that it takes and what it means.
 
-The reader takes its keys from here, and so does the JSON schema. A new key is added in this one place.
+The reader takes its keys from here, and so do the JSON schema and the manual. A new key is added here alone.
 """
 
 from collections.abc import Callable
@@ -121,60 +121,142 @@ class GroupKeys(Section):
     """A table under `[tool.archbuild.kernels]`."""
 
     sources = Key(
-        "sources", _STRINGS, "Patterns from the directory of pyproject.toml. ! leaves files out.", required=True
+        "sources",
+        _STRINGS,
+        "Required. Patterns from the directory of pyproject.toml. One that starts with `!` excludes files.",
+        required=True,
     )
-    needs = Key("needs", _WORDS, "Built only for GPUs with all of these features.")
-    wants = Key("wants", _WORDS, "Built with each of these features where the GPU has it.")
-    images = Key("images", _TARGETS, "The only images that it may be built as.")
-    targets = Key("targets", _TARGETS, "Its own list, whatever the project's is.")
-    exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that it is not built for.")
-    min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build it, by platform.")
-    only_if = Key("only-if", _WORDS, "Built as usual, but only if some wanted GPU has all of these features.")
-    enabled = Key("enabled", _SWITCH_THAT_IS_ON, "With false, it gives its files no image.")
-    define = Key("define", _WORDS, "Macros that are 1 when it is built.")
-    else_define = Key("else-define", _WORDS, "Macros that are 1 when it is not built.")
-    flags = Key("flags", _FLAGS, "Compiler options: for every platform, by platform, or by range of versions.")
-    if_empty = Key("if-empty", _IF_EMPTY, "What happens when one of its files gets no image.")
-    cover = Key("cover", _COVER, "Whether SASS that an earlier minor's can stand in for is kept.")
-    allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes, for its files alone.")
-    deny = Key("deny", _WORDS, "Diagnostic codes whose warnings fail the build, if they concern its files.")
+    needs = Key("needs", _WORDS, "Built only for GPUs that have all of these features.")
+    wants = Key("wants", _WORDS, "Built for every GPU, with each of these features where the GPU has it.")
+    images = Key("images", _TARGETS, 'The only images that it may be built as, such as `["8.0+PTX", "12.0f"]`.')
+    targets = Key(
+        "targets",
+        _TARGETS,
+        "Its own list, in place of the project's or any variable's. `ptx` does not apply to it. With no entry for"
+        " the build's platform, the group is not built.",
+    )
+    exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that it is not built for, and does not serve.")
+    min_toolkit = Key(
+        "min-toolkit",
+        _RELEASE_BY_PLATFORM,
+        'The oldest release that may build it, such as `{ cuda = "12.4", hip = "6.2" }`. For HIP, that is the '
+        "version of the runtime.",
+    )
+    only_if = Key(
+        "only-if",
+        _WORDS,
+        "Built for the whole list, but only if some GPU that the project's list wants has all of these features. "
+        "An excluded GPU does not count; that of a target such as `compute_90` does. The group serves only such "
+        "GPUs, so it may be hollow on the others.",
+    )
+    enabled = Key(
+        "enabled",
+        _SWITCH_THAT_IS_ON,
+        "With `false`, the group gives its files no image, and `if-empty` raises no error.",
+    )
+    define = Key("define", _WORDS, "Macros that are 1 when the group is built, beside `ARCHBUILD_HAVE_<GROUP>`.")
+    else_define = Key("else-define", _WORDS, "Macros that are 1 when the group is not built.")
+    flags = Key(
+        "flags", _FLAGS, "Compiler options: for every platform, by platform, or by platform and range of versions."
+    )
+    if_empty = Key(
+        "if-empty",
+        _IF_EMPTY,
+        'What happens to a file with no image: `"skip"` (the default), `"error"`, `"stub"` or `"drop-extension"`.',
+    )
+    cover = Key("cover", _COVER, "As for the project.")
+    allow = Key(
+        "allow",
+        _WORDS,
+        "As for the project, for this group's diagnostics and for findings in its files. A warning about the "
+        "whole list stays a warning.",
+    )
+    deny = Key("deny", _WORDS, "As for the project, for the warnings that concern its files or the whole build.")
 
 
 class ConditionKeys(Section):
     """The `if` table of an override. All of its conditions must hold."""
 
-    toolkit = Key("toolkit", _STRING, 'A platform, perhaps with a range of releases, such as "cuda>=12.9,<14".')
+    toolkit = Key(
+        "toolkit",
+        _STRING,
+        'The build is for that platform, and its release is in the range: `"hip"`, `"cuda>=12.9,<14"`. An unknown'
+        " release is in no range.",
+    )
     platform_machine = Key(
-        "platform-machine", _STRING, "A regular expression for the CPU architecture that is built for."
+        "platform-machine",
+        _STRING,
+        "This regular expression is found in the name of the CPU architecture that is built for, such as `aarch64`.",
     )
     env = Key(
         "env",
         _tables_of({"type": ["boolean", "string"]}),
-        "For each environment variable: true, false, or a regular expression.",
+        "`if.env.NAME = true`: the variable is set to anything but `0`, `false`, `f`, `no`, `n`, `off` or "
+        "nothing, in any letter case. `false`: it is not. A regular expression: it is set and holds a match.",
     )
-    local_gpu = Key("local-gpu", _SWITCH, "Whether this machine has a GPU, and the build is for this machine.")
+    local_gpu = Key(
+        "local-gpu",
+        _SWITCH,
+        "With `true`, this machine has a GPU of the platform. That never holds under cibuildwheel or in a cross build.",
+    )
 
 
 class CommonKeys(Section):
     """The keys that both the `[tool.archbuild]` table and its overrides take."""
 
-    targets = Key("targets", _TARGETS, "The GPUs to build for.")
+    targets = Key("targets", _TARGETS, "The GPUs to build for. Each platform takes its own entries.")
     target_variables = Key(
-        "target-variables", _WORDS, "The variables to read in place of TORCH_CUDA_ARCH_LIST and others."
+        "target-variables",
+        _WORDS,
+        "The environment variables that may hold a list, in place of `TORCH_CUDA_ARCH_LIST`, `CUDAARCHS` and "
+        "those of other tools. `[]` reads none.",
     )
-    ptx = Key("ptx", _PTX, "Whether the newest entry of the list in force also gets +PTX.")
-    strict = Key("strict", _SWITCH, "Every warning fails the build.")
+    ptx = Key(
+        "ptx",
+        _PTX,
+        'With `"newest"`, the newest NVIDIA entry of whichever list is in force also gets `+PTX`. The default is '
+        '`"listed"`.',
+    )
+    strict = Key("strict", _SWITCH, "With `true`, every warning fails the build.")
     allow = Key("allow", _WORDS, "Diagnostic codes whose warnings and findings become notes.")
-    deny = Key("deny", _WORDS, "Diagnostic codes whose warnings fail the build.")
-    cover = GroupKeys.cover
-    compress = Key("compress", _COMPRESSION, "How fat binaries are compressed.")
-    needs = Key("needs", _WORDS, "Features that every file needs, beside its own.")
+    deny = Key(
+        "deny",
+        _WORDS,
+        "Diagnostic codes whose warnings fail the build. `allow` is applied first, so a group or an override can "
+        "make an exception.",
+    )
+    cover = Key(
+        "cover",
+        _COVER,
+        'With `"minimal"`, an image is dropped where an older one runs too, such as `sm_89` beside `sm_80`. Code '
+        'under `#if __CUDA_ARCH__ >= 890` is then never compiled. The default is `"listed"`.',
+    )
+    compress = Key(
+        "compress",
+        _COMPRESSION,
+        '`"size"`, `"speed"` or `"none"`: how fatbins are compressed. The first two need CUDA 12.8 and driver '
+        "550.54.14; on HIP, both mean `--offload-compress`. The default is that of the compiler.",
+    )
+    needs = Key(
+        "needs",
+        _WORDS,
+        "Features that every file needs, beside its own. A listed GPU that lacks them gets no code, and a note.",
+    )
     wants = Key("wants", _WORDS, "Features that every file wants, beside its own.")
     exclude_gpus = Key("exclude-gpus", _TARGETS, "GPUs that no file is built for.")
-    min_toolkit = Key("min-toolkit", _RELEASE_BY_PLATFORM, "The oldest release that may build any file, by platform.")
+    min_toolkit = Key(
+        "min-toolkit",
+        _RELEASE_BY_PLATFORM,
+        "The oldest release that may build any file. An older one is an error, unless `allow` has "
+        "`toolkit-too-old`. Of this and a group's own, the later counts.",
+    )
     flags = Key("flags", _FLAGS, "Compiler options for every GPU source, before those of its groups.")
-    exclude = Key("exclude", _STRINGS, "Directories and files that scans and patterns skip.")
-    python_module = Key("python-module", _STRING, "A module to generate, which says which GPUs each group serves.")
+    exclude = Key("exclude", _STRINGS, 'Directories and files that scans and patterns skip, such as `"third_party"`.')
+    python_module = Key(
+        "python-module",
+        _STRING,
+        'A module to generate, such as `"pkg._kernels"`, which says which GPUs each group serves.',
+    )
     features = Key(
         "features",
         _tables_of({**FeatureKeys.schema(), "minProperties": 1, "maxProperties": 1}),
@@ -194,7 +276,11 @@ class OverrideKeys(CommonKeys):
 class ProjectKeys(CommonKeys):
     """The `[tool.archbuild]` table itself."""
 
-    fetch_toolkit = Key("fetch-toolkit", _VERSION, "The release of NVIDIA's wheels to take when there is no compiler.")
+    fetch_toolkit = Key(
+        "fetch-toolkit",
+        _VERSION,
+        'A range such as `"13.0.*"`. On a machine with no compiler, a wrapper backend installs that release from PyPI.',
+    )
     kernels = Key("kernels", _tables_of(GroupKeys.schema()), "Groups of sources, by name.")
     overrides = Key(
         "overrides",

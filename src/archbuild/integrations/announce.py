@@ -64,7 +64,7 @@ def announce_for_project(findings: Iterable[Diagnostic]) -> None:
 
 
 def announce_sharing(shared: Mapping[str, str]) -> None:
-    """Shows the front ends that each source's compile has shared."""
+    """Shows the runs of cicc that each source's compile has shared."""
     names_by_sharing = defaultdict(list)
     for name, sharing in shared.items():
         names_by_sharing[sharing].append(name)

@@ -11,7 +11,7 @@ from archbuild import log
 from archbuild.machine.environment import changed_environment
 
 START_TIME = time.time()
-"""When this process first asked for its turn, which is before any of its build commands ran."""
+"""When this process first asked for the lock, which is before any of its build commands ran."""
 
 _HOLDER_VARIABLE = "_ARCHBUILD_LOCK"
 """Names the lock that a parent process holds. A build that starts another in its own tree must not wait for itself."""

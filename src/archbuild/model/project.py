@@ -38,7 +38,7 @@ class Recipe:
     wants: tuple[Feature, ...] = ()
     images: tuple[Target, ...] = ()
     targets: tuple[Target, ...] = ()
-    """The group's own list, which stands in for the project's."""
+    """The group's own list, which replaces the project's."""
     excluded: tuple[Target, ...] = ()
     min_toolkit: tuple[tuple[Platform, Release], ...] = ()
     cover: Cover = "listed"

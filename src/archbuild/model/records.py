@@ -40,7 +40,7 @@ class ObjectRecord:
     cached: bool = False
     """Whether the object came from ccache."""
     shared: str = ""
-    """The front ends that it shared, in words. Empty after a cache hit."""
+    """The runs of cicc that it shared, in words. Empty after a cache hit."""
     untuned: str = ""
     """Why its tuning record was not used, as a clause."""
     uncached: str = ""

@@ -1,8 +1,8 @@
 """What `archbuild tune` finds out about a source, and what a build makes of that.
 
-nvcc makes an image in two steps. cicc, its *front end*, translates the source into PTX for one GPU, which takes most
-of the time, and its assembler turns that PTX into SASS. Where several architectures get the same PTX, one run of the
-front end can serve them all.
+nvcc makes an image in two steps. cicc, the CUDA front end, translates the source into PTX for one GPU, which takes
+most of the time, and ptxas assembles that PTX into SASS. Where several architectures get the same PTX, one run of cicc
+can serve them all.
 """
 
 import re
@@ -14,7 +14,7 @@ from archbuild.hardware.images import CudaImage, Image
 
 FILE_NAME = "archbuild-tuning.json"
 READS_PTX_VERSION = re.compile(r"[.>]\s*ptxVersion\b")
-"""A kernel's `ptxVersion` is the architecture of its front end, so it is one thing that sharing always changes."""
+"""A kernel's `ptxVersion` is the architecture that cicc ran for, so it is one thing that sharing always changes."""
 
 
 class Shared(NamedTuple):
@@ -74,7 +74,7 @@ def plain_sass(images: Iterable[Image]) -> tuple[CudaImage, ...]:
 
 
 def might_share(images: Iterable[Image]) -> bool:
-    """Whether a source with these images has two that one front end could serve."""
+    """Whether a source with these images has two that one run of cicc could serve."""
     return len(plain_sass(images)) > 1
 
 
@@ -86,7 +86,7 @@ def classes_among(images: Sequence[Image], classes: Classes) -> Classes:
         for image in plain_sass(set(members).intersection(images)):
             # A GPU runs the same SASS differently if that is marked as coming from the PTX of the other kind.
             is_another_kind = previous and previous.gpu.schedules_threads_apart != image.gpu.schedules_threads_apart
-            # PTX that ships must be the architecture's own, so that front end runs in any case.
+            # PTX that ships must be the architecture's own, so cicc runs for it in any case.
             if not previous or is_another_kind or replace(image, ptx=True) in images:
                 parts.append([])
             parts[-1].append(image)

@@ -17,15 +17,15 @@ class Outcome(Enum):
     """What became of an image that the toolkit cannot emit."""
 
     FAMILY_NARROWED = auto()
-    """An `a` image stands in for an `f` one."""
+    """An `a` image replaces an `f` one."""
     SUFFIX_LOST = auto()
-    """The GPU's plain SASS stands in for a suffixed one."""
+    """The GPU's plain SASS replaces a suffixed one."""
     OLDER_SASS = auto()
-    """An earlier minor's SASS stands in."""
+    """An earlier minor's SASS is used."""
     JIT = auto()
-    """PTX stands in for SASS."""
+    """PTX replaces SASS."""
     OTHER_PTX = auto()
-    """Other PTX stands in for PTX."""
+    """Other PTX replaces PTX."""
     DROPPED = auto()
 
 
@@ -81,7 +81,7 @@ def wanted_by(target: Target, gpus: Iterable[Gpu]) -> set[Gpu]:
 
 
 def plain_ptx(toolkit: Toolkit) -> list[CudaImage]:
-    """The PTX that can stand in for other code, oldest first."""
+    """The PTX that can replace other code, oldest first."""
     sass = [image for image in toolkit.plain_images if isinstance(image, CudaImage)]
     return [replace(image, ptx=True) for image in sass if not image.gpu.tegra]
 

@@ -65,7 +65,7 @@ def _described(images: Iterable[Image]) -> str:
 
 
 def _replaced(changes: list[Change], toolkit: Toolkit, requester: Requester, fix: str) -> Iterator[Diagnostic]:
-    """Other code of the same kind stands in. That is a note, unless a suffix is lost, and guarded code with it."""
+    """Other code of the same kind replaces it. That is a note, unless a suffix is lost, and guarded code with it."""
     outcome = changes[0].outcome
     asked = list(dict.fromkeys(change.asked for change in changes))
     given = list(dict.fromkeys(change.given for change in changes))
@@ -116,7 +116,7 @@ def jit_cost(gpus: Sequence[Gpu], images_by_file: ImagesByFile) -> str:
             ptx |= picks
             count += files
     if not count:
-        return f"No file keeps PTX that could stand in, so nothing in this build runs on {series(gpus, word='or')}."
+        return f"No file keeps PTX that would run there, so nothing in this build runs on {series(gpus, word='or')}."
 
     generations = dict.fromkeys(gpu.architecture for gpu in gpus)
     if all(generations) and not any(image.gpu and image.gpu.architecture in generations for image in ptx):

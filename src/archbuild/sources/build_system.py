@@ -4,9 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from archbuild.config.table import Table
 from archbuild.files import read_text, text_or_nothing
 from archbuild.model.build import BuildSystem
 from archbuild.sources.globs import Tree
+
+ADD_REQUIREMENT = 'Add "archbuild @ file:///path/to/archbuild" to build-system.requires, with the path of your clone.'
 
 _SCIKIT_BUILD = re.compile(r"build-backend\s*=.*scikit_build(?!_core\.setuptools)")
 _PACKAGE_TABLE = re.compile(r"(?m)^\s*\[\s*(?:project|build-system|tool\.(?:poetry|scikit-build|setuptools))\b")
@@ -29,6 +32,14 @@ def build_system_of(root: Path) -> BuildSystem:
     if os.path.isfile(root / "CMakeLists.txt") or names_scikit_build(root):
         return BuildSystem.CMAKE
     return BuildSystem.SETUPTOOLS
+
+
+def lacks_requirement(root: Path) -> bool:
+    """Whether pip would build the project in an isolated environment that has no archbuild."""
+    system = Table.load(root / "pyproject.toml", "pyproject.toml").table("build-system")
+    if "requires" not in system and not os.path.isfile(root / "setup.py"):
+        return False
+    return not any(re.match(r"(?i)\s*archbuild(?![\w.-])", each) for each in system.strings("requires"))
 
 
 def cmake_never_calls_archbuild(tree: Tree) -> bool:

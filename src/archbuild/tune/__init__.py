@@ -1,1 +1,1 @@
-"""`archbuild tune`: proves which images can share a run of cicc, the CUDA front end, and keeps the records of that."""
+"""`archbuild tune`: proves which headers can be lighter, and which images can share a run of cicc."""

@@ -27,7 +27,7 @@ _STEP_TIMES = "steps.csv"
 _TARGET = re.compile(r"(?m)^\.target sm_(\d+[af]?)")
 _FAT_BINARY = re.compile(r"(?m)^\s*fatbinData:\n(?:\s*\.quad 0x.*\n)+")
 _FILE_NAMES = re.compile(r'(?m)^\s*\.file\s+".*|\.compute_\d+[af]?(?=\.cudafe1)')
-"""nvcc names its temporary file after the last front end, and the host compiler names a function after that file."""
+"""nvcc names its temporary file after the last run of cicc, and the host compiler names a function after that file."""
 _LENGTH_OF_PRIVATE_NAME = re.compile(r"(?<!\d)\d+(?=_INTERNAL_|_GLOBAL__N_|__device_stub_|__sti__)")
 _ASKS_THE_DRIVER = re.compile(r"\bcu(?:Func|Kernel)GetAttribute\b")
 _LIBRARY_NAMESPACES = ("thrust::", "cub::", "cuda::")
@@ -195,7 +195,7 @@ def passes_in(directory: Path, command: CompileCommand) -> dict[str, Path]:
 
 
 def _crossing_symbols(assembly: str) -> list[str]:
-    """Thrust and CUB put the list of front ends into the names of their types, and so into symbols that use those."""
+    """Thrust and CUB put the list of architectures into the names of their types, and so into symbols."""
     code = re.sub(r"(?m)^\s*\.(?:string|asci[iz])\s.*", "", assembly)
     symbols = {name for name in re.findall(r"\b_Z\w+", code) if VERSIONED_NAMESPACE.search(name)}
     exported = set(re.findall(r"(?m)^\s*\.(?:globl|weak)\s+(\w+)", code))

@@ -249,7 +249,7 @@ class TargetMacros:
         """The items to put at the start of the target's COMPILE_OPTIONS."""
         if not self._uses_header:
             return []
-        on_gpu = self._compiler.pre_include_option(MACROS_HEADER)
+        on_gpu = f"SHELL:{' '.join(self._compiler.pre_include_options(MACROS_HEADER))}"
         on_host = cxx.pre_include_options(MACROS_HEADER, for_msvc=is_true(self._target.settings["MSVC"]))
         return [
             conditional(f"$<COMPILE_LANGUAGE:{language_of(self._plan.toolkit.platform)}>", [on_gpu]),

@@ -96,7 +96,7 @@ class Session:
                 add_to_manifest(self._manifest, directory)
 
     def conclude(self) -> None:
-        """Says what the audit has found, once every extension has had its turn. That may end the build."""
+        """Says what the audit has found, once every extension has been built. That may end the build."""
         if not self._promises or self._manifest or self._describe_into:
             return
         promises = self._promises
@@ -216,7 +216,7 @@ class Session:
         return list(self._compilations[job.name].objects)
 
     def _predictable(self, jobs: list[Job]) -> list[Job]:
-        """The jobs that can join the pool before their turn. An optional one may fail, and must do so alone."""
+        """The jobs that can join the pool before setuptools asks for them. An optional one must fail alone."""
         for cls in type(self._command).__mro__:
             package = cls.__module__.partition(".")[0]
             if "build_extension" in vars(cls) and package not in _LEAVE_JOBS_ALONE:

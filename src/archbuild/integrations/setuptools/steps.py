@@ -98,7 +98,7 @@ class StepMaker:
         from_plan = CompileJob(source, output, [*self._for_every_source, *planned.flags])
         brought, command = self._dialect.gpu_command(self._recorder, job, from_plan, compiler)
         options = compiler.parse(command)
-        options = options.with_first(compiler.parse([compiler.pre_include_option(MACROS_HEADER)]))
+        options = options.with_first(compiler.parse(compiler.pre_include_options(MACROS_HEADER)))
         options = options.renaming_include_dirs(self._paths.name_for)
         compiler.check_paths(source, options.include_dirs)
         compiler.check_paths(output)

@@ -84,7 +84,7 @@ class _Extension:
         ]
         for_host = [*for_all, *cxx.pre_include_options(MACROS_HEADER, for_msvc=is_windows())]
         common = self._resolved.setup.flags(plan.toolkit.platform).arguments
-        for_gpu = [*for_all, self._resolved.compiler.pre_include_option(MACROS_HEADER), *common]
+        for_gpu = [*for_all, *self._resolved.compiler.pre_include_options(MACROS_HEADER), *common]
         # Within one process, torch builds again only if it sees other options, and it does not see those of each file.
         # This directory stands for them. It goes to the link, so that it recompiles nothing by itself.
         of_each = [argument for name, source in plan.sources.items() for argument in (name, *source.flags)]
