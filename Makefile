@@ -5,7 +5,7 @@ GPU_TESTS ?= build/gpu-tests
 SEED ?= 0
 PYTEST = PATH="$$PWD/$(VENV)/bin:$$PATH" $(VENV)/bin/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
 
-.PHONY: bench demo test test-gpu test-mojo test-quick test-random test-random-edits test-random-projects test-rocm test-slow test-windows lint clean
+.PHONY: bench demo docs test test-gpu test-mojo test-quick test-random test-random-edits test-random-projects test-rocm test-slow test-windows lint clean
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -52,6 +52,9 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+docs: $(VENV)/.installed
+	$(VENV)/bin/mkdocs build
 
 bench: $(VENV)/.installed
 	PATH="$$PWD/$(VENV)/bin:$$PATH" PYTHONPATH=tests $(VENV)/bin/python benchmarks/run.py $(BENCH_ARGS)

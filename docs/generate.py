@@ -1,11 +1,16 @@
-"""Writes the reference pages and the schema, from archbuild's data and settings: `python docs/generate.py`."""
+"""Writes the reference and the schema, from archbuild's data, settings and parsers: `python docs/generate.py`."""
 
+import argparse
 import json
+import re
+from functools import partial
 from pathlib import Path
 
+from archbuild.cli.explain import explanations
 from archbuild.cli.features import gpu_ranges
 from archbuild.cli.gpus import describe_architecture, describe_toolkits
-from archbuild.config.keys import get_schema
+from archbuild.cli.main import COMMANDS, make_parser
+from archbuild.config.keys import ConditionKeys, GroupKeys, ProjectKeys, get_schema
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.hardware.gpus import known_gpus
 from archbuild.hardware.images import GENERIC_MEMBERS
@@ -58,7 +63,54 @@ def schema():
     return json.dumps(get_schema(), indent=1) + "\n"
 
 
-PAGES = {"features.md": features, "gpus.md": gpus, "../src/archbuild/schemas/config.schema.json": schema}
+def diagnostics():
+    return "\n".join(
+        f"## {code}\n\nLevel: {each['level']}.\n\n{each['meaning']}\n\n"
+        f"- Example: {each['example']}\n- Fix: {each['fix']}\n"
+        for code, each in explanations().items()
+    )
+
+
+def keys(section, prefix=""):
+    return table(("Key", "Meaning"), ((f"`{prefix}{key.name}`", key.description) for key in section.members()))
+
+
+def command(name):
+    """argparse has no public way to list a parser's arguments."""
+    (subparsers,) = (each for each in make_parser([name])._actions if isinstance(each, argparse._SubParsersAction))
+    parser = subparsers.choices[name]
+    rows = []
+    for action in parser._actions:
+        if action.dest not in ("help", "verbose"):
+            value = "" if action.nargs == 0 else action.metavar or "\\|".join(action.choices or [action.dest.upper()])
+            spelling = " ".join(filter(None, (*action.option_strings[-1:], value)))
+            rows.append((f"`{spelling}`", action.help[0].upper() + action.help[1:].replace("%%", "%")))
+    example = f"archbuild {name} {COMMANDS[name][1]}"
+    return f"{parser.description}\n\n```sh\n{example}\n```\n\n{table(('Argument', 'Meaning'), rows)}"
+
+
+BLOCKS = {
+    "diagnostics": diagnostics,
+    "project keys": partial(keys, ProjectKeys),
+    "group keys": partial(keys, GroupKeys),
+    "conditions": partial(keys, ConditionKeys, "if."),
+    **{f"archbuild {name}": partial(command, name) for name in COMMANDS},
+}
+
+
+def with_blocks(name):
+    """A page that is written by hand, apart from what stands between its marks."""
+    text = (Path(__file__).parent / name).read_text(encoding="utf-8")
+    block = re.compile(r"(?s)(<!-- generated: (.*?) -->\n).*?(<!-- end -->)")
+    return block.sub(lambda found: f"{found[1]}\n{BLOCKS[found[2]]()}\n{found[3]}", text)
+
+
+PAGES = {
+    "features.md": features,
+    "gpus.md": gpus,
+    "../src/archbuild/schemas/config.schema.json": schema,
+    **{name: partial(with_blocks, name) for name in ("commands.md", "configuration.md", "diagnostics.md")},
+}
 
 if __name__ == "__main__":
     for name, render in PAGES.items():
