@@ -73,10 +73,12 @@ def comment_lines(text: str, positions: Sequence[int]) -> Iterator[CommentLine]:
     position = 0
     follows_code = False
     for token in _TOKEN.finditer(text):
-        comment = token["comment"]
-        if token.start() > positions[-1]:
+        start, end = token.span()
+        if start > positions[-1]:
             return
-        if not comment:
+        is_wanted = positions[bisect_left(positions, start)] < end
+        # What ends its line cannot bear on a later comment, so a licence header is skipped quickly.
+        if (not is_wanted and text.startswith("\n", end)) or not (comment := token["comment"]):
             continue
         since_last_comment = text[position : token.start()]
         number += since_last_comment.count("\n")
@@ -85,7 +87,7 @@ def comment_lines(text: str, positions: Sequence[int]) -> Iterator[CommentLine]:
         if since_last_comment.rpartition("\n")[2].strip():
             follows_code = True
 
-        if bisect_left(positions, token.start()) < bisect_left(positions, token.end()):
+        if is_wanted:
             lines = list(map(_without_marks, comment.removesuffix("*/").split("\n")))
             below = _NEXT_COMMENT.match(text, token.end())
             lines.append(_without_marks(below[1]) if below else "")

@@ -1,5 +1,6 @@
 """Gathers a project's sources, and joins each with the groups and comments that declare for it."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -101,7 +102,7 @@ class _Loader:
     def add_all_gpu_files(self) -> None:
         for name in self._tree.under().all:
             if name.endswith(self._language.suffixes) and not any(glob.covers(name) for glob in self._excluded):
-                self._groups_of.setdefault(self._names.location(self._root / name), [])
+                self._groups_of.setdefault(self._names.location(os.path.join(self._root, name)), [])
 
     def read(self) -> Project:
         sources: dict[str, Source] = {}
@@ -140,7 +141,7 @@ class _Loader:
         return self._build.scan or (location in self._given and self._given[location].compiled)
 
     def _known_as(self, location: str) -> list[str]:
-        return self._given_names.get(location) or self._names.of(Path(location))
+        return self._given_names.get(location) or self._names.of(location)
 
     def _matching(self, glob: Glob) -> list[str]:
         """A build's files are matched by name too, since they may not exist yet, or lie in a build directory."""
@@ -170,9 +171,8 @@ class _Loader:
         self._diagnostics += declared.diagnostics
         included = self._included_by(location, text) if file.on_gpu else ()
         memberships = self._memberships(name, location, declared)
-        return Source(
-            name, Path(location), memberships, declared.tests_arch_macro, included, declared.conditional_needs
-        )
+        path = file.path if str(file.path) == location else Path(location)
+        return Source(name, path, memberships, declared.tests_arch_macro, included, declared.conditional_needs)
 
     def _read_unplanned(self, location: str) -> Source:
         """Its group is not built, but the header must still say so. A fault in it is not this build's to report."""

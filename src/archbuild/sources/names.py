@@ -23,14 +23,14 @@ class SourceNames:
         self._build_dir = separate_build_dir(build_dir, root)
         self._real_dirs: dict[str, str] = {}
 
-    def location(self, path: Path) -> str:
+    def location(self, path: str | Path) -> str:
         """Like `files.location`, but it resolves each directory once, which counts with thousands of files."""
         directory, name = os.path.split(path)
         if directory not in self._real_dirs:
             self._real_dirs[directory] = os.path.realpath(directory)
         return os.path.join(self._real_dirs[directory], name)
 
-    def of(self, path: Path) -> list[str]:
+    def of(self, path: str | Path) -> list[str]:
         """Every name that a pattern may know the file by, the usual one first."""
         location = self.location(path)
         names = [_relative(location, self._root), _relative(str(path), self._root)]
