@@ -17,7 +17,6 @@ from archbuild.compilers.interface import Compiler
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.machine import process, schedule
-from archbuild.machine.environment import with_huge_pages
 from archbuild.model.plan import Plan
 from archbuild.model.records import MACROS_HEADER
 from archbuild.outputs.header import render_header, write_headers
@@ -63,7 +62,7 @@ class CompilePool:
         with self._slots:
             self._progress.show(title)
             try:
-                environ = with_huge_pages(self.compiler.environment(os.environ, threads))
+                environ = self.compiler.environment(os.environ, threads)
                 finished = process.run(command, environ, directory=directory)
             except process.NoAnswer as problem:
                 raise ArchbuildError(problem.describe(command[0])) from None

@@ -14,7 +14,6 @@ from archbuild.compilers.commands import NVCC_APPEND, CompileCommand, Family
 from archbuild.compilers.launcher import split_launcher
 from archbuild.errors import ArchbuildError, report
 from archbuild.files import write_if_changed
-from archbuild.machine.environment import with_huge_pages
 from archbuild.machine.proc import build_tool_id
 from archbuild.model.records import ObjectRecord
 from archbuild.wrapper.compiling import Compile, Outcome
@@ -59,7 +58,7 @@ def _wrap(workspace: Workspace, arguments: Sequence[str]) -> int:
     if not command.source or not command.output:
         return run([*launcher, *compiler], os.environ)[0]
 
-    environ = dict(os.environ) if family == "host" else with_huge_pages(os.environ)
+    environ = dict(os.environ)
     if mark.endswith(POOLED) and (threads := workspace.settings().pool_options):
         environ[NVCC_APPEND] = f"{threads} {environ.get(NVCC_APPEND, '')}"
     return _compile_and_record(workspace, launcher, command, environ)

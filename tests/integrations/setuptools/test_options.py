@@ -60,19 +60,3 @@ def test_an_unfit_cache_directory_leaves_nothing_behind(tmp_path, variables):
     assert compiled(project.build(env=environ)) == []
     assert sorted(path.name for path in tmp_path.iterdir()) == ["p", "temporary"]
     assert list((tmp_path / "temporary").iterdir()) == []
-
-
-@pytest.mark.parametrize(
-    ("given", "seen"),
-    [
-        ("", "glibc.malloc.hugetlb=1"),
-        ("glibc.malloc.arena_max=2", "glibc.malloc.arena_max=2:glibc.malloc.hugetlb=1"),
-        ("glibc.malloc.hugetlb=0", "glibc.malloc.hugetlb=0"),
-    ],
-)
-def test_compilers_are_asked_for_huge_pages_unless_the_user_has_chosen(tmp_path, given, seen):
-    launcher = script(tmp_path / "launcher", f'echo "$GLIBC_TUNABLES" > {tmp_path}/seen\nexec "$@"')
-    arguments = "ext_modules=[Extension('ext', ['k.cu'])]"
-    project = SetuptoolsProject(tmp_path / "p", arguments, {"k.cu": kernel("k")}, {"targets": "8.0"})
-    project.build(env={"ARCHBUILD_LAUNCHER": launcher, "GLIBC_TUNABLES": given})
-    assert (tmp_path / "seen").read_text().strip() == seen

@@ -17,7 +17,6 @@ from archbuild.compilers.launcher import Launched
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.machine import schedule
-from archbuild.machine.environment import with_huge_pages
 from archbuild.machine.process import NoAnswer, Tail, run_aloud, show
 from archbuild.machine.schedule import Load
 from archbuild.wording import printable
@@ -107,8 +106,7 @@ class Runner:
         own_threads = max(given, default=None)
         chosen = schedule.for_this_machine(loads, os.environ, own_threads=own_threads, most_jobs=self.job_limit)
         # A number that the project gave is in the commands already.
-        environ = self.compiler.environment(os.environ, 1 if given else chosen.threads)
-        return chosen.jobs, with_huge_pages(environ)
+        return chosen.jobs, self.compiler.environment(os.environ, 1 if given else chosen.threads)
 
 
 def _ninja_file(directory: Path, steps: Iterable[Step], wanted: Sequence[Step]) -> str:
