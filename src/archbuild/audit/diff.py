@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import starmap
 from typing import Literal, NamedTuple, get_args
 
 from archbuild.audit import drivers
@@ -130,13 +131,19 @@ def compare(old: Package, new: Package, queries: Sequence[GpuQuery]) -> Differen
         pairs_by_fatbins[id(first and first.fatbin), id(second and second.fatbin)].append((first, second))
     groups = list(pairs_by_fatbins.values())
 
-    # Most GPUs pick the same images as some other.
+    @cache
+    def of_group(number: int, images: tuple[Image | None, ...]) -> GpuChanges:
+        return _changes(groups[number], *images)
+
+    # Most GPUs pick the same images as some other, in all fatbins or in nearly all.
     by_picks: dict[Hashable, GpuChanges] = {}
     for query in queries or _gpus_to_compare([*old.binaries, *new.binaries]):
         picks = tuple(tuple(_pick(query, kernel) for kernel in pairs[0]) for pairs in groups)
         if picks not in by_picks:
-            by_picks[picks] = _changes(groups, picks)
-            by_picks[picks].drivers = (_driver_for(query, old), _driver_for(query, new))
+            parts = list(starmap(of_group, enumerate(picks)))
+            changes = [change for part in parts for change in part.changes]
+            needs = (_driver_for(query, old), _driver_for(query, new))
+            by_picks[picks] = GpuChanges([], changes, sum(part.unchanged for part in parts), needs)
         by_picks[picks].gpus.append(query)
     by_gpu = [each for each in by_picks.values() if queries or each.changes or each.unchanged]
     by_gpu.sort(key=lambda each: [-count for count in each.counts])
@@ -155,17 +162,16 @@ def _pick(query: GpuQuery, kernel: Kernel | None) -> Image | None:
     return query.pick(kernel.fatbin) if kernel else None
 
 
-def _changes(groups: Sequence[Sequence[Pair]], picks: Sequence[Sequence[Image | None]]) -> GpuChanges:
+def _changes(pairs: Sequence[Pair], old_image: Image | None, new_image: Image | None) -> GpuChanges:
     found = GpuChanges([])
-    for pairs, (old_image, new_image) in zip(groups, picks, strict=True):
-        for first, second in pairs if old_image or new_image else ():
-            old, new = first.run_from(old_image) if first else None, second.run_from(new_image) if second else None
-            kernel = second or first
-            assert kernel
-            if kind := _kind_of(old, new):
-                found.changes.append(Change(kind, kernel, old, new))
-            elif old and new:
-                found.unchanged += 1
+    for first, second in pairs if old_image or new_image else ():
+        old, new = first.run_from(old_image) if first else None, second.run_from(new_image) if second else None
+        kernel = second or first
+        assert kernel
+        if kind := _kind_of(old, new):
+            found.changes.append(Change(kind, kernel, old, new))
+        elif old and new:
+            found.unchanged += 1
     return found
 
 

@@ -1,5 +1,6 @@
 """Spreads the reading of fatbins over the cores. It is pure Python, so that takes processes."""
 
+import gc
 import io
 import signal
 from collections import deque
@@ -44,10 +45,8 @@ class Workers:
         from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
         from multiprocessing import get_context
 
-        # A fork would copy the locks of the progress bar's thread. Ctrl-C is for the main process to report.
-        self._pool = self._pool or ProcessPoolExecutor(
-            self._count, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-        )
+        # A fork would copy the locks of the progress bar's thread.
+        self._pool = self._pool or ProcessPoolExecutor(self._count, get_context("spawn"), _start_worker)
         pending: deque[Future[_Result]] = deque()
         try:
             for fatbin in fatbins:
@@ -60,6 +59,13 @@ class Workers:
         except BrokenProcessPool:
             fix = "If memory ran out, set MAX_JOBS to fewer processes."
             raise ArchbuildError(f"A process that reads GPU code was killed.\n{fix}") from None
+
+
+def _start_worker() -> None:
+    # Ctrl-C is for the main process to report.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Reading makes many small objects and no cycles.
+    gc.set_threshold(100_000)
 
 
 def _in_memory(fatbin: Fatbin) -> Fatbin:
