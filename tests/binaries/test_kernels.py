@@ -123,7 +123,7 @@ def test_sass(tmp_path, release, options):
     said = archbuild("inspect", tmp_path / "k", "--kernels", "--gpu", "T4;A100;H100").stdout
     rows = [line.split() for line in said.splitlines() if line.startswith("hollow_traps_and_stores")]
     in_ptx = [] if "-rdc=true" in options else [("compute_80", "mma")]
-    assert [(row[1], row[4]) for row in rows] == [("sm_75", "hollow"), ("sm_80", "HMMA"), *in_ptx]
+    assert [(row[1], row[-1]) for row in rows] == [("sm_75", "hollow"), ("sm_80", "HMMA"), *in_ptx]
 
 
 def test_ptx_and_assembly_give_the_verdicts_of_machine_code(tmp_path):

@@ -223,10 +223,11 @@ def _is_named_in(said: str, feature: BuiltinFeature, platform: Platform) -> bool
 
 
 def _from_ptxas(output: str, known: list[str]) -> Iterator[tuple[_Refused, str]]:
-    """ptxas names a temporary file, which keeps only the stem of the source's name."""
+    """ptxas names a temporary file, which keeps the stem of the source's name, or the name of its object."""
     for error in _PTXAS_ERROR.finditer(output):
-        stem = re.sub(r"^tmpxft_\w+-\d+_", "", os.path.basename(error["path"]))
+        stem = re.sub(r"^tmpxft_\w+-\d+_|(?:\.\w+)?\.o$", "", os.path.basename(error["path"]))
         fitting = {name for name in known if os.path.splitext(os.path.basename(name))[0] == stem}
+        fitting = {name for name in fitting if error["path"].endswith(f"/{name}.o")} or fitting
         name = fitting.pop() if len(fitting) == 1 else f"{stem}.cu"
         architecture = error["by_nvcc"] or error["by_clang"] or ""
         if not architecture and (quoted := re.search(r"'sm_(\w+)'", error["text"])):

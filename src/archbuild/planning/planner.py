@@ -215,7 +215,7 @@ class _Planner:
             yield from waived(found, recipe.allow)
         yield from environment_checks.check_origin(self._targets, project.settings, base, self._machine)
         yield from environment_checks.check_toolkit(self._toolkit)
-        yield from self._explain_changes(images_by_file)
+        yield from waived(self._explain_changes(images_by_file), (), allow)
         yield from substitutions.note_unknown_gpus(base)
         yield from substitutions.note_unavoidable_images(self._unavoidable, self._toolkit)
         yield from doubts.note_doubts(base, (batch.recipe for batch in batches), self._machine)

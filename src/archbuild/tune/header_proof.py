@@ -56,6 +56,7 @@ class HeaderProof:
         self._editor = editor
         self._root = editor.root
         self._results: dict[str, Any] = {}
+        self._own_name = cache(self._find_own_name)
         self.text_of = cache(lambda name: text_or_nothing(str(self._root / name)))
         self.seconds: dict[str, tuple[float, float]] = {}
         """By command, what the last proved edit found a compile to take before it and after it."""
@@ -200,12 +201,20 @@ class HeaderProof:
             command = given.within_copy(top, moved)
             yield command, real
 
-    def _own_name(self, path: str) -> str | None:
+    def _find_own_name(self, path: str) -> str | None:
         """The path from the project's root, unless it is outside that or belongs to an installed package."""
         name = f"{path}/".removeprefix(f"{self._root}/")
         if name.startswith("/") or "<" in name or package_dir_of(Path(name)):
             return None
+        # A conda environment within the project may hold the toolkit and the C++ library.
+        if any(_is_conda_environment(self._root / directory) for directory in Path(name).parents[:-1]):
+            return None
         return name.rstrip("/") or os.curdir
+
+
+@cache
+def _is_conda_environment(directory: Path) -> bool:
+    return os.path.isdir(directory / "conda-meta")
 
 
 def key_of(source: TrialSource) -> str:
