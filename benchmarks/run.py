@@ -24,10 +24,10 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "generating": tools.generating,
         "inspect": tools.inspecting,
         "size": tools.comparing,
-        "torch-cluster": tuning.torch_cluster,
-        "gsplat": tuning.gsplat,
+        "torch-cluster": lambda directory: tuning.torch_cluster(directory, options.most_files),
+        "gsplat": lambda directory: tuning.gsplat(directory, options.most_files),
         "pythons": tuning.five_pythons,
-        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 3, slow_peers),
+        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 7, slow_peers),
         "generated-dominant": lambda directory: builds.with_a_dominant_file(
             corpora.generated(), directory, 3, slow_peers
         ),
@@ -40,6 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="the parts to run, each by a piece of its name (default: all)")
     parser.add_argument("--no-slow-peers", action="store_true", help="leave out the one list and torch's own build")
+    parser.add_argument("--most-files", type=int, help="take only so many files of torch-cluster and of gsplat")
     parser.add_argument("--chart", type=Path, help="draw the CMake builds of CUTLASS into this SVG file")
     options = parser.parse_args()
     parts = _parts(options)

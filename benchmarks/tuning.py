@@ -71,12 +71,14 @@ class _Extension:
         return runs
 
 
-def torch_cluster(directory: Path) -> Iterator[Row]:
+def torch_cluster(directory: Path, most_files: int | None) -> Iterator[Row]:
     with tarfile.open(toolchains.torch_cluster_sdist()) as sdist:
         sdist.extractall(directory / "sdist", filter="data")
     (csrc,) = directory.glob("sdist/*/csrc")
-    shutil.copytree(csrc, directory / "hand/csrc", ignore=shutil.ignore_patterns("*.cpp"))
-    sources = [f"csrc/cuda/{path.name}" for path in csrc.glob("cuda/*.cu")]
+    names = sorted(path.name for path in csrc.glob("cuda/*.cu"))
+    sources = [f"csrc/cuda/{name}" for name in names[:most_files]]
+    left_out = shutil.ignore_patterns("*.cpp", *names[len(sources) :])
+    shutil.copytree(csrc, directory / "hand/csrc", ignore=left_out)
     extension = _Extension(directory, sources, ["csrc"], ["-O2", "--expt-relaxed-constexpr"])
     search = extension.tune("--fix")
     sharing = extension.tune("--write")
@@ -90,12 +92,12 @@ def torch_cluster(directory: Path) -> Iterator[Row]:
     yield Row("`tune --write` after it", "One untuned build", sharing.seconds, theirs.seconds)
 
 
-def gsplat(directory: Path) -> Iterator[Row]:
+def gsplat(directory: Path, most_files: int | None) -> Iterator[Row]:
     """Its smallest CUDA files. They have light headers already, so all that they gain is from sharing."""
     with zipfile.ZipFile(toolchains.gsplat_wheel()) as wheel:
         files = [file for file in wheel.infolist() if file.filename.startswith("gsplat/cuda/")]
         by_size = [file.filename for file in sorted(files, key=lambda file: file.file_size)]
-        sources = [name for name in by_size if name.endswith(".cu")][:_GSPLAT_FILES]
+        sources = [name for name in by_size if name.endswith(".cu")][:_GSPLAT_FILES][:most_files]
         wheel.extractall(directory / "hand", [name for name in by_size if name in sources or not name.endswith(".cu")])
     directories = [f"gsplat/cuda/{name}" for name in ("include", "csrc/third_party/glm")]
     extension = _Extension(directory, sources, directories, ["-O3", "--use_fast_math"])
