@@ -11,7 +11,7 @@ from pathlib import Path
 
 import corpora
 from builds import nvcc
-from measure import Job, Row, Runs, interleaved, run
+from measure import Cost, Job, Row, Runs, in_turn, interleaved, run
 from support import binaries, toolchains
 from support.caches import started_cache
 from support.extensions import MODULE, library_in
@@ -59,12 +59,13 @@ class _Extension:
         return Runs([run(*command, cwd=self.directory / "tuned", env=self._environ)])
 
     def build(self, *sides: str) -> list[Runs]:
-        def job(side: str) -> Job:
+        def build(side: str) -> Cost:
             jobs = {} if side == "tuned" else {"MAX_JOBS": usable_cores()}
             command = (sys.executable, "setup.py", "build_ext", "--inplace")
-            return Job(*command, cwd=self.directory / side, env=self._environ | jobs)
+            return run(*command, cwd=self.directory / side, env=self._environ | jobs)
 
-        runs = interleaved(1, [partial(job, side) for side in sides])
+        # One at a time, since a stopped compile of torch's headers keeps its gigabytes.
+        runs = in_turn(1, [partial(build, side) for side in sides])
         _stop_unless_same([next((self.directory / side).glob("*.so")) for side in sides])
         # The steps that set the floor.
         print(archbuild("timings", cwd=self.directory / "tuned").stdout, file=sys.stderr)

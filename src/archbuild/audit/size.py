@@ -20,7 +20,7 @@ from archbuild.binaries.weighing import Weights, gain_of_strongest, weigh
 from archbuild.errors import ArchbuildError
 from archbuild.hardware.images import CudaImage
 
-_DRAWS = 8
+_DRAWS = 6
 """How many images of a package get the strongest compression, of SASS and of PTX."""
 
 
