@@ -65,7 +65,7 @@ def test_only_what_reads_python_h_is_compiled_for_each_python(tmp_path, two_pyth
 
 @pytest.mark.parametrize(
     ("system", "platform"),
-    [("setuptools", "cuda"), ("cmake", "cuda"), pytest.param("setuptools", "hip", marks=pytest.mark.slow)],
+    [("setuptools", "cuda"), ("cmake", "cuda"), ("setuptools", "hip")],
 )
 def test_two_clean_builds_give_the_same_wheel(tmp_path, system, platform):
     source = '#include <lib.h>\nextern "C" const char *path() { return where(); }\n' + kernel("a")

@@ -181,9 +181,14 @@ class CompileCommand:
         return self._changed([], [f"-Xcompiler={','.join(options)}"]) if takes_them else self
 
     def with_random_seed(self, seed: str) -> "CompileCommand":
-        """If a file defines no external function, as one of template instances, nvcc names it after its process id."""
-        is_given = any(RANDOM_SEED[1:] in argument for argument in self.options.expanded().arguments)
-        return self if is_given else self._changed([], [f"{RANDOM_SEED}={seed}"])
+        """Fixes the number from which the compiler names a file's private symbols.
+
+        nvcc takes its process id, if the file defines no external function. clang takes a hash of the command, which
+        names the wrapper's scratch directory: https://clang.llvm.org/docs/ClangCommandLineReference.html#cmdoption-clang-cuid
+        """
+        option = RANDOM_SEED if self.family == "nvcc" else "-cuid"
+        is_given = any(option[1:] + "=" in f"{argument}=" for argument in self.options.expanded().arguments)
+        return self if is_given else self._changed([], [f"{option}={seed}"])
 
     def variables_for_compile(self, environ: Mapping[str, str], step_times: Path) -> dict[str, str]:
         """Has the compiler write the time of each step, and name its temporary files the same way in every build.

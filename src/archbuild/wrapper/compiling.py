@@ -67,9 +67,10 @@ class Compile:
         caches = Caches.find(launcher, self.command, self.environ)
         command = self.command.with_section_for_each_symbol()
         settings = self.workspace.settings()
-        if settings.takes_random_seed and command.family == "nvcc":
+        if command.family == "clang" or (command.family == "nvcc" and settings.takes_random_seed):
             # The seed tells this object from the build's others, wherever the build is.
-            command = command.with_random_seed(fingerprint([relative(command.output or "", self.workspace.directory)]))
+            output = relative(command.output or "", self.workspace.directory)
+            command = command.with_random_seed(fingerprint([command.source or "", output]))
         paths = StablePaths(Path(from_here(self.workspace.links)), Path(settings.build_dir), settings.python_dirs)
         if caches.may_cache:
             command = command.renaming_include_dirs(paths.name_for).for_compile_cache()
