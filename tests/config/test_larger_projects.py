@@ -151,6 +151,9 @@ def test_a_group_allows_for_itself_alone_even_in_a_shared_file(tmp_path):
 def test_a_group_cannot_allow_what_concerns_the_whole_list(tmp_path):
     group = {"sources": ["k.cu", "typo.cu"], "flags": "-arch=sm_80"}
     group["allow"] = "jit-fallback unmatched-sources stray-arch-flag"
+    assert codes(plan_one(tmp_path, "12.0", "cuda-12.4", group), "warning") == set()
+    # A file outside the group gets the PTX too.
+    (tmp_path / "other.cu").touch()
     assert codes(plan_one(tmp_path, "12.0", "cuda-12.4", group), "warning") == {"jit-fallback"}
 
 
