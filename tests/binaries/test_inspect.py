@@ -63,6 +63,13 @@ def test_the_first_version_of_compressed_bundles(samples, tmp_path):
     assert fatbins(inspect(tmp_path / "two")["files"][0]) == [AMD, AMD]
 
 
+@pytest.mark.parametrize("format", ["elf32-little", "elf32-big", "elf64-big"])
+def test_an_object_of_any_word_size_and_byte_order(samples, tmp_path, format):
+    run("objcopy", "-O", "binary", "--only-section=.hip_fatbin", samples / "plain-hip.o", tmp_path / "plain")
+    run("objcopy", "-I", "binary", "-O", format, "--rename-section=.data=.hip_fatbin", "plain", "k.o", cwd=tmp_path)
+    assert fatbins(inspect(tmp_path / "k.o")["files"][0]) == [AMD]
+
+
 def test_a_device_linked_library_can_jit_from_its_parts(samples, tmp_path):
     options = ("-shared", "-Xcompiler=-fPIC", "-rdc=true", "-arch=sm_80", samples / "k.cu")
     run(toolchains.nvcc("12.8"), *options, "-o", tmp_path / "k.so")

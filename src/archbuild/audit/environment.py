@@ -145,9 +145,8 @@ def describe(verdicts: Sequence[PackageVerdict], queries: Sequence[GpuQuery], *,
             alike.setdefault((each.gpu, each.answer, each.fix), []).append(each)
     for (gpu, answer, fix), same in alike.items():
         yield Heading(f"{answer}, on {gpu}")
-        reasons = [
-            f"{each.name}: {text}" for each in same for text in each.reasons[: None if in_full else _MOST_REASONS]
-        ]
+        most = None if in_full else _MOST_REASONS
+        reasons = [f"{each.name}: {text}" for each in same for text in first_of(each.reasons, most)]
         yield from first_of(reasons, None if in_full else coverage.MOST_NAMED)
         yield from filter(None, [fix])
     if all(each.answer == "Yes" for each in verdicts):

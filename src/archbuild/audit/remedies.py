@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from archbuild.audit.queries import every_gpu
@@ -40,7 +41,7 @@ class Remedy(NamedTuple):
 
 
 def remedies_for(images: Sequence[StoredImage]) -> Iterator[Remedy]:
-    gpus = [query.gpu for query in every_gpu([each.binary for each in images], with_other_cpus=True)]
+    gpus = tuple(query.gpu for query in every_gpu([each.binary for each in images], with_other_cpus=True))
     by_fatbin: dict[int, list[StoredImage]] = defaultdict(list)
     for each in images:
         if each.entry.image and not each.fatbin.bare and not each.fatbin.is_placeholder:
@@ -52,7 +53,7 @@ def remedies_for(images: Sequence[StoredImage]) -> Iterator[Remedy]:
         files = counted(len({id(each.fatbin) for each in chosen}), "fatbin")
         return Remedy(code, sum(each.saving for each in chosen), f"{what}: {names} in {files}", how)
 
-    def found_by(choose: Callable[[Sequence[StoredImage], Sequence[Gpu]], set[Image]]) -> list[StoredImage]:
+    def found_by(choose: Callable[[Sequence[StoredImage], tuple[Gpu, ...]], set[Image]]) -> list[StoredImage]:
         chosen = {key: choose(same, gpus) for key, same in by_fatbin.items()}
         return [each for each in loaded if each.entry.image in chosen[id(each.fatbin)]]
 
@@ -70,23 +71,24 @@ def remedies_for(images: Sequence[StoredImage]) -> Iterator[Remedy]:
     yield from _compressing(images)
 
 
-def _pickers(image: Image, images: Sequence[Image], gpus: Sequence[Gpu]) -> list[Gpu]:
+@cache
+def _pickers(image: Image, images: frozenset[Image], gpus: tuple[Gpu, ...]) -> list[Gpu]:
     """The GPUs that may pick it. AMD images that differ in their modes alone have the same rank."""
     return [gpu for gpu in gpus if image.runs_on(gpu) and (pick(images, gpu) or image).rank == image.rank]
 
 
-def _never_picked(same: Sequence[StoredImage], gpus: Sequence[Gpu]) -> set[Image]:
-    images = list(same[0].fatbin.images)
+def _never_picked(same: Sequence[StoredImage], gpus: tuple[Gpu, ...]) -> set[Image]:
+    images = same[0].fatbin.images
     return {image for image in images if not image.jit and image.known and not _pickers(image, images, gpus)}
 
 
-def _identical(same: Sequence[StoredImage], gpus: Sequence[Gpu]) -> set[Image]:
+def _identical(same: Sequence[StoredImage], gpus: tuple[Gpu, ...]) -> set[Image]:
     """The images without which each GPU would still run the same instructions."""
     weights, kept = same[0].weights, list(in_order(same[0].fatbin.images))
     dropped = set()
     for image in reversed(kept):
         others = [other for other in kept if other != image]
-        picks = [pick(others, gpu) for gpu in _pickers(image, kept, gpus)]
+        picks = [pick(others, gpu) for gpu in _pickers(image, frozenset(kept), gpus)]
         # An image that is tied to a mode cannot replace another.
         has_modes = any(isinstance(each, AmdImage) and each.modes for each in picks)
         digests = {weights.digests.get(each) if each else None for each in picks}
@@ -96,8 +98,8 @@ def _identical(same: Sequence[StoredImage], gpus: Sequence[Gpu]) -> set[Image]:
     return dropped - weights.hollow
 
 
-def _for_another_cpu(same: Sequence[StoredImage], gpus: Sequence[Gpu]) -> set[Image]:
-    host, images = same[0].binary.host, list(same[0].fatbin.images)
+def _for_another_cpu(same: Sequence[StoredImage], gpus: tuple[Gpu, ...]) -> set[Image]:
+    host, images = same[0].binary.host, same[0].fatbin.images
     pickers = {image: [gpu for gpu in _pickers(image, images, gpus) if gpu.known] for image in images if not image.jit}
     return {
         image for image, own in pickers.items() if host and own and all(gpu.cpu not in (None, host.cpu) for gpu in own)

@@ -16,7 +16,7 @@ from archbuild.hardware.images import Image
 if TYPE_CHECKING:
     from archbuild.binaries.inventory import Inventory
 
-_START_BYTES = 4 * 2**20
+START_BYTES = 4 * 2**20
 """How much of an image is read in search of names."""
 
 
@@ -36,9 +36,9 @@ class Payload:
     def start(self) -> bytes:
         """The first megabytes of the image, or nothing if they cannot be unpacked."""
         if isinstance(self.holder, Window):
-            return self.holder.read(self.offset, min(self.size, _START_BYTES))
+            return self.holder.read(self.offset, min(self.size, START_BYTES))
         with suppress(Damaged):
-            return bounded.start_of(self.holder, min(self.offset + self.size, _START_BYTES))[self.offset :]
+            return bounded.start_of(self.holder, min(self.offset + self.size, START_BYTES))[self.offset :]
         return b""
 
     def whole(self) -> bytes:

@@ -1,13 +1,9 @@
 """Finds the GPU code in an ELF file: an object, a library or a program."""
 
-import io
 import re
+import struct
 from collections.abc import Iterator
-from typing import Literal
-
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.structs import ELFStructs
+from typing import NamedTuple
 
 from archbuild.binaries import bounded, code_object, cubin, device_elf, sections
 from archbuild.binaries.bounded import MAX_PARTS, Damaged, Window
@@ -21,9 +17,14 @@ _MAX_NAMES_BYTES = 64 * 2**20
 _MAX_SECTION_NAME = 300
 _INDEX_IS_ELSEWHERE = 0xFFFF
 _GPU_SECTIONS = tuple(name.encode() for name in sections.NAMES)
-_CPUS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le", "EM_386": "i386"}
+_CPUS = {3: "i386", 21: "ppc64le", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+_EM_CUDA, _EM_AMDGPU = 190, 224
+_ET_REL = 1
+_SHT_NOBITS = 8
+_LAYOUTS = {1: ("16xHH12xI12xHH", "II8xIII12x"), 2: ("16xHH20xQ12xHH", "II16xQQI20x")}
+"""Of the file's header and of a section's, by class: https://refspecs.linuxfoundation.org/elf/gabi4+/contents.html"""
 
-RUNTIME_SYMBOL = b"\0AsyncRT_DeviceContext_"
+_MOJOS_RUNTIME = b"\0AsyncRT_DeviceContext_"
 """How the names start of the functions by which Mojo loads and launches a kernel."""
 
 _PTX = re.compile(rb"\.version (\d{1,2})\.(\d{1,2})\s+\.target sm_(\d{2,3})([af]?)\b[^\0]*")
@@ -34,23 +35,22 @@ _AMD_CODE_OBJECT = re.compile(re.escape(device_elf.MAGIC[:4]) + rb"\x02\x01.{12}
 def read_elf(file: Window) -> Contents:
     """Reads the fatbins in the sections that hold GPU code, or the one image that the file itself is."""
     elf = _ElfHeaders(file)
-    machine = elf.header.e_machine
-    if machine in ("EM_CUDA", "EM_AMDGPU"):
-        return _read_bare_image(file, is_cubin=machine == "EM_CUDA", relocatable=elf.header.e_type == "ET_REL")
-    found = sections.read_gpu_sections(elf.sections(_GPU_SECTIONS), linked=elf.header.e_type != "ET_REL")
+    if elf.machine in (_EM_CUDA, _EM_AMDGPU):
+        return _read_bare_image(file, is_cubin=elf.machine == _EM_CUDA, relocatable=elf.is_object)
+    found = sections.read_gpu_sections(elf.sections(_GPU_SECTIONS), linked=not elf.is_object)
     if not found.fatbins and _launches_kernels_as_mojo_does(elf):
         for _, constants in elf.sections((b".rodata", b".lrodata")):
             found.fatbins += read_embedded_kernels(constants)
-    if not elf.header.e_shoff:
+    if not elf.table_offset:
         found.skipped = Skipped("a file with no table of sections")
-    found.host = Host("Linux", _CPUS.get(machine, str(machine).removeprefix("EM_").lower()))
+    found.host = Host("Linux", _CPUS.get(elf.machine, f"the CPU architecture {elf.machine}"))
     return found
 
 
 def _launches_kernels_as_mojo_does(elf: "_ElfHeaders") -> bool:
     """To search the constants of every file would take far longer than to look at its symbols' names."""
-    table = b".strtab\0" if elf.header.e_type == "ET_REL" else b".dynstr\0"
-    return any(RUNTIME_SYMBOL in names.read(0, _MAX_NAMES_BYTES) for _, names in elf.sections((table,)))
+    table = b".strtab\0" if elf.is_object else b".dynstr\0"
+    return any(_MOJOS_RUNTIME in names.read(0, _MAX_NAMES_BYTES) for _, names in elf.sections((table,)))
 
 
 def _read_bare_image(file: Window, *, is_cubin: bool, relocatable: bool) -> Contents:
@@ -65,60 +65,62 @@ def _read_bare_image(file: Window, *, is_cubin: bool, relocatable: bool) -> Cont
     return Contents([Fatbin(image.platform, (entry,), relocatable, bare=True, extent=file)])
 
 
+class _Section(NamedTuple):
+    """The fields of a section's header that are in `_LAYOUTS`."""
+
+    name_offset: int
+    kind: int
+    offset: int
+    size: int
+    link: int
+
+
 class _ElfHeaders:
-    """Parses headers alone. pyelftools' section objects would read whole tables that no one asked for."""
+    """Parses headers alone. pyelftools reads tables that no one asked for, and every link would wait for its import."""
 
     def __init__(self, file: Window) -> None:
         self._file = file
         _, word_size, byte_order = file.unpack("4sBB", 0, "the ELF header")
-        if word_size not in (1, 2) or byte_order not in (1, 2):
+        if word_size not in _LAYOUTS or byte_order not in (1, 2):
             raise Damaged("its ELF header has no valid class or byte order")
-        self._byte_order: Literal["little", "big"] = "little" if byte_order == 1 else "big"
-        self._structs = ELFStructs(little_endian=byte_order == 1, elfclass=32 * word_size)
-        self._structs.create_basic_structs()
-        try:
-            self.header = struct_parse(self._structs.Elf_Ehdr, io.BytesIO(file.read(0, 64)))
-        except ELFError:
-            raise Damaged("its ELF header is cut short") from None
-        self._structs.create_advanced_structs()
-        self._section_header_size = self._structs.Elf_Shdr.sizeof()
+        header, section = (("<" if byte_order == 1 else ">") + layout for layout in _LAYOUTS[word_size])
+        kind, self.machine, self.table_offset, self._count, self._names_index = file.unpack(header, 0, "the ELF header")
+        self.is_object = kind == _ET_REL
+        self._layout = struct.Struct(section)
 
     def sections(self, prefixes: tuple[bytes, ...]) -> Iterator[tuple[str, Window]]:
         """The name and body of each section whose name starts with one of these."""
-        if not self.header.e_shoff:
+        if not self.table_offset:
             return
         # With very many sections, the true numbers are in the first one's header.
-        first = self._structs.Elf_Shdr.parse(self._section_header(0))
-        count = self.header.e_shnum or first.sh_size
-        names_index = first.sh_link if self.header.e_shstrndx == _INDEX_IS_ELSEWHERE else self.header.e_shstrndx
-        names_section = self._body(names_index)
+        first = self._section(0)
+        count = self._count or first.size
+        names_index = first.link if self._names_index == _INDEX_IS_ELSEWHERE else self._names_index
+        names_section = self._body(self._section(names_index))
         if count > MAX_PARTS or not names_section or names_section.size > _MAX_NAMES_BYTES:
             raise Damaged("its table of sections is missing, or beyond the limits")
         names = names_section.read(0, names_section.size)
 
         bytes_given = 0
-        for index in range(count):
-            # The name's offset is the header's first field. Parsing the rest of every header would be slow.
-            start = int.from_bytes(self._section_header(index)[:4], self._byte_order)
+        for section in map(self._section, range(count)):
+            start = section.name_offset
             if not names.startswith(prefixes, start):
                 continue
-            section = self._body(index) or self._file.part(0, 0, "a section")
-            bytes_given += section.size
+            body = self._body(section) or self._file.part(0, 0, "a section")
+            bytes_given += body.size
             if bytes_given > self._file.size:
                 raise Damaged("its sections overlap")
             name = names[start : start + _MAX_SECTION_NAME].partition(b"\0")[0]
-            yield name.decode("latin-1"), section
+            yield name.decode("latin-1"), body
 
-    def _section_header(self, index: int) -> bytes:
-        size = self._section_header_size
-        return self._file.part(self.header.e_shoff + index * size, size, "a section header").read()
+    def _section(self, index: int) -> _Section:
+        size = self._layout.size
+        header = self._file.part(self.table_offset + index * size, size, "a section header")
+        return _Section(*self._layout.unpack(header.read()))
 
-    def _body(self, index: int) -> Window | None:
+    def _body(self, section: _Section) -> Window | None:
         """None for a section that takes no room in the file."""
-        section = self._structs.Elf_Shdr.parse(self._section_header(index))
-        if section.sh_type == "SHT_NOBITS":
-            return None
-        return self._file.part(section.sh_offset, section.sh_size, "a section")
+        return None if section.kind == _SHT_NOBITS else self._file.part(section.offset, section.size, "a section")
 
 
 def read_embedded_kernels(constants: Window) -> Iterator[Fatbin]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from archbuild.binaries.contents import Entry, Fatbin
+from archbuild.binaries.contents import START_BYTES, Entry, Fatbin
 from archbuild.binaries.mangling import plain_name
 from archbuild.hardware.facts import Release
 
@@ -20,10 +20,13 @@ _SOURCE_STEMS = [
 
 def with_names(fatbin: Fatbin) -> Fatbin:
     """The fatbin with the names of some kernels and of its source, as far as one of its images shows them."""
-    entry = _entry_to_read(fatbin)
-    if not entry:
-        return fatbin
-    content = entry.start()
+    entry = entry_with_names(fatbin)
+    return named_by(fatbin, entry, entry.start()) if entry else fatbin
+
+
+def named_by(fatbin: Fatbin, entry: Entry, content: bytes) -> Fatbin:
+    """The same, for a caller that has unpacked `entry_with_names` already."""
+    content = content[:START_BYTES]
     kernels = {plain_name(symbol.decode()) for symbol in _kernel_pattern(fatbin, entry).findall(content)}
     source = fatbin.source
     stems = [stem for pattern in _SOURCE_STEMS if not source and (stem := pattern.search(content))]
@@ -40,7 +43,7 @@ def _kernel_pattern(fatbin: Fatbin, entry: Entry) -> re.Pattern[bytes]:
             return _KERNEL_FOR_AMD
 
 
-def _entry_to_read(fatbin: Fatbin) -> Entry | None:
+def entry_with_names(fatbin: Fatbin) -> Entry | None:
     entries = [entry for entry in fatbin.entries if entry.image]
     if not entries:
         return None

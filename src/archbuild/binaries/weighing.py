@@ -16,7 +16,7 @@ from archbuild.binaries.device_elf import DeviceElf
 from archbuild.binaries.inventory import Inventory
 from archbuild.binaries.kernels import does_less
 from archbuild.binaries.mangling import kernel_label
-from archbuild.binaries.names import with_names
+from archbuild.binaries.names import entry_with_names, named_by
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.hardware.opcodes import mnemonics_of
 
@@ -49,6 +49,7 @@ def weigh(fatbin: Fatbin, disassembler: Disassembler) -> Weights:
     sizes: dict[Image, dict[str, int]] = defaultdict(dict)
     witnesses = _Witnesses()
     quick = {}
+    named, with_names = fatbin, entry_with_names(fatbin)
     for number, entry in enumerate(fatbin.entries):
         image = entry.image
         if not (image and entry.payload):
@@ -64,6 +65,8 @@ def weigh(fatbin: Fatbin, disassembler: Disassembler) -> Weights:
             # PTX is slow to judge, and has the same source as the SASS of its number.
             if not image.jit or image.machine_code not in fatbin.images:
                 witnesses.look_among([])
+        if entry is with_names:
+            named = named_by(fatbin, entry, entry.payload.whole())
         if fatbin.platform == "cuda" and not fatbin.bare:
             quick[number] = _quick_size(entry)
     may_be_hollow = any(sizes.values()) and not witnesses.suffice
@@ -75,7 +78,6 @@ def weigh(fatbin: Fatbin, disassembler: Disassembler) -> Weights:
         if entry.image in twins and entry.payload:
             survey.add_inventory(inventories, entry, fatbin)
     digests = {image: _digest(inventory) for image, inventory in inventories.items()}
-    named = with_names(fatbin)
     quick = quick or _as_one_stream(fatbin)
     return Weights(named.source, named.kernels, _by_template(sizes), digests, hollow, _marginal(fatbin), quick)
 

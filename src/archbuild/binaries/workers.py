@@ -20,6 +20,8 @@ _Result = TypeVar("_Result")
 
 _WORTH_A_POOL = 2 * 2**20
 """Fewer bytes than these are read in less time than it takes to start Python."""
+_BYTES_WAITING = 16 * 2**20
+"""For each worker. A job holds its fatbin's bytes, and the other workers need enough to get past a slow one."""
 
 
 class Workers:
@@ -32,8 +34,7 @@ class Workers:
 
     def map(self, work: Callable[[Fatbin], _Result], fatbins: Sequence[Fatbin]) -> Iterator[_Result]:
         """Gives the results in order. `work` and its results must be fit for pickle."""
-        size = sum(entry.size for fatbin in fatbins for entry in fatbin.entries)
-        if self._count < 2 or len(fatbins) < 2 or size < _WORTH_A_POOL:
+        if self._count < 2 or len(fatbins) < 2 or sum(map(_size_of, fatbins)) < _WORTH_A_POOL:
             return map(work, fatbins)
         return self._in_parallel(work, fatbins)
 
@@ -47,18 +48,25 @@ class Workers:
 
         # A fork would copy the locks of the progress bar's thread.
         self._pool = self._pool or ProcessPoolExecutor(self._count, get_context("spawn"), _start_worker)
-        pending: deque[Future[_Result]] = deque()
+        pending: deque[tuple[Future[_Result], int]] = deque()
+        waiting = 0
         try:
             for fatbin in fatbins:
-                # Each job holds its fatbin's bytes, so only a few wait at a time.
-                if len(pending) == 8 * self._count:
-                    yield pending.popleft().result()
-                pending.append(self._pool.submit(work, _in_memory(fatbin)))
+                while waiting > _BYTES_WAITING * self._count:
+                    job, size = pending.popleft()
+                    waiting -= size
+                    yield job.result()
+                pending.append((self._pool.submit(work, _in_memory(fatbin)), size := _size_of(fatbin)))
+                waiting += size
             while pending:
-                yield pending.popleft().result()
+                yield pending.popleft()[0].result()
         except BrokenProcessPool:
             fix = "If memory ran out, set MAX_JOBS to fewer processes."
             raise ArchbuildError(f"A process that reads GPU code was killed.\n{fix}") from None
+
+
+def _size_of(fatbin: Fatbin) -> int:
+    return sum(entry.size for entry in fatbin.entries)
 
 
 def _start_worker() -> None:
