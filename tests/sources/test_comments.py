@@ -6,6 +6,7 @@ from support.plans import codes, plan_one
 from archbuild import ArchbuildError
 from archbuild.hardware.features import BUILTIN_FEATURES
 from archbuild.sources.comments import read_declarations
+from archbuild.sources.lexer import comment_lines
 
 
 def declared(text):
@@ -170,3 +171,10 @@ CODE = st.lists(
 @given(CODE.map("".join))
 def test_no_later_text_hides_a_declaration(text):
     assert declared(f"// needs: tma\n{text}")[0].startswith("tma")
+
+
+@given(CODE.map("".join))
+def test_a_comment_reads_the_same_when_the_lexer_skips_to_it(before):
+    text = f"\n{before}\n// needs: tma"
+    wanted = text.rindex("needs")
+    assert list(comment_lines(text, [wanted])) == list(comment_lines(text, [0, wanted]))

@@ -17,7 +17,7 @@ from archbuild.sources.lexer import (
     with_cxx_comments,
     without_comments_and_strings,
 )
-from archbuild.sources.statements import KEYWORDS, Statement, likely_declarations, parse_statement, words_of
+from archbuild.sources.statements import KEYWORDS, Statement, fix_for, likely_declarations, parse_statement, words_of
 
 _ARCH_MACRO = "__CUDA_ARCH_FEAT_SM1"
 _MOST_CHARACTERS_SHOWN = 100
@@ -110,9 +110,6 @@ class _Reader:
         is_clear = statement.is_well_formed and not line.follows_code and not self._added_by_remark(statement)
         if is_clear and statement.words and all(find_feature(word, self._features) for word in statement.words):
             return look_up(statement.words, self._features, self._name)
-        # Few projects get this far, and every build pays for what is imported.
-        from archbuild.sources.statements import fix_for
-
         is_about_its_line = line.follows_code and not statement.has_colon
         if not is_about_its_line and (fix := fix_for(statement, self._features)):
             self._near_misses.append((line, statement, fix))

@@ -24,7 +24,7 @@ def check_copies(
     `others` are the declaring files that the build does not compile.
     """
     by_stem = defaultdict(list)
-    for source in compiled:
+    for source in compiled if others else ():
         # One that a pattern names has been declared for.
         if not any(group.patterns for group in source.groups):
             by_stem[hipified_stem(source.name)].append(source)

@@ -69,10 +69,13 @@ def with_cxx_comments(text: str) -> str:
 
 def comment_lines(text: str, positions: Sequence[int]) -> Iterator[CommentLine]:
     """The lines of each comment that holds one of some positions, which are in order."""
-    number = 1
-    position = 0
+    # Unless something before it can span lines, the search may start at the first line that is wanted.
+    position = text.rfind("\n", 0, positions[0]) + 1
+    if any(text.find(sign, 0, position) >= 0 for sign in ("/*", 'R"', "\\\n")):
+        position = 0
+    number = text.count("\n", 0, position) + 1
     follows_code = False
-    for token in _TOKEN.finditer(text):
+    for token in _TOKEN.finditer(text, position):
         start, end = token.span()
         if start > positions[-1]:
             return

@@ -33,7 +33,7 @@ class SourceNames:
     def of(self, path: str | Path) -> list[str]:
         """Every name that a pattern may know the file by, the usual one first."""
         location = self.location(path)
-        names = [_relative(location, self._root), _relative(str(path), self._root)]
+        names = [_relative(each, self._root) for each in dict.fromkeys((location, str(path)))]
         if os.path.islink(location):
             names.append(_relative(os.path.realpath(location), self._root))
         if self._build_dir:
