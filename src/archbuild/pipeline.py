@@ -192,11 +192,11 @@ def choose_platform(configuration: Configuration, request: Request) -> Platform 
 
 
 def _parse_platform(text: str, location: str) -> Platform:
-    argument = text.strip().casefold()
+    name = text.strip().casefold()
     for platform in PLATFORMS:
-        if argument == platform:
+        if name == platform:
             return platform
-    hint = "Did you mean 'hip'?" if argument in ("rocm", "amd") else suggestion(argument, PLATFORMS, "")
+    hint = "Did you mean 'hip'?" if name in ("rocm", "amd") else suggestion(name, PLATFORMS, "")
     raise ArchbuildError(f"{location} is '{text}', but the platforms are {series(PLATFORMS)}.\n{hint}".strip())
 
 

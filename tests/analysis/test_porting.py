@@ -12,7 +12,7 @@ from support.plans import pyproject
 from support.projects import archbuild, kernel, run, write
 
 from archbuild.analysis.porting import changes_between, declaration_for
-from archbuild.compilers.architectures import GpuCompile
+from archbuild.compilers.architectures import GpuEntry
 from archbuild.compilers.database import Entry
 from archbuild.config.targets import parse_targets
 from archbuild.hardware.facts import Release
@@ -41,7 +41,7 @@ def record(root, images_by_file, directory=None):
 
 
 def images_of(*command):
-    return set(map(str, GpuCompile.of(Entry(command, Path(), "k.cu")).images(list)))
+    return set(map(str, GpuEntry.of(Entry(command, Path(), "k.cu")).images(list)))
 
 
 def against(root, table=None, toolkit="cuda-13.0"):

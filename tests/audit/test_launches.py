@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -214,6 +215,15 @@ def test_dark_code(tmp_path, targets, files, says, compiles):
 def test_a_macro_that_the_image_defines_costs_no_compile(tmp_path):
     source = "// needs: tcgen05\n" + guarded_kernel("k", "defined(__CUDA_ARCH_FAMILY_SPECIFIC__)")
     project_of(tmp_path, {"k.cu": source}, "10.0").build()
+    assert extra_compiles(tmp_path) == []
+
+
+def test_other_copies_of_the_toolkits_headers_cost_no_compile(tmp_path):
+    """They test the macros of `a` images. One is in torch's wheels, and one is a project's own CCCL."""
+    shutil.copytree(toolchains.cuda_home("13.0") / "include/cccl", tmp_path / "cccl")
+    flags = [f"-I{tmp_path / 'cccl'}", f"-I{toolchains.torch() / 'nvidia/cu13/include'}"]
+    source = "#include <cuda_fp8.h>\n#include <cuda/std/limits>\n" + kernel("k")
+    project_of(tmp_path, {"k.cu": source}, "H100", flags=flags).build()
     assert extra_compiles(tmp_path) == []
 
 

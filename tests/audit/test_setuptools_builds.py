@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
 import zipfile
 
@@ -252,9 +251,7 @@ def test_an_sdist_builds_strictly_for_the_other_vendor(tmp_path):
     arguments = "ext_modules=[Extension('ext', sources)]"
     project = SetuptoolsProject(tmp_path / "p", arguments, files, settings, preamble=preamble, env={})
     run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('..')", cwd=project.root)
-    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
-        assert not [name for name in archive.getnames() if "scratch" in name]
-        archive.extractall(tmp_path, filter="data")
+    assert "scratch" not in run("tar", "-xvf", next(tmp_path.glob("*.tar.gz")), cwd=tmp_path).output
     wheel, _ = build_wheel(tmp_path / "demo-0.0.0", "setuptools.build_meta", {"ARCHBUILD_PLATFORM": "hip", **STRICT})
     assert binaries.amd_images_by_kernel(library_in(wheel, tmp_path), "a") == {"a": {"gfx90a"}}
 
@@ -297,8 +294,7 @@ def test_under_torch_with_no_table(tmp_path):
 @pytest.mark.slow
 def test_causal_conv1d_builds_strictly(tmp_path):
     """Its own setup.py is replaced, as a maintainer would, since it has architecture flags."""
-    with tarfile.open(toolchains.causal_conv1d_sdist()) as archive:
-        archive.extractall(tmp_path, filter="data")
+    run("tar", "-xf", toolchains.causal_conv1d_sdist(), cwd=tmp_path)
     (root,) = tmp_path.iterdir()
     sources = [str(path.relative_to(root)) for path in root.glob("csrc/*.c*")]
     flags = [f"-U__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS")]

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tarfile
 
 import pytest
 from support import binaries, toolchains
@@ -39,8 +38,7 @@ def test_setuptools(tmp_path):
     assert not [command for command in compiles_in(log) if " -ptx " in command]
 
     run(sys.executable, "setup.py", "sdist", cwd=project.root, env=project.env)
-    with tarfile.open(next(project.root.glob("dist/*.tar.gz"))) as sdist:
-        sdist.extractall(tmp_path / "unpacked", filter="data")
+    run("tar", "-xf", next(project.root.glob("dist/*.tar.gz")), "--one-top-level=unpacked", cwd=tmp_path)
     (project.root,) = (tmp_path / "unpacked").iterdir()
     output = project.build(env={"ARCHBUILD_STRICT": 1, **DEBUG})
     assert ("shared: sm_86 from compute_80" in output, front_ends_used(output)) == (True, TUNED)

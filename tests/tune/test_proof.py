@@ -55,6 +55,14 @@ def test_thrusts_headers_are_no_obstacle_but_its_types_in_a_symbol_are(tmp_path)
     assert project.shared()[0] == {"within.cu": {"sm_86": "compute_80"}}
 
 
+def test_torchs_headers_are_no_obstacle(tmp_path):
+    """One of them asks whether __CUDA_ARCH_LIST__ is defined, which it is with any list."""
+    source = "#include <ATen/core/Tensor.h>\n" + kernel("k") + "void f(at::Tensor t) { launch_k(t.data_ptr<int>()); }"
+    project = TunedProject(tmp_path, "8.0;8.6", {"k.cu": source}, flags=["-std=c++20"])
+    said = project.run("tune", "--write", "-I", toolchains.torch() / "torch/include").stdout
+    assert project.shared()[0] == {"k.cu": {"sm_86": "compute_80"}}, said
+
+
 def test_volta_never_takes_the_ptx_of_pascal(tmp_path):
     """The instructions would be the same, but the GPU would keep a warp's threads in step, as Pascal did."""
     project = TunedProject(tmp_path, "6.1;7.0;7.5", {"k.cu": kernel("k")}, release="12.4")

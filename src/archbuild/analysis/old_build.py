@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from archbuild import pipeline
-from archbuild.compilers.architectures import GpuCompile
+from archbuild.compilers.architectures import GpuEntry
 from archbuild.compilers.database import Entry, read_entries
 from archbuild.config.targets import parse_list
 from archbuild.errors import ArchbuildError
@@ -42,7 +42,7 @@ class OldBuild:
 
 def read_old_build(databases: Sequence[Path], build: Build, request: Request) -> OldBuild:
     """Plans the project with every source of the old build, even one that a scan would not find."""
-    compiles = [each for path in databases for each in map(GpuCompile.of, read_entries(path)) if each]
+    compiles = [each for path in databases for each in map(GpuEntry.of, read_entries(path)) if each]
     if not compiles:
         raise ArchbuildError(f"There is no compile of a CUDA or HIP source in {series(databases)}.\n{_RECORD_IT}")
     finder = _Finder(build.root)

@@ -22,8 +22,9 @@ from archbuild.compilers import cxx
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.failures import feature_behind, is_machine_failure
 from archbuild.compilers.interface import BuildCompiler, CompileJob, Stage
-from archbuild.compilers.listings import Line, Listing, comparable, is_for_debugging, read_listing, retargeted
+from archbuild.compilers.listings import Listing, comparable, is_for_debugging, read_listing, retargeted
 from archbuild.compilers.preprocessed import (
+    Line,
     Preprocessed,
     foreign_dirs,
     is_own,

@@ -53,7 +53,7 @@ class Survey:
         self.platform = probe.toolkit.platform
         # Before Python 3.12, a cached_property would make all files' surveys wait for each other.
         self._listings = cache(self._list_all)
-        self._stand_ins = cache(self._find_stand_ins)
+        self._representatives = cache(self._find_representatives)
         self._hollow = cache(self._find_hollow)
         # Beyond the wanted GPUs it takes all others that are sold, since a file may be written for one of those.
         offered = [image.gpu for image in probe.toolkit.nameable_images if image.gpu]
@@ -86,11 +86,11 @@ class Survey:
 
     def listing(self, image: Image) -> Listing | None:
         """The file's code for an image, or None if the front end refuses it."""
-        return self.probe.listed(self._stand_in(image)).listing
+        return self.probe.listed(self._representative(image)).listing
 
     def hollow_kernels(self, image: Image) -> Mapping[str, str]:
         """The names of the kernels that do their work in some other image and not in this one, by their symbols."""
-        return self._hollow(self._stand_in(image))
+        return self._hollow(self._representative(image))
 
     def working_kernels(self, image: Image) -> frozenset[str]:
         """The symbols of those that write something and are not hollow. It takes `is_usable` to know they compile."""
@@ -129,7 +129,7 @@ class Survey:
 
     def _list_all(self) -> Mapping[Image, Listing]:
         """Of every image that the front end accepts."""
-        results = self.probe.pool.map(self.probe.listed, list(map(self._stand_in, self._images)))
+        results = self.probe.pool.map(self.probe.listed, list(map(self._representative, self._images)))
         listings = {image: built.listing for image, built in zip(self._images, results, strict=True) if built.listing}
         if not any(map(self._is_accepted, sorted(listings, key=lambda image: listings[image].size))):
             errors = self.probe.assembled(self._images[-1]).errors
@@ -140,7 +140,7 @@ class Survey:
 
     def _is_accepted(self, image: Image) -> bool:
         """NVIDIA's GPUs keep every plain instruction of older ones, so PTX that one accepts needs no second try."""
-        image = self._stand_in(image)
+        image = self._representative(image)
         oldest = self._oldest_with_same_ptx(image)
         return not self.probe.assembled(oldest).errors or not self.probe.assembled(image).errors
 
@@ -148,27 +148,27 @@ class Survey:
         own = self.probe.listed(image).listing
         if own and isinstance(image, CudaImage):
             for other in plain_sass(self._images):
-                listing = self.probe.listed(self._stand_in(other)).listing
+                listing = self.probe.listed(self._representative(other)).listing
                 if other.number <= image.number and listing and listing.digest == own.digest:
-                    return self._stand_in(other)
+                    return self._representative(other)
         return image
 
-    def _stand_in(self, image: Image) -> Image:
+    def _representative(self, image: Image) -> Image:
         """The image whose compile tells about this one, which is mostly itself."""
-        return self._stand_ins().get(image.machine_code, image)
+        return self._representatives().get(image.machine_code, image)
 
-    def _find_stand_ins(self) -> dict[Image, Image]:
+    def _find_representatives(self) -> dict[Image, Image]:
         """For each image of a run whose two ends are alike, the oldest."""
         runs = defaultdict(list)
         for image, text in zip(self._images, self.probe.pool.map(self.probe.preprocessed, self._images), strict=True):
             if isinstance(image, CudaImage) and not text.errors:
                 runs[text.own_digest].append(image)
-        stand_ins: dict[Image, Image] = {}
+        representatives: dict[Image, Image] = {}
         for run in runs.values():
             oldest, newest = run[0], run[-1]
             if len(run) >= _SHORTEST_RUN and not oldest.suffix and self._are_alike(oldest, newest):
-                stand_ins.update(dict.fromkeys(run, oldest))
-        return stand_ins
+                representatives.update(dict.fromkeys(run, oldest))
+        return representatives
 
     def _are_alike(self, oldest: Image, newest: Image) -> bool:
         """The toolkit's headers differ by GPU even where the file's own code does not."""

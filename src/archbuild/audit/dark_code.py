@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from archbuild.compilers.listings import Line, Listing
+from archbuild.compilers.listings import Listing
+from archbuild.compilers.preprocessed import Line
 from archbuild.files import from_here
 from archbuild.hardware.features import architecture_feature
 from archbuild.hardware.gpus import Gpu

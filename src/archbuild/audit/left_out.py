@@ -9,50 +9,28 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from archbuild.audit.promises import LeftOut
+from archbuild.audit.recompiling import Recompiler
 from archbuild.binaries.host_object import HostObject, Symbol
 from archbuild.binaries.mangling import is_surely_a_function, last_name, plain_name, unversioned
+from archbuild.binaries.shared_library import SharedLibrary
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import CompileCommand
 from archbuild.digests import fingerprint
 from archbuild.errors import CheckFailed
 from archbuild.files import package_dir_of, relative, text_or_nothing
-from archbuild.hardware.features import provides
 from archbuild.model.diagnostic import Diagnostic
-from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.model.records import ObjectRecord
 from archbuild.planning.not_built import way_to_build
 from archbuild.wording import agree, lines, series, some_files
 
-if TYPE_CHECKING:
-    from archbuild.audit.recompiling import Recompiler
-    from archbuild.pipeline import Resolved
-
 _MAKES_A_MODULE = frozenset({"PYBIND11_MODULE", "NB_MODULE", "PyMODINIT_FUNC"})
 _ENOUGH_FOR_A_MESSAGE = 8
 """Once the build is sure to fail, no more files than this are compiled to name the other symbols."""
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """A file that got no image, and so was not compiled."""
-
-    name: str
-    path: str
-    on_gpu: bool
-    macros: Sequence[str]
-    """Macros of this file's groups. They are undefined because the file was left out."""
-    headers: Sequence[str]
-    """The project's files that it seems to include."""
-    options: Sequence[str]
-    """What to add to another source's command, in order to compile this one's host code."""
-    lacks_toolkit: bool
-    stub_message: str
-    """This and `lacks_toolkit` are as in its plan."""
 
 
 class Stub(NamedTuple):
@@ -75,38 +53,11 @@ class _Definitions(NamedTuple):
         return unversioned(symbol) in self.functions or unversioned(symbol) in self.data
 
 
-def files_left_out(resolved: "Resolved") -> list[LeftOut]:
-    on_gpu = {each.path for each in resolved.build.compiles}
-    left_out = []
-    for source in resolved.project.sources:
-        planned = resolved.plan.sources[source.name]
-        if not planned.built:
-            is_for_gpu = source.path in on_gpu or source.path.suffix in GPU_SUFFIXES
-            options = cxx.options_for_macros(macro for group in source.groups for macro in group.macros)
-            if is_for_gpu:
-                options += _options_for_host_code(source, resolved)
-            headers = [path for path in resolved.includes.closure(str(source.path)) if path != str(source.path)]
-            macros = [group.own_macro for group in source.groups]
-            why = (planned.lacks_toolkit, planned.stub_message)
-            left_out.append(LeftOut(source.name, str(source.path), is_for_gpu, macros, headers, options, *why))
-    return left_out
-
-
-def _options_for_host_code(source: Source, resolved: "Resolved") -> list[str]:
-    """The file may refuse to compile for a GPU that lacks what it needs, even with no code generated."""
-    toolkit = resolved.plan.toolkit
-    needs = [need for recipe in source.recipes for need in recipe.needs]
-    suited = (image for image in toolkit.machine_code if provides(image, needs, toolkit.version))
-    compiler = resolved.build_compiler
-    group_flags = compiler.as_text(resolved.plan.sources[source.name].group_flags)
-    return [*group_flags, *compiler.host_only_options(next(suited, toolkit.plain_images[-1]))]
-
-
 class LeftOutSymbols:
     """Tells which left-out files define a symbol, for one binary."""
 
     def __init__(
-        self, files: Sequence[LeftOut], records: Sequence[ObjectRecord], recompiler: "Recompiler | None", root: Path
+        self, files: Sequence[LeftOut], records: Sequence[ObjectRecord], recompiler: Recompiler | None, root: Path
     ) -> None:
         """`records` are those of the binary's objects. They lend their commands."""
         self._files = files
@@ -118,9 +69,6 @@ class LeftOutSymbols:
 
     def check(self, binary: Path, library_dirs: Sequence[str], own_files: Collection[str]) -> Iterator[Diagnostic]:
         """`own_files` names the binary's own sources, of which one may have held Python's entry point."""
-        # This is slow to import, and most builds leave nothing out.
-        from archbuild.binaries.shared_library import SharedLibrary
-
         library = SharedLibrary.open(binary)
         if not library:
             return
@@ -144,8 +92,6 @@ class LeftOutSymbols:
 
         An inline function or a template gets a stub only if it is missed, since any file may have a real copy.
         """
-        from archbuild.binaries.shared_library import SharedLibrary
-
         library = SharedLibrary(binary)
         own = [file for file in self._files if file.stub_message and file.name in own_files]
         self._compile(own)

@@ -18,7 +18,6 @@ from archbuild import log
 from archbuild.audit import hollow, sharing
 from archbuild.audit.arch_list import TranslationUnit, check_arch_list
 from archbuild.audit.block_sizes import note_smaller_blocks
-from archbuild.audit.left_out import LeftOutSymbols
 from archbuild.audit.promises import Promises
 from archbuild.audit.queries import GpuQuery
 from archbuild.audit.source_code import SourceAudit
@@ -34,9 +33,9 @@ from archbuild.hardware.images import in_order
 from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import FatbinRecord, Manifest
-from archbuild.model.records import LinkRecord, ObjectRecord
-from archbuild.outputs.header import HEADER_NAME
+from archbuild.model.records import HEADER_NAME, LinkRecord, ObjectRecord
 from archbuild.wording import agree, lines, series, some_files
+from archbuild.wrapper.notes import note_uncached, note_untuned
 from archbuild.wrapper.workspace import command_of
 
 
@@ -267,6 +266,9 @@ def _with_header_in_mind(promises: Promises, findings: Sequence[Diagnostic]) -> 
 def _check_calls(promises: Promises, link: Link, gpu_records: list[ObjectRecord]) -> Iterator[Diagnostic]:
     if not promises.left_out or "dropped-but-called" in promises.manifest.allow:
         return
+    # This is slow to import, and most builds leave nothing out.
+    from archbuild.audit.left_out import LeftOutSymbols
+
     records = [*gpu_records, *filter(None, map(ObjectRecord.of, link.other_objects))]
     workspace = promises.workspace
     records = workspace.lenders(records) if workspace else records
@@ -303,26 +305,6 @@ def _notes_of_compiles(records: Mapping[str, ObjectRecord]) -> Iterator[Diagnost
         yield note_untuned(reason, names)
     for reason, names in _by_reason({name: record.uncached for name, record in records.items()}):
         yield note_uncached(reason, names)
-
-
-def note_untuned(reason: str, names: tuple[str, ...]) -> Diagnostic:
-    return Diagnostic(
-        "tuning-stale",
-        "note",
-        f"The tuning of {some_files(names)} is not used, since {reason}.",
-        names,
-        cost=f"{agree(len(names), 'It is', 'They are')} built in the ordinary way, which takes longer.",
-        fix="Use ccache, or no cache." if "sccache" in reason else "Run `archbuild tune --write`.",
-    )
-
-
-def note_uncached(reason: str, names: tuple[str, ...] = ()) -> Diagnostic:
-    """With no names, it is about every GPU source."""
-    summary = f"The compile cache is not used for {some_files(names) if names else 'GPU sources'}, since {reason}."
-    fix = "On Linux, name ccache, or sccache 0.9.1 or later, as the launcher."
-    if ".incbin" in reason:
-        fix = "Move the .incbin to a small file of its own."
-    return Diagnostic("cache-bypassed", "note", summary, fix=fix)
 
 
 def _check_unmanaged(name: str, paths: Sequence[Path], binary: Path, listed: Sequence[str]) -> Iterator[Diagnostic]:

@@ -6,19 +6,32 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from archbuild.audit.left_out import LeftOut, files_left_out
-from archbuild.compilers.preprocessed import foreign_dirs
 from archbuild.hardware.gpus import Gpu
-from archbuild.hardware.images import AmdImage, CudaImage, Image, pick
+from archbuild.hardware.images import AmdImage, CudaImage, Image
 from archbuild.model.diagnostic import Diagnostic, Strictness, graded
 from archbuild.model.manifest import Manifest
-from archbuild.outputs.manifest import start_manifest
-from archbuild.planning.selection import is_meant_for
 from archbuild.wrapper.workspace import Workspace
 
 if TYPE_CHECKING:
     from archbuild.audit.recompiling import Recompiler
-    from archbuild.pipeline import Resolved
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A file that got no image, and so was not compiled."""
+
+    name: str
+    path: str
+    on_gpu: bool
+    macros: Sequence[str]
+    """Macros of this file's groups. They are undefined because the file was left out."""
+    headers: Sequence[str]
+    """The project's files that it seems to include."""
+    options: Sequence[str]
+    """What to add to another source's command, in order to compile this one's host code."""
+    lacks_toolkit: bool
+    stub_message: str
+    """This and `lacks_toolkit` are as in its plan."""
 
 
 @dataclass(frozen=True)
@@ -46,32 +59,6 @@ class Promises:
     """Where the toolkit's and the system's headers are."""
     wrapper: str
     """The compile wrapper's directory. Empty for a build without it."""
-
-    @classmethod
-    def of(cls, resolved: "Resolved", workspace: Workspace | None) -> "Promises":
-        plan, toolkit = resolved.plan, resolved.plan.toolkit
-        promised = [gpu for gpu in sorted(plan.listed) if is_meant_for(gpu, plan.settings.recipe, toolkit)]
-        own = {gpu: toolkit.own_machine_code(gpu) for gpu in (*plan.wanted, *plan.of_groups)}
-        planned = {source.device_images for source in plan.sources.values()}
-        images = {image.machine_code for each in (*own.values(), *planned) for image in each}
-        return cls(
-            start_manifest(plan),
-            str(resolved.build.root),
-            plan.strictness,
-            files_left_out(resolved),
-            listed=[str(gpu) for gpu in promised if pick(toolkit.plain_images, gpu) and plan.list_kind != "guess"],
-            in_groups=[name for name, source in plan.sources.items() if source.groups],
-            with_own_images=[each.name for each in resolved.project.sources if all(r.images for r in each.recipes)],
-            architectures={str(gpu): [image.architecture for image in each] for gpu, each in own.items()},
-            image_options={
-                str(image): resolved.compiler.image_options([image])
-                for image in sorted(images, key=str)
-                if not image.jit
-            },
-            tool_dirs=list(map(str, resolved.compiler.tool_dirs)),
-            foreign_dirs=foreign_dirs(resolved.compiler.toolkit),
-            wrapper=str(workspace.directory.absolute()) if workspace else "",
-        )
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any], manifest: Manifest) -> "Promises":

@@ -16,8 +16,8 @@ from archbuild.binaries.host_object import HostObject
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.failures import OUT_OF_MEMORY, was_cut_short
-from archbuild.compilers.listings import Line, Listing, read_listing
-from archbuild.compilers.preprocessed import is_own, lines_only_in, own_lines, read_output
+from archbuild.compilers.listings import Listing, read_listing
+from archbuild.compilers.preprocessed import Line, is_own, lines_only_in, own_lines, read_output
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
 from archbuild.files import relative

@@ -51,7 +51,7 @@ class Mentions:
         """Whether a file uses the macro's value, and does not just ask if it is defined."""
         code = self._code(path)
         is_read = ARCH_LIST in code and ARCH_LIST in _ASKS_IF_THE_LIST_IS_DEFINED.sub("", code)
-        return is_read and not keeps_arch_lists_apart(path)
+        return is_read and not _keeps_arch_lists_apart(path)
 
     def own_files(self, record: ObjectRecord) -> Iterator[str]:
         return filter(None, (self._own_path(record.directory, spelling) for spelling in record.files))
@@ -67,7 +67,7 @@ class Mentions:
                 yield path, code
 
 
-def keeps_arch_lists_apart(path: str) -> bool:
+def _keeps_arch_lists_apart(path: str) -> bool:
     """Whether a header is CCCL's, which has a namespace for each list. A project may have its own copy of CCCL."""
     return not {"cub", "thrust", "libcudacxx", "cccl"}.isdisjoint(Path(path).parent.parts)
 

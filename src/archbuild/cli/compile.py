@@ -12,7 +12,6 @@ from filelock import FileLock
 
 from archbuild import pipeline
 from archbuild.audit.link import Link, audit_link, removing_on_error
-from archbuild.audit.promises import Promises
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx, database
@@ -25,6 +24,7 @@ from archbuild.files import location, write_if_changed
 from archbuild.hardware.facts import language_of
 from archbuild.integrations.cmake.handover import note_call
 from archbuild.integrations.compile_wrapper import install_wrapper
+from archbuild.integrations.promises import promises_of
 from archbuild.machine.resources import is_windows
 from archbuild.model.build import GpuCompile, OptionList, Purpose
 from archbuild.model.diagnostic import why_fatal
@@ -136,7 +136,7 @@ def _compile(arguments: list[str], compiler: BuildCompiler) -> None:
 
 def _audit(resolved: Resolved, workspace: Workspace, path: Path, name: str) -> None:
     """archbuild never sees the link, so it audits the object as the binary."""
-    promises = replace(Promises.of(resolved, workspace), left_out=())
+    promises = replace(promises_of(resolved, workspace), left_out=())
     with removing_on_error([path]):
         findings = audit_link(promises, Link(path, {path: name})).findings
         output.show_diagnostics(findings)

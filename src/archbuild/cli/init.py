@@ -175,14 +175,13 @@ def _targets(plan: Plan, root: Path) -> tuple[Target, ...]:
 
 
 def _next_steps(root: Path) -> list[str]:
-    require = ADD_REQUIREMENT
     match build_system_of(root):
         case BuildSystem.SETUPTOOLS:
-            return [require]
+            return [ADD_REQUIREMENT]
         case BuildSystem.TORCH:
-            return [require, "In setup.py: from archbuild.hooks.torch import BuildExtension"]
+            return [ADD_REQUIREMENT, "In setup.py: from archbuild.hooks.torch import BuildExtension"]
         case BuildSystem.CMAKE:
             return [
-                require,
+                ADD_REQUIREMENT,
                 "In CMakeLists.txt: find_package(archbuild CONFIG REQUIRED), then archbuild_apply(<target>)",
             ]

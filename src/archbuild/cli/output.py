@@ -17,9 +17,8 @@ from archbuild.outputs.reports import Block, Grid, Heading, inert, markdown
 from archbuild.wording import printable
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import Progress
 
 GAP = 2
 """The spaces between two columns."""

@@ -16,7 +16,8 @@ from archbuild.files import write_if_changed
 from archbuild.hardware.images import Coverage, coverage
 from archbuild.model.build import Build
 from archbuild.model.plan import Plan, SourcePlan
-from archbuild.outputs.header import HEADER_NAME, render_header
+from archbuild.model.records import HEADER_NAME
+from archbuild.outputs.header import render_header
 from archbuild.outputs.plan_report import (
     declarations_in_words,
     overrides_in_words,

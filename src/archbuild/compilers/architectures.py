@@ -16,14 +16,14 @@ _CUDA_NAME = re.compile(r"\b(sm|compute|lto)_([1-9][0-9]{1,2})([af]?)\b")
 
 
 @dataclass(frozen=True)
-class GpuCompile:
+class GpuEntry:
     """An entry of a compile_commands.json that compiles CUDA or HIP."""
 
     entry: Entry
     options: Options
 
     @classmethod
-    def of(cls, entry: Entry) -> "GpuCompile | None":
+    def of(cls, entry: Entry) -> "GpuEntry | None":
         """A database also has host compiles, and may have links and nvcc's own steps."""
         if not entry.command or not entry.file.endswith((*GPU_SUFFIXES, *HOST_SUFFIXES, ".cuh")):
             return None

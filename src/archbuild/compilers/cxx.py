@@ -102,6 +102,6 @@ def objects_and_library_dirs(link: Sequence[str]) -> tuple[list[Path], list[str]
 
 def arguments_to_link_source(source: Path, link: Sequence[str]) -> list[str]:
     """Has a link's own driver compile a C++ file too, since that has the options for the right CPU and library."""
-    # A C compiler's driver does not link the C++ library by itself. The first word may be a launcher.
+    # A C compiler's driver does not link the C++ library by itself. The first argument may be a launcher.
     library = [] if any("++" in each for each in link[:2]) else ["-lstdc++"]
     return ["-w", POSITION_INDEPENDENT, "-fexceptions", "-x", "c++", str(source), "-x", "none", *library]

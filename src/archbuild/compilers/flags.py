@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from archbuild.compilers.options import Option, Role
 from archbuild.compilers.syntax import CLANG, NVCC, usual_syntax
-from archbuild.hardware.facts import Platform
+
+if TYPE_CHECKING:
+    # The compile wrapper runs without site-packages, where Python 3.10 has its TOML parser.
+    from archbuild.hardware.facts import Platform
 
 PLACEHOLDER = "<path>"
 _START = r"(?:/|[A-Za-z]:[\\/]|\\\\)"
@@ -15,7 +19,7 @@ _IN_VALUE = re.compile(rf"""(?P<before>^|[=:"' ]){_START}[^"']*""")
 """In an option, a path may hold spaces, and so runs to the end of the value or of its quotes."""
 
 
-def split_flags(text: str, platform: Platform) -> list[str]:
+def split_flags(text: str, platform: "Platform") -> list[str]:
     """The options in a group's `flags` that are written as one string."""
     return usual_syntax(platform).split(text)
 
@@ -33,7 +37,7 @@ def options_that_choose_tools(arguments: Sequence[str]) -> tuple[str, ...]:
     return (*for_clang.arguments, *for_nvcc.arguments)
 
 
-def without_options_holding(text: str, arguments: Sequence[str], platform: Platform) -> tuple[str, ...]:
+def without_options_holding(text: str, arguments: Sequence[str], platform: "Platform") -> tuple[str, ...]:
     """Drops each option that has the text in its name or in its value."""
     options = usual_syntax(platform).parse(arguments).items
     return tuple(argument for option in options if text not in str(option) for argument in option.arguments)
@@ -43,7 +47,7 @@ def text_without_paths(text: str) -> str:
     return _IN_PROSE.sub(PLACEHOLDER, text)
 
 
-def options_without_paths(arguments: Sequence[str], platform: Platform) -> list[str]:
+def options_without_paths(arguments: Sequence[str], platform: "Platform") -> list[str]:
     """Puts a placeholder for each absolute path. The number of arguments stays the same."""
     options = usual_syntax(platform).parse(arguments).items
     return [argument for option in options for argument in _without_paths(option)]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from archbuild.binaries import assembly
 from archbuild.binaries.kernels import Kernels
 from archbuild.binaries.mangling import VERSIONED_NAMESPACE, is_cubs_empty_kernel, unversioned
+from archbuild.compilers.preprocessed import Line
 from archbuild.hardware.facts import Platform
 from archbuild.hardware.features import BUILTIN_FEATURES, Feature
 
@@ -29,13 +29,6 @@ _MNEMONIC = re.compile(
     """,
     re.VERBOSE,
 )
-
-
-class Line(NamedTuple):
-    """A line of a source or a header."""
-
-    path: str
-    number: int
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,6 @@ _STAGES = {
     Stage.OBJECT: ("-c",),
 }
 _SYNTAX_ONLY = "-fdevice-syntax-only"
-_OF_ONE_RUN = (*OF_ONE_RUN, Role.ARCHITECTURE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,7 +256,7 @@ class Nvcc(BuildCompiler):
         options = self._options_for(job)
         # -dc is both a stage and a setting, and only the setting is wanted.
         relocatable = ["-rdc=true"] if options.relocatable else []
-        kept = options.without(*_OF_ONE_RUN, Role.RELOCATABLE)
+        kept = options.without(*OF_ONE_RUN, Role.ARCHITECTURE, Role.RELOCATABLE)
         # This only permits more, and many projects pass it.
         permissive = ["--expt-relaxed-constexpr"]
         task = [*self.image_options([image]), *relocatable, *permissive, "-w", *_STAGES[stage]]

@@ -210,7 +210,7 @@ class Syntax:
         open_ended = (Form.JOINED, Form.JOINED_OR_SEPARATE, Form.OPEN_NAME)
         prefixes = [name for name, rule in self._rules.items() if rule.form in open_ended]
         # The longest name comes first, so that -isystem-after is not taken for -isystem.
-        self._prefix = re.compile("|".join(map(re.escape, sorted(prefixes, key=len, reverse=True))))
+        self._prefixes = tuple(sorted(prefixes, key=len, reverse=True))
         self._allows_space_after_letter = allows_space_after_letter
 
     def knows(self, name: str) -> bool:
@@ -239,10 +239,11 @@ class Syntax:
     def _next_option(self, argument: str, remaining: Iterator[str]) -> Option:
         name, equals_sign, value = argument.partition("=")
         rule = self._rules.get(name)
-        if not rule and (prefix := self._prefix.match(argument)):
-            rule = self._rules[prefix[0]]
+        if not rule and argument.startswith(self._prefixes):
+            prefix = next(filter(argument.startswith, self._prefixes))
+            rule = self._rules[prefix]
             if rule.form is not Form.OPEN_NAME:
-                return Option(rule.role, argument[prefix.end() :], (argument,))
+                return Option(rule.role, argument.removeprefix(prefix), (argument,))
         if not rule:
             return (
                 Option(Role.OTHER, "", (argument,))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archbuild.binaries.mangling import unversioned
-from archbuild.compilers.listings import Line
 from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.toolkit import Toolkit
 
@@ -18,6 +17,15 @@ ARCH_LIST = "__CUDA_ARCH_LIST__"
 """The macro in which nvcc tells a source, its host code too, all the architectures that it is compiled for."""
 _LINE_MARKER = re.compile(r'\n#(?:line)? (\d+) "([^\n]*)"[ \d]*(?=\n)')
 _SYSTEM_DIRS = ("/usr/include/", "/usr/lib/", "/usr/bin/")
+_COPY_OF_THE_TOOLKIT = re.compile(r"-packages/nvidia/cu(?:\d+|da_\w+)/|/nv/detail/__target_macros$|/cuda/std/__cccl/")
+"""NVIDIA's wheels, as torch installs them, and the files of any copy of CCCL that only define its macros for GPUs."""
+
+
+class Line(NamedTuple):
+    """A line of a source or a header."""
+
+    path: str
+    number: int
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ def unescaped(path: str) -> str:
 
 def is_own(path: str, foreign: tuple[str, ...]) -> bool:
     """The preprocessor's own text comes from "<built-in>" and the like."""
-    return not path.startswith(("<", *foreign))
+    return not path.startswith(("<", *foreign)) and not _COPY_OF_THE_TOOLKIT.search(path.replace(os.sep, "/"))
 
 
 def _encoded(text: str) -> bytes:

@@ -39,10 +39,10 @@ def read_toolkits(table: Table, key: str, text: str, noun: str) -> "tuple[Platfo
 
 
 def _options(table: Table, key: str, platform: Platform) -> tuple[str, ...]:
-    """Each item of a list is one word of the command. One string may hold several."""
-    words = table.strings(key)
+    """Each item of a list is one argument of the command. One string may hold several."""
+    arguments = table.strings(key)
     if isinstance(table.value(key), str):
-        words = split_flags(words[0], platform)
-    if any(re.search(r"[\0\n\r]", word) for word in words):
+        arguments = split_flags(arguments[0], platform)
+    if any(re.search(r"[\0\n\r]", argument) for argument in arguments):
         table.fail(key, "a flag holds a line break or NUL.\nGive each option as a string of its own.")
-    return tuple(word for word in words if word)
+    return tuple(argument for argument in arguments if argument)

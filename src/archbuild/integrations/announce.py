@@ -10,15 +10,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from archbuild.errors import CheckFailed
 from archbuild.machine.environment import changed_environment, switch_in
 from archbuild.machine.process import show
 from archbuild.model.diagnostic import Diagnostic, Strictness, graded, why_fatal
-from archbuild.model.plan import Plan
-from archbuild.outputs.plan_report import images_in_words, overrides_in_words, report_plan
 from archbuild.outputs.reports import annotate
 from archbuild.wording import printable, series
+
+if TYPE_CHECKING:
+    from archbuild.model.plan import Plan
 
 _RELAY_VARIABLE = "_ARCHBUILD_RELAY"
 """Names a file that takes warnings back to the backend's process."""
@@ -27,13 +29,16 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\r")
 
 
 def announce(
-    plan: Plan, compiled: Collection[Path], *, prefix: str = "", in_backend: bool = False, has_installer: bool = True
+    plan: "Plan", compiled: Collection[Path], *, prefix: str = "", in_backend: bool = False, has_installer: bool = True
 ) -> None:
     """Shows a plan and its diagnostics.
 
     `in_backend` says that this is the PEP 517 backend's own process, whose Python warnings pip may show.
     `has_installer` is False for plain CMake. Nothing hides its output, or that of any build which fails.
     """
+    # Each link's audit under CMake imports this module, and has no plan.
+    from archbuild.outputs.plan_report import report_plan, summary_of
+
     for line in summary_of(plan, compiled):
         show(f"{prefix}archbuild: {line}\n")
     _show(plan.diagnostics, may_be_hidden=has_installer and plan.ok, in_backend=in_backend)
@@ -54,7 +59,6 @@ def announce_findings(
 
 def announce_for_project(findings: Iterable[Diagnostic]) -> None:
     """The same in a backend that has made no plan. The table in the working directory says what is allowed or fatal."""
-    # Each link's audit under CMake imports this module, and has no use for these.
     from archbuild.config.settings import Configuration
     from archbuild.pipeline import Request, is_strict
 
@@ -98,19 +102,6 @@ def relaying_warnings() -> Iterator[None]:
             _raise_warnings(list(dict.fromkeys(map(json.loads, relay.read_text(encoding="utf-8").splitlines()))))
 
 
-def summary_of(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
-    """A line for the toolkit and the list, and one for each set of images."""
-    targets = " ".join(plan.target_names)
-    yield printable(f"{plan.toolkit} ({plan.toolkit.program}); targets {targets}, from {plan.targets_from}")
-    yield from overrides_in_words(plan.settings.overrides)
-    files_by_images = defaultdict(list)
-    for name, source in plan.sources.items():
-        if source.path in compiled:
-            files_by_images[images_in_words(source)].append(name)
-    for images, names in files_by_images.items():
-        yield f"{series(names, limit=5)}: {images}"
-
-
 def _get_past_installer(texts: Sequence[str], *, in_backend: bool) -> None:
     """pip and uv hide the output of a build that succeeds, and do not tell the backend whether they will.
 
@@ -143,7 +134,7 @@ def write_to_terminal(texts: Sequence[str]) -> bool:
     return False
 
 
-def explain_failure(output: str = "", plan: Plan | None = None, doubts: Iterable[Diagnostic] = ()) -> None:
+def explain_failure(output: str = "", plan: "Plan | None" = None, doubts: Iterable[Diagnostic] = ()) -> None:
     """Says what archbuild can add to the output of a compile or a link that failed."""
     # A build that succeeds should not pay for loading these.
     from archbuild.compilers.failures import (

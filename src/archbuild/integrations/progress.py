@@ -1,6 +1,5 @@
 """Shows what a long build is compiling. Ninja is silent until a compile ends, and pip and uv hide it altogether."""
 
-import json
 import os
 import sys
 import threading
@@ -9,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from archbuild.compilers.commands import CompileCommand
 from archbuild.integrations.announce import write_to_terminal
 from archbuild.wording import series
+from archbuild.wrapper.compiling import command_in_progress
 from archbuild.wrapper.workspace import Workspace
 
 _QUIET_SECONDS = 3
@@ -62,11 +61,10 @@ class _Watched:
 
     def _compile_in(self, scratch: Path) -> tuple[float, str] | None:
         with suppress(OSError, ValueError):
-            since = (scratch / "command").stat().st_mtime
-            family, arguments = json.loads((scratch / "command").read_bytes())
+            command, since = command_in_progress(scratch)
             # An older directory was left by a compile that was killed.
             if since > self._start - 1:
-                return since, os.path.basename(CompileCommand.parse(family, arguments, Path.cwd()).source or "a file")
+                return since, os.path.basename(command.source or "a file")
         return None
 
 

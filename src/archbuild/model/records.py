@@ -11,6 +11,8 @@ from typing import NamedTuple
 OWN_MACRO_PREFIX = "ARCHBUILD_HAVE_"
 MACROS_HEADER = "archbuild_macros.h"
 """The generated header that defines those macros. The compiler reads it before every source."""
+HEADER_NAME = "archbuild_kernels.h"
+"""The generated header for dispatchers, which a source includes by itself."""
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,21 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from archbuild.compilers.flags import options_without_paths, text_without_paths
 from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.model.diagnostic import Diagnostic, Level, PlanCode
 from archbuild.model.manifest import FILE_NAME, MAX_BYTES, SCHEMA, FatbinRecord, Manifest, SourceRecord
-from archbuild.model.plan import Plan
+
+if TYPE_CHECKING:
+    from archbuild.model.plan import Plan
 
 _Value = TypeVar("_Value")
 
 
-def start_manifest(plan: Plan) -> Manifest:
+def start_manifest(plan: "Plan") -> Manifest:
     """Records all but the binaries, which do not exist yet. Nothing in it names a directory of this machine."""
     public_flags: dict[tuple[str, ...], tuple[str, ...]] = {}
     sources = {}

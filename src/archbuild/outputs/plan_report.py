@@ -1,14 +1,15 @@
 """A plan in words and as a table, for `archbuild plan` and for a build's log."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from archbuild.hardware.gpus import Gpu
 from archbuild.hardware.images import coverage
 from archbuild.model.plan import Plan, SourcePlan
 from archbuild.model.tuning import Sharing
 from archbuild.outputs.reports import Block, Grid, Heading, add_to_step_summary, annotate, is_on_github
-from archbuild.wording import series
+from archbuild.wording import printable, series
 
 
 def plan_blocks(plan: Plan, *, each_file: bool = False) -> list[Block]:
@@ -75,3 +76,16 @@ def report_plan(plan: Plan) -> None:
         for diagnostic in plan.diagnostics:
             annotate(diagnostic)
         add_to_step_summary(plan_blocks(plan, each_file=True))
+
+
+def summary_of(plan: Plan, compiled: Collection[Path]) -> Iterator[str]:
+    """A line for the toolkit and the list, and one for each set of images."""
+    targets = " ".join(plan.target_names)
+    yield printable(f"{plan.toolkit} ({plan.toolkit.program}); targets {targets}, from {plan.targets_from}")
+    yield from overrides_in_words(plan.settings.overrides)
+    files_by_images = defaultdict(list)
+    for name, source in plan.sources.items():
+        if source.path in compiled:
+            files_by_images[images_in_words(source)].append(name)
+    for images, names in files_by_images.items():
+        yield f"{series(names, limit=5)}: {images}"

@@ -75,7 +75,7 @@ def _example_list(platform: Platform) -> str:
 def _all_as_nvcc_means_it(keyword: Keyword, origin: str, toolkit: Toolkit) -> list[Target]:
     """`all` is every GPU, and `all-major` the oldest and each X.0. Both have the PTX of the newest X.0."""
     images = [image for image in toolkit.nameable_images if isinstance(image, CudaImage)]
-    # A Tegra GPU shares its chip with an Arm GPU target, so code for any other could never meet one.
+    # A Tegra GPU shares its chip with an Arm CPU, so a binary for any other CPU could never meet one.
     if toolkit.cpu != "aarch64":
         images = [image for image in images if not image.gpu.tegra]
     # Under its former number, 10.1, the GPU 11.0 is no X.0.

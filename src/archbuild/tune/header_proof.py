@@ -66,7 +66,7 @@ class HeaderProof:
 
     def survey(self, source: TrialSource, edits: Edits) -> Survey:
         """Raises Failed if the source cannot be preprocessed."""
-        key = digest("survey", key_of(source), repr(sorted(edits.items())))
+        key = digest("survey", source.key, repr(sorted(edits.items())))
         if key not in self._results:
             self._results[key] = self._preprocess(source, edits)
         result: Survey = self._results[key]
@@ -75,8 +75,10 @@ class HeaderProof:
     def check_macros(self, source: TrialSource, edits: Edits) -> None:
         """A test of a macro may have the same outcome without it today, and another after the next upgrade."""
         before = self.survey(source, {})
-        with _objecting(f"{source.name} does not compile"):
+        try:
             after = self.survey(source, edits)
+        except Failed as failure:
+            raise Objection(f"{source.name} does not compile ({_first_error(failure)})") from None
         changed = []
         for key in sorted(before.uses.keys() | after.uses.keys()):
             old, new = before.uses.get(key), after.uses.get(key)
@@ -112,7 +114,7 @@ class HeaderProof:
         for old, new in zip([*before["host"], ("", "")], [*after["host"], ("", "")], strict=False):
             if old[1] != new[1]:
                 raise Objection(f"{source.name} would have other host code, in {old[0] or new[0]}")
-        self.seconds[key_of(source)] = before["seconds"], after["seconds"]
+        self.seconds[source.key] = before["seconds"], after["seconds"]
 
     def _preprocess(self, source: TrialSource, edits: Edits) -> Survey:
         survey = Survey()
@@ -217,11 +219,6 @@ def _is_conda_environment(directory: Path) -> bool:
     return os.path.isdir(directory / "conda-meta")
 
 
-def key_of(source: TrialSource) -> str:
-    """A build may compile one source with several commands."""
-    return digest(str(source.command.directory), *source.command.arguments)
-
-
 def _gpu_code(outputs: Outputs) -> dict[str, Any]:
     """The SASS alone does not show the data that a kernel refers to. The PTX does."""
     code: dict[str, Any] = {str(image): sorted(each) for image, each in outputs.sass(with_data=False).items()}
@@ -232,14 +229,6 @@ def _gpu_code(outputs: Outputs) -> dict[str, Any]:
         counters = [str(numbers.setdefault(name, len(numbers))) for name in _PTX_COUNTER.findall(kept)]
         code[f"compute_{architecture}"] = digest(*pieces, *counters)
     return code
-
-
-@contextmanager
-def _objecting(reason: str) -> Iterator[None]:
-    try:
-        yield
-    except Failed as failure:
-        raise Objection(f"{reason} ({_first_error(failure)})") from None
 
 
 def _first_error(failure: Failed) -> str:

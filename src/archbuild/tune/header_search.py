@@ -14,7 +14,7 @@ from archbuild.model.project import GPU_SUFFIXES, HOST_SUFFIXES
 from archbuild.pipeline import Resolved
 from archbuild.sources.globs import Glob
 from archbuild.tune.edits import Editor, Edits, Site
-from archbuild.tune.header_proof import HeaderProof, Objection, key_of
+from archbuild.tune.header_proof import HeaderProof, Objection
 from archbuild.tune.offers import Candidates
 from archbuild.tune.trials import Failed, Trials, TrialSource
 from archbuild.wording import some_files
@@ -48,7 +48,7 @@ class HeaderSearch:
     def __init__(self, resolved: Resolved, sources: Sequence[TrialSource], trials: Trials, editor: Editor) -> None:
         """`sources` are all that the build compiles, C++ files too."""
         self._resolved = resolved
-        self._sources = list({key_of(source): source for source in sources}.values())
+        self._sources = list({source.key: source for source in sources}.values())
         self._pool = trials.pool
         self._editor = editor
         self._proof = HeaderProof(trials, editor)
@@ -63,7 +63,7 @@ class HeaderSearch:
     def run(self, wanted: Sequence[str]) -> LighterHeaders:
         """Looks at the umbrellas that the GPU sources of these names reach."""
         self._find_sites(wanted)
-        threads = self._pool.threads_for(len({key_of(each) for site in self._untried for each in self._readers[site]}))
+        threads = self._pool.threads_for(len({each.key for site in self._untried for each in self._readers[site]}))
         # Each round starts with the cheapest check. What has passed before is not compiled again.
         while (
             self._any_objects(self._proof.check_macros)
@@ -73,7 +73,7 @@ class HeaderSearch:
         ):
             pass
         edits = self._edits()
-        seconds = [(source.name, *self._proof.seconds[key_of(source)]) for source in self._reached_by(edits)]
+        seconds = [(source.name, *self._proof.seconds[source.key]) for source in self._reached_by(edits)]
         kept = {site: reason for site, reason in sorted(self._reasons.items()) if site not in edits}
         return LighterHeaders(
             edits, kept, seconds, {name: self._failures[name] for name in self._failures.keys() & wanted}
@@ -150,8 +150,8 @@ class HeaderSearch:
         return edits
 
     def _reached_by(self, edits: Edits) -> list[TrialSource]:
-        keys = {key_of(source) for site in edits for source in self._readers[site]}
-        return [source for source in self._sources if key_of(source) in keys]
+        keys = {source.key for site in edits for source in self._readers[site]}
+        return [source for source in self._sources if source.key in keys]
 
     def _edits_for(self, source: TrialSource) -> dict[Site, tuple[str, ...]]:
         files = self._proof.survey(source, {}).own_files
@@ -187,9 +187,9 @@ class HeaderSearch:
                 has_added = True
         if has_added:
             return
-        self._objections[key_of(source)] += 1
+        self._objections[source.key] += 1
         most_local_first = [site for site in self._untried if site in edited]
-        if self._objections[key_of(source)] < _MOST_OBJECTIONS:
+        if self._objections[source.key] < _MOST_OBJECTIONS:
             self._advance(most_local_first[0], str(objection))
             return
         for site in most_local_first:
@@ -199,10 +199,10 @@ class HeaderSearch:
         """Like an odometer: the sites that are more local start again, since a heavier set here may let them pass."""
         del self._untried[site][0]
         self._reasons[site] = reason
-        readers = set(map(key_of, self._readers[site]))
+        readers = {source.key for source in self._readers[site]}
         order = list(self._untried)
         for other in order[: order.index(site)]:
-            if not readers.isdisjoint(map(key_of, self._readers[other])):
+            if not readers.isdisjoint(source.key for source in self._readers[other]):
                 self._untried[other] = [*self._candidates[other]]
 
     def _drop_what_gains_nothing(self) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
-from archbuild.audit.link import note_untuned
 from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.interface import Compiler
 from archbuild.errors import ArchbuildError
@@ -21,6 +20,7 @@ from archbuild.pipeline import Resolved
 from archbuild.tune.records import read_records
 from archbuild.wording import series
 from archbuild.wrapper.inputs import InputReader
+from archbuild.wrapper.notes import note_untuned
 from archbuild.wrapper.tuning import Offer, changed_file, described_options
 from archbuild.wrapper.workspace import Workspace
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -48,6 +49,11 @@ class TrialSource:
     probe: Probe | None = None
     """It is told of the PTX, so that `check` and `init` need not make that again."""
 
+    @cached_property
+    def key(self) -> str:
+        """Tells it from the others, since a build may compile one source with several commands."""
+        return _key_of(self.command)
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -57,9 +63,12 @@ class Outputs:
 
     def comparable(self, text: str) -> str:
         """Without the names that say which architectures it was for, or the one that nvcc makes up for the file."""
-        module_id = "".join(read_output(path).strip() for path in self.directory.glob("*.module_id"))
         text = _LENGTH_OF_PRIVATE_NAME.sub("", unversioned(text))
-        return text.replace(module_id, "_file_") if module_id else text
+        return text.replace(self._module_id, "_file_") if self._module_id else text
+
+    @cached_property
+    def _module_id(self) -> str:
+        return "".join(read_output(path).strip() for path in self.directory.glob("*.module_id"))
 
     def ptx(self) -> Iterator[tuple[str, Path, str]]:
         """Each file's architecture, such as "90a", its path and its text."""
@@ -117,12 +126,12 @@ class Trials:
 
     def __init__(self, pool: CompilePool) -> None:
         self.pool = pool
-        self._kept: dict[tuple[str, ...], Outputs] = {}
+        self._kept: dict[str, Outputs] = {}
 
     @contextmanager
     def compiled(self, command: CompileCommand, title: str, threads: int, *, keep: bool = False) -> Iterator[Outputs]:
         """Raises Failed if the source does not compile. With `keep`, the next call with this command costs nothing."""
-        key = (str(command.directory), *command.arguments)
+        key = _key_of(command)
         outputs = self._kept.pop(key, None)
         if not outputs:
             outputs = Outputs(Path(tempfile.mkdtemp(dir=self.pool.directory)))
@@ -182,6 +191,10 @@ class Trials:
             files_read=sorted({path for each in texts.values() for path in each.files}),
             seconds=sum(step.seconds for step in outputs.steps),
         )
+
+
+def _key_of(command: CompileCommand) -> str:
+    return digest(str(command.directory), *command.arguments)
 
 
 def passes_in(directory: Path, command: CompileCommand) -> dict[str, Path]:

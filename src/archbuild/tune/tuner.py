@@ -8,15 +8,14 @@ from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
-from archbuild.audit.suspicions import keeps_arch_lists_apart
+from archbuild.audit.suspicions import Mentions
 from archbuild.compilers.commands import CompileCommand
-from archbuild.compilers.preprocessed import ARCH_LIST, foreign_dirs
+from archbuild.compilers.preprocessed import ARCH_LIST, foreign_dirs, is_own
 from archbuild.files import relative, text_or_nothing
 from archbuild.hardware.images import CudaImage
 from archbuild.machine import process
 from archbuild.model.tuning import Basis, Record, classes_among, plain_sass
 from archbuild.pipeline import Resolved
-from archbuild.sources.lexer import without_comments
 from archbuild.tune.offers import Candidates, offer_of
 from archbuild.tune.sharing import Finding, find_sharing, prove_sharing
 from archbuild.tune.trials import Trials, TrialSource
@@ -38,6 +37,7 @@ class Tuner:
         self._candidates = Candidates(resolved)
         self._project_files = frozenset(resolved.tree.under().all)
         self._names_in = cache(_names_in)
+        self._mentions = Mentions(foreign_dirs(pool.compiler.toolkit))
 
     def verdict(self, source: TrialSource, records: Sequence[Record]) -> tuple[Record | None, str]:
         """What a build would make of the source's records: the one that holds, or else why none does."""
@@ -128,8 +128,7 @@ class Tuner:
             return "its GPU code is relocatable, and so is linked with that of other files"
         of_toolkit = foreign_dirs(self._compiler.toolkit)
         for path in (os.path.realpath(source.command.directory / each) for each in files):
-            is_careful = path.startswith(of_toolkit) or keeps_arch_lists_apart(path)
-            if ARCH_LIST in self._names_in(path) and not is_careful:
+            if is_own(path, of_toolkit) and self._mentions.reads_arch_list(path):
                 name = relative(path, self._root) if Path(path).is_relative_to(self._root) else Path(path).name
                 return f"{name} reads {ARCH_LIST}, which sharing changes"
         return ""
@@ -177,5 +176,4 @@ class Tuner:
 
 def _names_in(path: str) -> frozenset[str]:
     """The identifiers in a file."""
-    text = text_or_nothing(path)
-    return frozenset(re.findall(r"\w+", without_comments(text) if ARCH_LIST in text else text))
+    return frozenset(re.findall(r"\w+", text_or_nothing(path)))

@@ -19,6 +19,7 @@ from archbuild.wrapper.processes import run
 from archbuild.wrapper.stable_paths import StablePaths
 from archbuild.wrapper.workspace import SCRATCH_VARIABLE, Workspace
 
+_COMMAND_FILE = "command"
 _SEAL = "archbuild-inputs-"
 """Starts an empty rule in the dependency file that ccache stores. The digest of the compile's inputs follows."""
 
@@ -52,14 +53,13 @@ class Compile:
         scratch = Path(from_here(workspace.scratch_for(os.getpid())))
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        (scratch / "command").write_text(json.dumps([command.family, command.arguments]), encoding="ascii")
+        (scratch / _COMMAND_FILE).write_text(json.dumps([command.family, command.arguments]), encoding="ascii")
         return cls(workspace, command, environ, scratch)
 
     @classmethod
     def resumed(cls, workspace: Workspace, environ: Mapping[str, str]) -> "Compile":
         scratch = Path(environ[SCRATCH_VARIABLE])
-        family, arguments = json.loads((scratch / "command").read_bytes())
-        return cls(workspace, CompileCommand.parse(family, arguments, Path.cwd()), environ, scratch)
+        return cls(workspace, command_in_progress(scratch)[0], environ, scratch)
 
     def run(self, launcher: Sequence[str]) -> tuple[int, Outcome | None]:
         """Returns the compiler's exit status, and an outcome if that is 0."""
@@ -224,7 +224,7 @@ class Compile:
 
     def _was_edited(self, files: Sequence[str]) -> bool:
         """Whether a file has changed since the compile began, so that the compiler may have read either version."""
-        start = (self.scratch / "command").stat().st_mtime_ns
+        start = (self.scratch / _COMMAND_FILE).stat().st_mtime_ns
         for path in files:
             with suppress(OSError):
                 if start < os.stat(path).st_mtime_ns <= time.time_ns():
@@ -242,6 +242,13 @@ class Compile:
     @property
     def _header_list(self) -> Path:
         return self.scratch / "headers"
+
+
+def command_in_progress(scratch: Path) -> tuple[CompileCommand, float]:
+    """The command of the compile that has this scratch directory, and the time at which it started."""
+    path = scratch / _COMMAND_FILE
+    family, arguments = json.loads(path.read_bytes())
+    return CompileCommand.parse(family, arguments, Path.cwd()), path.stat().st_mtime
 
 
 def _joined(files: Sequence[str], more: Sequence[str]) -> list[str]:

@@ -18,7 +18,6 @@ from archbuild.digests import digest
 from archbuild.files import PACKAGE_DIRS
 from archbuild.model.records import MACROS_HEADER, OWN_MACRO_PREFIX
 
-_DEPFILE_TOKEN = re.compile(r"(?:\\[ #]|\S)+")
 _MACRO_NAME = re.compile(rb"ARCHBUILD\w*")
 _PROBED_HEADER = re.compile(rb'__has_include\s*\(\s*[<"]([^>"\n\0]+)')
 _EVERY_MACRO = "ARCHBUILD"
@@ -34,7 +33,9 @@ class Depfile(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> "Depfile":
         text = os.fsdecode(path.read_bytes()).replace("\\\n", " ").partition(":")[2]
-        names = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", token) for token in _DEPFILE_TOKEN.findall(text)]
+        names = text.split()
+        if "\\" in text or "$" in text:
+            names = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", token) for token in re.findall(r"(?:\\[ #]|\S)+", text)]
         files = [name for name in names if not name.endswith(":")]
         return cls(list(dict.fromkeys(files)), [name[:-1] for name in names if name.endswith(":")])
 
@@ -45,7 +46,7 @@ class Depfile(NamedTuple):
 
 
 def _escaped(name: str) -> str:
-    return re.sub(r"[ #]", r"\\\g<0>", name).replace("$", "$$")
+    return name.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
 
 
 def without_macros_header(files: Iterable[str]) -> list[str]:

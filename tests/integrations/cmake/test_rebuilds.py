@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 from support.cmake import CMakeProject
 from support.projects import kernel, run, write
@@ -100,3 +101,10 @@ def test_the_pool(tmp_path):
     assert schedule()[1]["a.cu"] == ["archbuild"]
     project.configure("-DOPTIONS=--threads=5", env={"MAX_JOBS": 4})
     assert schedule() == ({"theirs": "7", "archbuild": "4"}, {"a.cu": ["5", "archbuild"], "b.cu": ["theirs"]})
+
+
+def test_the_step_after_a_link_does_not_wait_for_the_planner_to_load():
+    code = "import sys, archbuild.integrations.cmake.after_build; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", code).stdout.split()
+    assert "archbuild.audit.link" in loaded
+    assert not [name for name in loaded if name.startswith(("archbuild.planning", "archbuild.pipeline", "elftools"))]

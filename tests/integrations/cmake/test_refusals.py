@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import toolchains
 from support.cmake import START, CMakeProject
-from support.projects import REPOSITORY, kernel, run, write
+from support.projects import kernel, run, write
 
 FILES = {"plain.cu": kernel("plain"), "hopper.cu": kernel("hopper", "needs: wgmma"), "fp4.cu": "// needs: fp4_mma"}
 SEPARABLE = "set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\n"
@@ -108,7 +108,9 @@ def test_no_language_and_no_compiler(tmp_path):
 
 
 def test_a_python_that_lacks_archbuilds_dependencies(tmp_path):
-    launch = REPOSITORY / "src/archbuild/integrations/cmake/launch.py"
-    said = run(sys.executable, "-S", launch, "after-install", tmp_path / "files", ok=False).stderr
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
+    lists = "add_library(k SHARED plain.cu)\narchbuild_apply(k)"
+    project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "8.0", "compress": "size"})
+    said = project.configure(f"-DARCHBUILD_PYTHON={tmp_path / 'bare/bin/python'}", ok=None) + project.build(ok=False)
     assert "-DARCHBUILD_PYTHON=" in said
     assert "Traceback" not in said

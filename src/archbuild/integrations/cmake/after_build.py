@@ -15,8 +15,9 @@ from archbuild.errors import ArchbuildError
 from archbuild.files import write_if_changed
 from archbuild.integrations.announce import announce_findings, announce_sharing
 from archbuild.integrations.cmake import handover
+from archbuild.integrations.cmake.build_tree import BuildTree
 from archbuild.integrations.cmake.handover import Handover, Outcome
-from archbuild.integrations.cmake.targets import LINKED, NOTES_FILE, BuildTree, Notes
+from archbuild.integrations.cmake.notes import LINKED, NOTES_FILE, Notes
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import FILE_NAME, Manifest
 from archbuild.model.records import ObjectRecord

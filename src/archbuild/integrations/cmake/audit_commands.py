@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from archbuild.audit.promises import Promises
 from archbuild.files import relative
 from archbuild.integrations.cmake import description
 from archbuild.integrations.cmake.description import CMakeTarget, Description
 from archbuild.integrations.cmake.handover import Handover, note_call
+from archbuild.integrations.cmake.notes import LINKED, LOADABLE, NOTES_FILE, Notes, TargetNotes
 from archbuild.integrations.cmake.script import as_list, command, literal
-from archbuild.integrations.cmake.targets import LINKED, LOADABLE, NOTES_FILE, Notes, TargetNotes
+from archbuild.integrations.promises import promises_of
 from archbuild.integrations.stubs import StubbedLink
 from archbuild.machine.process import command_line
 from archbuild.model.manifest import FILE_NAME
@@ -27,7 +27,7 @@ def audit_commands(cmake: Description, resolved: Resolved, workspace: Workspace 
     plan = resolved.plan
     targets = [target for target in cmake.targets.values() if target.type != "INTERFACE_LIBRARY"]
     notes = Notes(
-        Promises.of(resolved, workspace),
+        promises_of(resolved, workspace),
         targets={target.name: _notes_on(target, cmake, plan) for target in targets},
         wheel_dirs=[cmake.value(name) for name in _DIRS_OF_WHEEL if cmake.value(name)],
         metadata_dir=cmake.value("SKBUILD_METADATA_DIR"),

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from archbuild.audit.link import note_uncached
 from archbuild.compilers import cxx, launcher
 from archbuild.files import write_if_changed
 from archbuild.hardware.facts import Platform, language_of
@@ -26,6 +25,7 @@ from archbuild.outputs import header
 from archbuild.outputs.header import write_headers
 from archbuild.pipeline import Resolved
 from archbuild.planning.related_sources import device_link_images
+from archbuild.wrapper.notes import note_uncached
 from archbuild.wrapper.workspace import COMPILER_MARK, POOLED, Workspace
 
 _GUARD_NAME = "archbuild_guard.h"

@@ -46,5 +46,5 @@ def conditional(condition: str, options: Iterable[str]) -> str:
 
 def is_true(text: str) -> bool:
     """Whether CMake takes a constant for true: https://cmake.org/cmake/help/latest/command/if.html#constant"""
-    argument = text.upper()
-    return argument not in ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE") and not argument.endswith("NOTFOUND")
+    upper = text.upper()
+    return upper not in ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE") and not upper.endswith("NOTFOUND")

@@ -22,6 +22,7 @@ from archbuild.integrations.announce import announce, announce_findings, announc
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.config_settings import refuse_under_stock_backend
 from archbuild.integrations.progress import showing_progress
+from archbuild.integrations.promises import promises_of
 from archbuild.integrations.setuptools import build_lib, ninja, patches
 from archbuild.integrations.setuptools.dialect import Dialect
 from archbuild.integrations.setuptools.jobs import CompileFailed, Job, Recorder, has_gpu_sources
@@ -246,7 +247,7 @@ class Session:
         workspace = None if self._is_portable else self._maker.workspace
         if workspace:
             install_wrapper(resolved, workspace)
-        self._promises = Promises.of(resolved, workspace)
+        self._promises = promises_of(resolved, workspace)
         if not earlier and not self._ninja and self._wants_ninja:
             fix = 'Add "ninja" to build-system.requires, or `pip install ninja`.'
             print(f"archbuild: found no ninja, so every file is compiled, one at a time. {fix}", file=sys.stderr)

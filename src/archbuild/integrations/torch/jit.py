@@ -13,7 +13,6 @@ from typing import Any
 
 from archbuild import log, pipeline
 from archbuild.audit import link as audit
-from archbuild.audit.promises import Promises
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import Family
 from archbuild.compilers.flags import include_dirs_in
@@ -24,9 +23,10 @@ from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError, CheckFailed
 from archbuild.files import location, package_dir_of, write_if_changed
 from archbuild.hardware.facts import language_of
-from archbuild.integrations.announce import explain_failure, summary_of
+from archbuild.integrations.announce import explain_failure
 from archbuild.integrations.compile_wrapper import install_wrapper
 from archbuild.integrations.declarations import find_carried
+from archbuild.integrations.promises import promises_of
 from archbuild.integrations.setuptools.jobs import is_gpu_source
 from archbuild.integrations.stubs import StubbedLink
 from archbuild.integrations.torch import patches
@@ -38,6 +38,7 @@ from archbuild.model.diagnostic import Diagnostic, why_fatal
 from archbuild.model.project import BuildFile
 from archbuild.model.records import MACROS_HEADER, ObjectRecord
 from archbuild.outputs.header import render_header, write_headers
+from archbuild.outputs.plan_report import summary_of
 from archbuild.wording import lines, some_files
 from archbuild.wrapper.workspace import Workspace
 
@@ -112,7 +113,7 @@ class _Extension:
             )
         if self._workspace:
             self._compile_through_wrapper(directory, self._workspace)
-        promises = Promises.of(self._resolved, self._workspace)
+        promises = promises_of(self._resolved, self._workspace)
         left_out = [name for name, source in self._plan.sources.items() if not source.built]
         if stubbed := StubbedLink.of(made.library.name, promises, left_out):
             launcher, *inputs = stubbed.write_launcher()

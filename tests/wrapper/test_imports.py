@@ -1,0 +1,11 @@
+"""The wrapper starts with -S, so all that it may load must be in the standard library of the oldest Python."""
+
+from support import toolchains
+from support.projects import REPOSITORY, run
+
+
+def test_every_module_loads_without_site_packages():
+    names = sorted(f"archbuild.wrapper.{path.stem}" for path in REPOSITORY.glob("src/archbuild/wrapper/[a-z]*.py"))
+    code = f"import sys, {', '.join(names)}; print(*sys.modules)"
+    loaded = run(toolchains.python("3.10"), "-S", "-B", "-c", code, cwd=REPOSITORY / "src").stdout.split()
+    assert "archbuild.wrapper.tuning" in loaded
