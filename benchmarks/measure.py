@@ -165,7 +165,7 @@ def interleaved(rounds: int, sides: Sequence[Callable[[], Job]]) -> list[Runs]:
 
 
 def in_turn(rounds: int, sides: Sequence[Callable[[], Cost]]) -> list[Runs]:
-    """The sides take turns, so that a slow spell of the machine falls on all of them.
+    """The sides alternate, so that a slow spell of the machine falls on all of them.
 
     Every other round runs backwards. Otherwise a machine that drifts one way would always favour the same side.
     """

@@ -52,7 +52,7 @@ def planning(directory: Path) -> Iterator[Row]:
 
     empty = partial(run, nvcc(), "-c", "empty.cu", cwd=directory)
     table, as_json, compiled, many = in_turn(
-        5, [partial(plan, small), partial(plan, small, "--json"), empty, partial(plan, large)]
+        15, [partial(plan, small), partial(plan, small, "--json"), empty, partial(plan, large)]
     )
     yield Row("`plan`, 1,000 files", "`nvcc -c` of an empty kernel", table.seconds, compiled.seconds, goal=0.4)
     yield Row("`plan --json`, 1,000 files", "`nvcc -c` of an empty kernel", as_json.seconds, compiled.seconds, goal=0.4)
@@ -65,7 +65,7 @@ def generating(directory: Path) -> Iterator[Row]:
     large, small = (_project(directory, count, all_declare=True) for count in (5000, 500))
     environ = {"CUDACXX": nvcc()}
     # The build stops as soon as it has written its ninja file.
-    stand_in = script(directory / "bin/ninja", "exit 1").parent
+    mock = script(directory / "bin/ninja", "exit 1").parent
 
     def with_cmake(project: Path) -> Cost:
         shutil.rmtree(project / "build", ignore_errors=True)
@@ -75,7 +75,7 @@ def generating(directory: Path) -> Iterator[Row]:
     def with_setuptools(project: Path) -> Cost:
         shutil.rmtree(project / "build", ignore_errors=True)
         until_ninja = '! "$0" setup.py build_ext && ls build/*/archbuild/build.ninja'
-        path = {"PATH": f"{stand_in}{os.pathsep}{os.environ['PATH']}"}
+        path = {"PATH": f"{mock}{os.pathsep}{os.environ['PATH']}"}
         return run("sh", "-c", until_ninja, sys.executable, cwd=project, env=environ | path)
 
     for name, generate in {"CMake": with_cmake, "setuptools": with_setuptools}.items():
@@ -137,7 +137,7 @@ def comparing(directory: Path) -> Iterator[Row]:
         partial(Job, *_ARCHBUILD, "inspect", "--kernels", library),
         partial(Job, *_ARCHBUILD, "diff", library, library),
     ]
-    size, cubloaty, kernels, diff = interleaved(1, sides)
+    size, cubloaty, kernels, diff = interleaved(3, sides)
     yield Row("`size`, libtorch_cuda.so", "cubloaty 0.2.0b1", size.seconds, cubloaty.seconds, goal=0.6)
     yield Row("`diff`, libtorch_cuda.so", "`inspect --kernels` of it", diff.seconds, kernels.seconds, goal=2.2)
     for name, runs in {"size": size, "inspect --kernels": kernels}.items():

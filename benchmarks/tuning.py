@@ -3,7 +3,6 @@
 import re
 import shutil
 import sys
-import tarfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -73,8 +72,7 @@ class _Extension:
 
 
 def torch_cluster(directory: Path, most_files: int | None) -> Iterator[Row]:
-    with tarfile.open(toolchains.torch_cluster_sdist()) as sdist:
-        sdist.extractall(directory / "sdist", filter="data")
+    run("tar", "-xf", toolchains.torch_cluster_sdist(), "--one-top-level=sdist", cwd=directory)
     (csrc,) = directory.glob("sdist/*/csrc")
     names = sorted(path.name for path in csrc.glob("cuda/*.cu"))
     sources = [f"csrc/cuda/{name}" for name in names[:most_files]]
@@ -102,10 +100,10 @@ def gsplat(directory: Path, most_files: int | None) -> Iterator[Row]:
         wheel.extractall(directory / "hand", [name for name in by_size if name in sources or not name.endswith(".cu")])
     directories = [f"gsplat/cuda/{name}" for name in ("include", "csrc/third_party/glm")]
     extension = _Extension(directory, sources, directories, ["-O3", "--use_fast_math"])
-    tune = extension.tune("--fix", "--write")
+    tune = extension.tune("--write")
     ours, theirs = extension.build("tuned", "hand")
     yield Row("Clean build, gsplat, sharing", _HAND, ours.seconds, theirs.seconds, goal=0.5)
-    yield Row("`tune --fix --write`, gsplat", "One untuned build", tune.seconds, theirs.seconds, goal=1.2)
+    yield Row("`tune --write`, gsplat", "One untuned build", tune.seconds, theirs.seconds, goal=1.2)
 
 
 def five_pythons(directory: Path) -> Iterator[Row]:
