@@ -8,6 +8,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections, search.highlight]
+extra_css: [docs/site.css]
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
 validation:
   omitted_files: warn
@@ -20,6 +21,7 @@ nav:
   - Guides:
       - Check a wheel: docs/wheels.md
       - Port a project: docs/migrating.md
+      - Recipes: docs/recipes.md
       - Find what a file needs: docs/checking.md
       - Build faster: docs/tuning.md
       - Set up a build: docs/building.md
@@ -34,7 +36,7 @@ nav:
       - docs/commands.md
       - docs/diagnostics.md
       - docs/features.md
-      - docs/gpus.md
+      - GPUs: docs/gpus.md
       - docs/glossary.md
       - docs/benchmarks.md
       - CHANGELOG.md

@@ -3,7 +3,8 @@
 import argparse
 import json
 import re
-from functools import partial
+from collections import Counter
+from functools import cache, partial
 from pathlib import Path
 
 from archbuild.cli.explain import explanations
@@ -75,18 +76,38 @@ def keys(section, prefix=""):
     return table(("Key", "Meaning"), ((f"`{prefix}{key.name}`", key.description) for key in section.members()))
 
 
-def command(name):
-    """argparse has no public way to list a parser's arguments."""
+@cache
+def parser_of(name):
     (subparsers,) = (each for each in make_parser([name])._actions if isinstance(each, argparse._SubParsersAction))
-    parser = subparsers.choices[name]
-    rows = []
-    for action in parser._actions:
+    return subparsers.choices[name]
+
+
+def arguments(name):
+    """argparse has no public way to list a parser's arguments."""
+    for action in parser_of(name)._actions:
         if action.dest not in ("help", "verbose"):
-            value = "" if action.nargs == 0 else action.metavar or "\\|".join(action.choices or [action.dest.upper()])
+            choices = action.choices and f"{{{','.join(action.choices)}}}"
+            value = "" if action.nargs == 0 else action.metavar or choices or action.dest.upper()
             spelling = " ".join(filter(None, (*action.option_strings[-1:], value)))
-            rows.append((f"`{spelling}`", action.help[0].upper() + action.help[1:].replace("%%", "%")))
-    example = f"archbuild {name} {COMMANDS[name][1]}"
-    return f"{parser.description}\n\n```sh\n{example}\n```\n\n{table(('Argument', 'Meaning'), rows)}"
+            yield f"`{spelling}`", action.help[0].upper() + action.help[1:].replace("%%", "%")
+
+
+def common_options():
+    uses = Counter(row for name in COMMANDS for row in arguments(name))
+    return [row for row, count in uses.items() if count > 2 and row[0].startswith("`-")]
+
+
+def command(name):
+    common = [row for row in arguments(name) if row in common_options()]
+    own = [row for row in arguments(name) if row not in common]
+    names = ", ".join(re.sub(" .*", "`", spelling) for spelling, _ in common)
+    parts = (
+        f"{parser_of(name).description}\n",
+        f"```sh\narchbuild {name} {COMMANDS[name][1]}\n```\n",
+        own and table(("Argument", "Meaning"), own),
+        common and f"[Common options](#common-options): {names}.\n",
+    )
+    return "\n".join(filter(None, parts))
 
 
 BLOCKS = {
@@ -94,6 +115,7 @@ BLOCKS = {
     "project keys": partial(keys, ProjectKeys),
     "group keys": partial(keys, GroupKeys),
     "conditions": partial(keys, ConditionKeys, "if."),
+    "common options": lambda: table(("Option", "Meaning"), common_options()),
     **{f"archbuild {name}": partial(command, name) for name in COMMANDS},
 }
 

@@ -17,6 +17,10 @@ def on_files(files, config):
         for page in pages
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
     }
-    ours = [path.relative_to(ROOT).as_posix() for path in sorted(linked.union(pages)) if path.is_file()]
+    ours = [
+        path.relative_to(ROOT).as_posix()
+        for path in sorted({*pages, *linked, ROOT / "docs/site.css"})
+        if path.is_file()
+    ]
     of_theme = [file for file in files if file.src_dir != config.docs_dir]
     return Files([*of_theme, *(File(name, str(ROOT), config.site_dir, config.use_directory_urls) for name in ours)])

@@ -53,3 +53,13 @@ def test_build_ext_reuses_an_editable_install_and_clang_tools_see_the_macros(tmp
     without_toolkit = [f"--extra-arg={each}" for each in ("--cuda-host-only", "-nocudainc", "-nocudalib")]
     said = run(toolchains.program("clang-check-22"), "-p", "build", "a.cu", *without_toolkit, cwd=tmp_path, ok=None)
     assert "warning: the macro is seen" in said.output
+
+
+def test_clangd_takes_a_torch_extension_with_the_settings_shown(tmp_path, with_torch):
+    files = {".clangd": re.search(r"(?s)```yaml\n(.*?)```", PAGE)[1], "k.cu": f"consteval void f() {{}}\n{kernel('k')}"}
+    preamble = "from torch.utils.cpp_extension import BuildExtension, CUDAExtension"
+    arguments = "ext_modules=[CUDAExtension('ext', ['k.cu'])], cmdclass={'build_ext': BuildExtension}"
+    SetuptoolsProject(tmp_path, arguments, files, {"targets": "8.0"}, preamble=preamble, env=with_torch).build()
+    environ = {"PATH": f"{with_torch['CUDA_HOME'] / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    said = run(toolchains.program("clangd-22"), "--check=k.cu", cwd=tmp_path, env=environ).output
+    assert "All checks completed, 0 errors" in said

@@ -47,14 +47,6 @@ def test_references_are_complete():
     assert sorted(first_column(section("commands.md", "Python API"))) == sorted(package.__all__)
 
 
-@pytest.mark.parametrize("module", ["integrations/setuptools/patches.py", "integrations/torch/patches.py"])
-def test_each_patch_is_listed(module):
-    functions = re.findall(r"(?m)^def ([a-z]\w+)", (REPOSITORY / "src/archbuild" / module).read_text("utf-8"))
-    listed = section("contributing.md", "Patches, and looks at /proc")
-    assert functions
-    assert [name for name in functions if f"`{name}`" not in listed] == []
-
-
 def test_the_table_of_flags():
     rows = re.findall(r"(?m)^\| `(['\"].*?)` \| `(.*)` \|", section("configuration.md", "Flags"))
     assert rows

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/migrating.md as they stand there."""
+"""Runs the examples of the guides to porting as they stand there."""
 
 import json
 import os
@@ -11,14 +11,16 @@ from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject, library_in
 from support.projects import REPOSITORY, UTF8_OUTPUT, archbuild, kernel, run, write
 
-PAGE = (REPOSITORY / "docs/migrating.md").read_text("utf-8")
-SECTIONS = dict(re.findall(r"(?ms)^#+ (.*?)\n(.*?)(?=^##|\Z)", PAGE))
+PAGES = [REPOSITORY / f"docs/{name}.md" for name in ("configuration", "setuptools", "migrating", "recipes")]
+SECTIONS = dict(
+    each for page in PAGES for each in re.findall(r"(?ms)^#+ (.*?)\n(.*?)(?=^##|\Z)", page.read_text("utf-8"))
+)
 FILES = {"csrc/plain.cu": kernel("plain"), "csrc/hopper.cu": kernel("hopper")}
 EXPECTED = {"plain": {"sm_80", "sm_90"}, "hopper": {"sm_90a"}}
 GROUPS = [
     pytest.param(text, toolkit, images, id=f"{title.partition(':')[0]}, {toolkit[:9]}")
     for title, text in SECTIONS.items()
-    for toolkit, images in re.findall(r"(?m)^\| ([^|]*) \| `([^|]*)` \|$", text)
+    for toolkit, images in re.findall(r"(?m)^\| ((?:CUDA|clang) \d[^|]*) \| `([^|]*)` \|$", text)
 ]
 ROWS = re.compile(r"(?m)^\| CUDA ([\d.]+)(.*?) \| (.*?) \| (.*?) \| (.*?) \|$")
 WHOLE_PROJECTS = [title for title, text in SECTIONS.items() if ROWS.search(text)]
@@ -38,7 +40,7 @@ def on_path():
 
 
 def test_every_group_is_covered():
-    assert (len(GROUPS), len(WHOLE_PROJECTS)) == (9, 9)
+    assert (len(GROUPS), len(WHOLE_PROJECTS)) == (9, 8)
 
 
 @pytest.mark.parametrize(("text", "toolkit", "images"), GROUPS)
@@ -117,7 +119,7 @@ def test_from_cuda_architectures(tmp_path, on_path):
     [("12.8", "8.0", ["plain"]), ("13.0", "8.0", ["plain"]), ("13.0", "9.0", ["hopper", "plain"])],
 )
 def test_an_extension_that_may_be_left_out(tmp_path, release, targets, built):
-    table = block(SECTIONS["An extension that may be left out"], "toml")
+    table = block(SECTIONS["Extensions that may be left out"], "toml")
     write(tmp_path, {**FILES, "pyproject.toml": f'[project]\nname = "demo"\nversion = "1"\n{table}'})
     environ = {"CUDA_HOME": toolchains.cuda_home(release), "ARCHBUILD_TARGETS": targets}
     run(
@@ -160,7 +162,7 @@ def test_choosing_a_kernel_in_python(tmp_path):
 
 def test_compiling_on_first_use(tmp_path, with_torch):
     write(tmp_path, {**FILES, "pyproject.toml": TABLE})
-    code = block(SECTIONS["gsplat: the same sources, compiled on first use"], "python")
+    code = block(SECTIONS["Compiling on first use"], "python")
     run(sys.executable, "-c", code, cwd=tmp_path, env=with_torch | {"TORCH_EXTENSIONS_DIR": tmp_path / "built"})
     assert binaries.images_by_kernel(tmp_path / "built/ext/ext.so", *EXPECTED) == EXPECTED
 
