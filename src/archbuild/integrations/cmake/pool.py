@@ -20,6 +20,9 @@ class Pool:
     jobs: int = 1
     threads: int = 1
     """For each nvcc. It is 1 where the project passes a number of its own, which must stand."""
+    last_threads: int = 1
+    """For each nvcc that starts once `early_compiles` have started. CMake cannot be told to start the longest first."""
+    early_compiles: int = 0
 
 
 def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
@@ -35,8 +38,9 @@ def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
     environ = resolved.request.environ
     own_threads = _own_threads(compiles, targets, resolved)
     level = count_in(environ, "CMAKE_BUILD_PARALLEL_LEVEL")
+    loads = _loads(compiles, targets, resolved)
     chosen = schedule.for_this_machine(
-        _loads(compiles, targets, resolved),
+        loads,
         environ,
         own_threads=own_threads,
         # To ask for one job on each core is only to ask for the whole machine.
@@ -44,7 +48,8 @@ def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
     )
     if own_threads is not None:
         return Pool(tuple(targets), chosen.jobs)
-    return Pool(tuple(targets), chosen.jobs, chosen.threads)
+    last_threads = chosen.last_threads or chosen.threads
+    return Pool(tuple(targets), chosen.jobs, chosen.threads, last_threads, len(loads) - chosen.jobs)
 
 
 def _own_threads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -> int | None:
@@ -62,8 +67,8 @@ def _loads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -
     for target in targets:
         for source in description.sources_of(compiles.cmake, target):
             planned = resolved.plan.source_at(source.path)
-            if not source.on_gpu:
+            if source.compiled and not source.on_gpu:
                 loads.append(estimate.on_host(str(source.path), directories))
-            elif planned and planned.built:
+            elif source.on_gpu and planned and planned.built:
                 loads.append(estimate.on_gpu(str(source.path), directories, planned))
     return loads
