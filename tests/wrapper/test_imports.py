@@ -9,3 +9,5 @@ def test_every_module_loads_without_site_packages():
     code = f"import sys, {', '.join(names)}; print(*sys.modules)"
     loaded = run(toolchains.python("3.10"), "-S", "-B", "-c", code, cwd=REPOSITORY / "src").stdout.split()
     assert "archbuild.wrapper.tuning" in loaded
+    # To load it and make a dozen classes with it would take a third of the wrapper's start.
+    assert "dataclasses" not in loaded

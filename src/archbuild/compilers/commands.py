@@ -7,9 +7,8 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from archbuild.compilers.options import Option, Options, Role
 from archbuild.compilers.splitting import split_as_nvcc, split_as_shell
@@ -43,8 +42,7 @@ _PREPROCESS_ONLY = "-E"
 _SOURCE_SUFFIX = re.compile(r"\.(?:cu|cuh|hip|c|cc|cpp|cxx|c\+\+|C)$")
 
 
-@dataclass(frozen=True)
-class CompileCommand:
+class CompileCommand(NamedTuple):
     """One run of a compiler on one source."""
 
     family: Family
@@ -141,15 +139,15 @@ class CompileCommand:
         if threads := after.last(Role.THREADS) or before.last(Role.THREADS):
             rest[NVCC_APPEND] = str(threads)
         items = (*before.without(Role.THREADS).items, *self.options.items, *after.without(Role.THREADS).items)
-        return replace(self, options=Options(items)), rest
+        return self._replace(options=Options(items)), rest
 
     def expanded(self) -> "CompileCommand":
         """The command with the content of each options file in that file's place."""
-        return replace(self, options=self.options.expanded())
+        return self._replace(options=self.options.expanded())
 
     def as_text(self) -> "CompileCommand":
         """The command with its options protected from the shell that nvcc runs its steps in."""
-        return replace(self, options=protected_from_nvccs_shell(self.options)) if self.family == "nvcc" else self
+        return self._replace(options=protected_from_nvccs_shell(self.options)) if self.family == "nvcc" else self
 
     def refuse_unprotected_options(self) -> None:
         """Raises ArchbuildError for what `as_text` cannot reach, since it is in an options file."""
@@ -228,7 +226,7 @@ class CompileCommand:
             # CMake's Makefiles keep nvcc's include directories in an options file.
             holds_directories = option.in_file and all(each.role in _INCLUDE_ROLES for each in option.in_file)
             items += option.in_file if holds_directories else [option]
-        return replace(self, options=Options(tuple(items)).renaming_include_dirs(rename))
+        return self._replace(options=Options(tuple(items)).renaming_include_dirs(rename))
 
     def for_compile_cache(self) -> "CompileCommand":
         """The command in a form that ccache can find again from another build directory."""
@@ -254,7 +252,7 @@ class CompileCommand:
         dropped = [*DEPENDENCY_ROLES, Role.COMPILE_ONLY, Role.OUTPUT, Role.SIDE_OUTPUT]
         # nvcc's -dc both makes code relocatable and asks for an object.
         items = tuple(option for option in self.options.items if option.arguments[0] != _PREPROCESS_ONLY)
-        command = replace(self, options=Options(items))
+        command = self._replace(options=Options(items))
         return command._changed([*dropped, Role.RELOCATABLE] if relocatable else dropped, [*relocatable, *task])
 
     def code_options(self, unread_macros: Collection[str] = ()) -> list[str]:
@@ -325,7 +323,7 @@ class CompileCommand:
             for option in expanded.options.items
         ]
         directory = Path(f"{top}{os.path.realpath(self.directory)}")
-        command = replace(self, options=Options(tuple(items)), directory=directory)
+        command = self._replace(options=Options(tuple(items)), directory=directory)
         return command._with_host_options([f"-fmacro-prefix-map={top}="])
 
     def _with_host_options(self, options: Sequence[str]) -> "CompileCommand":
@@ -347,7 +345,7 @@ class CompileCommand:
 
     def _without_source(self) -> "CompileCommand":
         source = self._source_option
-        return replace(self, options=Options(tuple(each for each in self.options.items if each is not source)))
+        return self._replace(options=Options(tuple(each for each in self.options.items if each is not source)))
 
     @property
     def _source_option(self) -> Option | None:
@@ -402,7 +400,7 @@ def _protected(option: Option) -> Option:
     if option.value:
         return option.with_value(_escaped_outside_quotes(option.value, "\\\\"))
     # An option that nvcc does not know goes to the host compiler with its backslashes intact.
-    return replace(option, arguments=(_escaped_outside_quotes(option.arguments[0], "\\"), *option.arguments[1:]))
+    return option._replace(arguments=(_escaped_outside_quotes(option.arguments[0], "\\"), *option.arguments[1:]))
 
 
 def _escaped_outside_quotes(text: str, escape: str) -> str:

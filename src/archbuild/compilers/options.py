@@ -7,9 +7,9 @@ nvcc's. So each compiler has a `Syntax`, which knows the options that take a val
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from archbuild.compilers.splitting import ARGUMENT_WITH_QUOTES, split_as_shell
 
@@ -74,8 +74,7 @@ class Form(Enum):
     """In the next argument, and the name itself may go on, as in -Xarch_gfx90a."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """Some names of options that have one role and one form."""
 
     role: Role
@@ -86,8 +85,7 @@ class Rule:
     """The value that a switch stands for."""
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     """One option with its value, or one input."""
 
     role: Role
@@ -113,14 +111,13 @@ class Option:
     def with_value(self, value: str) -> "Option":
         """The same option in the same spelling, with another value."""
         last_argument = self.arguments[-1].removesuffix(self.value) + value
-        return replace(self, value=value, arguments=(*self.arguments[:-1], last_argument))
+        return self._replace(value=value, arguments=(*self.arguments[:-1], last_argument))
 
     def __str__(self) -> str:
         return " ".join(self.arguments)
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     """A parsed command line, or a part of one."""
 
     items: tuple[Option, ...]
@@ -232,7 +229,7 @@ class Syntax:
             # A file that is not there is the compiler's to report. The build may also be about to write it.
             if option.role is Role.OPTIONS_FILE and depth < _MAX_FILE_DEPTH and os.path.isfile(directory / option.path):
                 in_file = split_as_shell(os.fsdecode((directory / option.path).read_bytes()))
-                option = replace(option, in_file=self._parse(in_file, directory, depth + 1))
+                option = option._replace(in_file=self._parse(in_file, directory, depth + 1))
             options.append(option)
         return tuple(options)
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +11,7 @@ ROOT = Path("/")
 _BUILD_TOOLS = ("cmake", "gmake", "make", "ninja", "ninja-build")
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(NamedTuple):
     """A running process."""
 
     arguments: tuple[str, ...]

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +14,7 @@ HEADER_NAME = "archbuild_kernels.h"
 """The generated header for dispatchers, which a source includes by itself."""
 
 
-@dataclass(frozen=True)
-class ObjectRecord:
+class ObjectRecord(NamedTuple):
     """What only the compile could see. The object's images, kernels and symbols are read from the object itself."""
 
     source: str
@@ -67,7 +65,7 @@ class ObjectRecord:
         return None
 
     def to_json(self) -> str:
-        return json.dumps(vars(self))
+        return json.dumps(self._asdict())
 
 
 class LinkRecord(NamedTuple):

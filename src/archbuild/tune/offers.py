@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -114,7 +114,7 @@ def write_offers(resolved: Resolved, workspace: Workspace) -> tuple[list[Path], 
     for name, records, reason in candidates.of_each_source():
         source = resolved.plan.sources[name]
         offers = [offer_of(record, source, resolved.compiler) for record in records]
-        if useful := [asdict(offer) for offer in offers if offer.in_words]:
+        if useful := [offer._asdict() for offer in offers if offer.in_words]:
             watched = [resolved.build.root / FILE_NAME, *candidates.code_files]
         if useful or reason:
             written.append(workspace.tuning_file(source.path))

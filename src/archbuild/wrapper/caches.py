@@ -13,8 +13,8 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from archbuild.compilers.commands import CompileCommand
 from archbuild.wrapper.inputs import InputReader
@@ -26,8 +26,7 @@ _UNSOUND_CACHES = ("buildcache",)
 _USERS_PREFIX_VARIABLE = "_ARCHBUILD_CCACHE_PREFIX"
 
 
-@dataclass(frozen=True)
-class Caches:
+class Caches(NamedTuple):
     """The launcher of one compile, and the compile caches that can be seen in it or behind the compiler's name."""
 
     launcher: tuple[str, ...] = ()

@@ -6,7 +6,6 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,8 +35,7 @@ class Outcome(NamedTuple):
     cached: bool = False
 
 
-@dataclass(frozen=True)
-class Compile:
+class Compile(NamedTuple):
     """A compile in progress. Under ccache, a second process of the wrapper takes it over on a miss."""
 
     workspace: Workspace
@@ -172,7 +170,7 @@ class Compile:
             return None if status else said
 
         # ccache has put the real compiler in the place of a link to itself.
-        given = replace(self.command, program=command.program).as_text()
+        given = self.command._replace(program=command.program).as_text()
         examiner = Examiner(given, command, environ, self._depfile, ask)
         offer, files, reason = examiner.choose(offers, Path(self.workspace.settings().root))
         if not offer:

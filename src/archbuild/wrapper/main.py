@@ -1,6 +1,5 @@
 """The wrapper's program: `archbuild-compile [LAUNCHER...] --archbuild=FAMILY COMPILER ARGUMENT...`."""
 
-import gc
 import os
 import shutil
 import signal
@@ -39,9 +38,8 @@ def main() -> NoReturn:
         status = report(error)
     except OSError as error:
         status = report(ArchbuildError(f"The compile wrapper cannot use {error.filename}: {error.strerror}."))
-    # Each compile waits for this process, so the script turns the collector off. It would still run at the exit.
-    gc.freeze()
-    sys.exit(status)
+    # Each compile waits for this process, and Python's clean-up would only free memory.
+    os._exit(status)
 
 
 def _wrap(workspace: Workspace, arguments: Sequence[str]) -> int:

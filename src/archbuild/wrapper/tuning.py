@@ -6,7 +6,6 @@ its preprocessor lists the files.
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +18,7 @@ from archbuild.wrapper.inputs import Depfile, InputReader
 _DIGITS = 12
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(NamedTuple):
     """A tuning record, as it applies to the images that a plan gives its source."""
 
     ordinary_options: Sequence[str]
@@ -71,8 +69,7 @@ def described_options(command: CompileCommand, unread_macros: Collection[str] = 
     return list(without_options_holding("archbuild_", options, "cuda"))
 
 
-@dataclass(frozen=True)
-class Examiner:
+class Examiner(NamedTuple):
     """Asks nvcc about one source's command."""
 
     command: CompileCommand

@@ -10,9 +10,8 @@ import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from archbuild.compilers.commands import COMPILER_VARIABLES, CompileCommand, Family
 from archbuild.digests import digest, fingerprint
@@ -44,8 +43,7 @@ exec "$@"
 """
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """What the wrapper cannot see in a command."""
 
     root: str
@@ -58,14 +56,13 @@ class Settings:
     """The files behind the GPU compiler that generate code, such as cicc and ptxas."""
     pool_options: Sequence[tuple[int, str]] = ()
     """The options that give nvcc its threads in archbuild's job pool, each with the count of compiles it starts at."""
-    python_dirs: Mapping[str, str] = field(default_factory=dict)
+    python_dirs: Mapping[str, str] = {}
     """The include directories of the build's Python, each with a name that holds no version."""
     takes_random_seed: bool = False
     """Whether nvcc has --frandom-seed."""
 
 
-@dataclass(frozen=True)
-class Workspace:
+class Workspace(NamedTuple):
     """One build's wrapper."""
 
     directory: Path
@@ -109,7 +106,7 @@ class Workspace:
         wrapper = shlex.quote(str(self.script.absolute()))
         for_ccache = _SCRIPT_FOR_CCACHE.format(scratch=SCRATCH_VARIABLE, wrapper=wrapper, from_ccache=FROM_CCACHE)
         write_if_changed(self.script_for_ccache, for_ccache, executable=True)
-        write_if_changed(self.directory / "settings.json", json.dumps(vars(settings)))
+        write_if_changed(self.directory / "settings.json", json.dumps(settings._asdict()))
 
     def settings(self) -> Settings:
         return Settings(**json.loads((self.directory / "settings.json").read_bytes()))
