@@ -7,12 +7,10 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from archbuild import log
 from archbuild.audit import hollow, sharing
@@ -20,13 +18,14 @@ from archbuild.audit.arch_list import TranslationUnit, check_arch_list
 from archbuild.audit.block_sizes import note_smaller_blocks
 from archbuild.audit.promises import Promises
 from archbuild.audit.queries import GpuQuery
+from archbuild.audit.results import Link, LinkResult, Loss, by_reason, explain_unchecked
 from archbuild.audit.source_code import SourceAudit
 from archbuild.audit.suspicions import Mentions
 from archbuild.audit.tracing import Found, GpuObject, Trace, trace
 from archbuild.binaries.contents import Fatbin
 from archbuild.binaries.files import Reader
 from archbuild.digests import fingerprint
-from archbuild.errors import ArchbuildError, CheckFailed
+from archbuild.errors import CheckFailed
 from archbuild.files import location, write_if_changed
 from archbuild.hardware.gpus import gpu_named
 from archbuild.hardware.images import in_order
@@ -34,85 +33,9 @@ from archbuild.machine.disassembler import AmdDisassembler
 from archbuild.model.diagnostic import Diagnostic
 from archbuild.model.manifest import FatbinRecord, Manifest
 from archbuild.model.records import HEADER_NAME, LinkRecord, ObjectRecord
-from archbuild.wording import agree, lines, series, some_files
+from archbuild.wording import lines, series
 from archbuild.wrapper.notes import note_uncached, note_untuned
 from archbuild.wrapper.workspace import command_of
-
-
-@dataclass(frozen=True)
-class Link:
-    """A binary that has just been linked, as its build system describes it."""
-
-    binary: Path
-    gpu_objects: Mapping[Path, str]
-    """The objects of planned GPU sources, each with its source's name."""
-    other_objects: Sequence[Path] = ()
-    must_hold: Collection[str] = ()
-    """The sources whose code can ship through no other binary."""
-    not_compiled: Sequence[str] = ()
-    """Planned sources that a condition of the build system's has left out, though a macro says that they are built."""
-    not_identified: Sequence[str] = ()
-    """Planned sources whose objects could not be told from the others."""
-    unmanaged: Mapping[str, Sequence[Path]] = field(default_factory=dict)
-    """By CMake target, the GPU objects that were compiled without archbuild."""
-    left_out: Collection[str] = ()
-    """The names of its own sources that got no image."""
-    library_dirs: Sequence[str] = ()
-
-
-class Loss(NamedTuple):
-    """Code that a binary should have brought to the wheel, and does not."""
-
-    fatbins: Sequence[FatbinRecord]
-    reason: str
-    """A clause that can follow "since"."""
-    fix: str
-
-    @classmethod
-    def of_sources(cls, sources: Iterable[str], reason: str, fix: str) -> "Loss":
-        return cls(list(map(FatbinRecord.unseen, sources)), reason, fix)
-
-    def report(self) -> Iterator[Diagnostic]:
-        if sources := tuple(dict.fromkeys(name for fatbin in self.fatbins for name in fatbin.sources)):
-            summary = f"The code of {some_files(sources)} is not shipped, since {self.reason}."
-            whose = agree(len(sources), "its", "their")
-            cost = f"The plan, and any macro and `runs_on` of {whose} group, say that it is."
-            yield Diagnostic("not-shipped", "warning", summary, sources, cost=cost, fix=self.fix)
-
-
-@dataclass(frozen=True)
-class LinkResult:
-    """What one binary was found to hold."""
-
-    fatbins: Sequence[FatbinRecord] = ()
-    losses: Sequence[Loss] = ()
-    hollow: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By source, the images in which it is hollow."""
-    unchecked: Mapping[str, str] = field(default_factory=dict)
-    """By source, why its code could not be checked."""
-    shared: Mapping[str, str] = field(default_factory=dict)
-    """By source, the runs of cicc that its compile shared."""
-    findings: Sequence[Diagnostic] = ()
-
-    @classmethod
-    def of_unchecked(cls, promises: Promises, sources: Iterable[str], reason: str) -> "LinkResult":
-        """For a binary that the audit cannot be given."""
-        unchecked = dict.fromkeys(sources, reason)
-        return cls(unchecked=unchecked, findings=promises.graded(_explain_unchecked(unchecked)))
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "LinkResult":
-        """The reverse of `dataclasses.asdict`, after a trip through JSON."""
-
-        def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
-
-        def fatbins(items: Sequence[Any]) -> list[FatbinRecord]:
-            return [FatbinRecord(**with_tuples(item)) for item in items]
-
-        losses = [Loss(fatbins(items), reason, fix) for items, reason, fix in fields["losses"]]
-        findings = [Diagnostic(**with_tuples(item)) for item in fields["findings"]]
-        return cls(**{**fields, "fatbins": fatbins(fields["fatbins"]), "losses": losses, "findings": findings})
 
 
 def audit_link(promises: Promises, link: Link) -> LinkResult:
@@ -136,7 +59,7 @@ def audit_link(promises: Promises, link: Link) -> LinkResult:
     findings += sharing.check_shared_launchers(manifest, traced.found, link.other_objects)
     findings += sharing.check_versioned_symbols([each for each in objects if each not in traced.dropped])
     findings += check_arch_list([_as_unit(each, records, mentions) for each in traced.found], mentions)
-    findings += _explain_unchecked(unchecked)
+    findings += explain_unchecked(unchecked)
     for loss in losses:
         findings += loss._replace(fatbins=[each for each in loss.fatbins if each.sources[0] in link.must_hold]).report()
     for name, paths in link.unmanaged.items():
@@ -159,17 +82,6 @@ def _record_link(link: Link, audit_started: float, directory: Path) -> None:
         objects = [str(location(path.absolute())) for path in (*link.gpu_objects, *link.other_objects)]
         record = LinkRecord(link.binary.name, objects, link.binary.stat().st_mtime, audit_started, time.time())
         write_if_changed(directory / f"{fingerprint([str(link.binary.absolute())])}.json", json.dumps(record))
-
-
-@contextmanager
-def removing_on_error(binaries: Iterable[Path]) -> Iterator[None]:
-    """A binary that fails the audit is removed, so that nothing ships or loads it, and the next build links again."""
-    try:
-        yield
-    except ArchbuildError:
-        for binary in binaries:
-            binary.unlink(missing_ok=True)
-        raise
 
 
 def _stray_options(manifest: Manifest, records: Mapping[str, ObjectRecord]) -> str:
@@ -278,32 +190,11 @@ def _check_calls(promises: Promises, link: Link, gpu_records: list[ObjectRecord]
     yield from symbols.check(link.binary, link.library_dirs, link.left_out)
 
 
-def _by_reason(reasons: Mapping[str, str]) -> Iterable[tuple[str, tuple[str, ...]]]:
-    """Turns each source's reason, if it has one, into each reason's sources."""
-    names = defaultdict(list)
-    for name, reason in reasons.items():
-        if reason:
-            names[reason].append(name)
-    return [(reason, tuple(sources)) for reason, sources in names.items()]
-
-
-def _explain_unchecked(reasons: Mapping[str, str]) -> Iterator[Diagnostic]:
-    for reason, names in _by_reason(reasons):
-        yield Diagnostic(
-            "unchecked",
-            "warning",
-            f"The code of {some_files(names)} could not be checked, since {reason}.",
-            names,
-            cost="It may lack a planned image, or be missing altogether.",
-            fix="Look at the binary with `archbuild inspect`, and if it is right, add this code to `allow`.",
-        )
-
-
 def _notes_of_compiles(records: Mapping[str, ObjectRecord]) -> Iterator[Diagnostic]:
     """What the wrapper had to do without. It is said here, so that it is said once."""
-    for reason, names in _by_reason({name: record.untuned for name, record in records.items()}):
+    for reason, names in by_reason({name: record.untuned for name, record in records.items()}):
         yield note_untuned(reason, names)
-    for reason, names in _by_reason({name: record.uncached for name, record in records.items()}):
+    for reason, names in by_reason({name: record.uncached for name, record in records.items()}):
         yield note_uncached(reason, names)
 
 

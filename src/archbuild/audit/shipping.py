@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from archbuild.audit.link import LinkResult, Loss
+from archbuild.audit.results import LinkResult, Loss
 from archbuild.binaries.files import Reader
 from archbuild.compilers.flags import text_without_paths
 from archbuild.model.diagnostic import Diagnostic, graded

@@ -11,7 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from archbuild import pipeline
-from archbuild.audit.link import Link, audit_link, removing_on_error
+from archbuild.audit.link import audit_link
+from archbuild.audit.results import Link, removing_on_error
 from archbuild.cli import options as shared
 from archbuild.cli import output
 from archbuild.compilers import cxx, database

@@ -39,6 +39,7 @@ _INCLUDE_ROLES = (Role.QUOTE_INCLUDE_DIR, Role.INCLUDE_DIR, Role.SYSTEM_INCLUDE_
 OF_ONE_RUN = (*DEPENDENCY_ROLES, Role.COMPILE_ONLY, Role.LANGUAGE, Role.OUTPUT, Role.SIDE_OUTPUT, Role.THREADS)
 """The options that say what one run of nvcc is to make, and where."""
 _PREPROCESS_ONLY = "-E"
+_SHELL_CHARACTERS = frozenset("\\$`;&|<>")
 _SOURCE_SUFFIX = re.compile(r"\.(?:cu|cuh|hip|c|cc|cpp|cxx|c\+\+|C)$")
 
 
@@ -391,6 +392,8 @@ def protected_from_nvccs_shell(options: Options) -> Options:
 
 
 def _protected(option: Option) -> Option:
+    if _SHELL_CHARACTERS.isdisjoint(str(option)):
+        return option
     if option.role in (Role.DEFINE, Role.UNDEFINE):
         # nvcc would drop the backslash of a C escape such as \n.
         value = re.sub(r"(?<!\\)\\(?=(?:\\\\)*[A-Za-z0-9])", r"\\\\", option.value)

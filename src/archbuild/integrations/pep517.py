@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from archbuild import log
-from archbuild.audit.link import removing_on_error
+from archbuild.audit.results import removing_on_error
 from archbuild.audit.shipping import FIX_FOR_CMAKE, check_unmanaged_project
 from archbuild.compilers import candidates, discovery, nvcc_wheels
 from archbuild.compilers.interface import BuildCompiler

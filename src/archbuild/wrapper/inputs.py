@@ -50,7 +50,11 @@ def _escaped(name: str) -> str:
 
 
 def without_macros_header(files: Iterable[str]) -> list[str]:
-    return [path for path in files if os.path.basename(path) != MACROS_HEADER]
+    return [path for path in files if not _is_macros_header(path)]
+
+
+def _is_macros_header(path: str) -> bool:
+    return path.endswith(MACROS_HEADER) and os.path.basename(path) == MACROS_HEADER
 
 
 class _Content(NamedTuple):
@@ -110,7 +114,7 @@ class InputReader:
 
     def _visible_macros(self, command: CompileCommand, files: Sequence[str]) -> Iterator[str]:
         names = self.macro_names(command, files)
-        headers = [os.path.join(command.directory, path) for path in files if os.path.basename(path) == MACROS_HEADER]
+        headers = [os.path.join(command.directory, path) for path in filter(_is_macros_header, files)]
         if not names or not headers:
             return
         defined = sorted(self._content(headers[0]).macro_names)
@@ -165,16 +169,18 @@ def _possible_spellings(directory: str, searched: Sequence[str]) -> list[str]:
 def _read_content(path: str) -> _Content:
     try:
         with open(path, "rb") as file:
-            # A checkout with other line endings has the same code.
-            text = file.read().replace(b"\r\n", b"\n")
+            text = file.read()
     except OSError:
         return _Content("missing", frozenset(), frozenset(), False)
-    probed = map(os.fsdecode, _PROBED_HEADER.findall(text))
+    # A checkout with other line endings has the same code. Here and below, `in` is far quicker than what it guards.
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n")
+    probed = map(os.fsdecode, _PROBED_HEADER.findall(text) if b"has_include" in text else ())
     return _Content(sha256(text).hexdigest(), frozenset(_macro_names_in(text)), frozenset(probed), b".incbin" in text)
 
 
 def _macro_names_in(text: bytes) -> Iterator[str]:
-    for name in map(bytes.decode, _MACRO_NAME.findall(text)):
+    for name in map(bytes.decode, _MACRO_NAME.findall(text) if b"ARCHBUILD" in text else ()):
         if name.startswith(OWN_MACRO_PREFIX) or OWN_MACRO_PREFIX.startswith(name):
             yield name
 

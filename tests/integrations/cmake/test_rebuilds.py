@@ -105,8 +105,10 @@ def test_the_pool(tmp_path):
     assert schedule() == ({"theirs": "7", "archbuild": "4"}, {"a.cu": ["5", "archbuild"], "b.cu": ["theirs"]})
 
 
-def test_the_step_after_a_link_does_not_wait_for_the_planner_to_load():
-    code = "import sys, archbuild.integrations.cmake.after_build; print(*sys.modules)"
-    loaded = run(sys.executable, "-c", code).stdout.split()
-    assert "archbuild.audit.link" in loaded
+def test_a_link_does_not_wait_for_the_planner_to_load_nor_an_install_for_the_audit():
+    def loaded_by(modules):
+        return run(sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)").stdout.split()
+
+    assert "archbuild.audit.link" not in loaded_by("archbuild.integrations.cmake.after_build")
+    loaded = loaded_by("archbuild.integrations.cmake.after_build, archbuild.audit.link")
     assert not [name for name in loaded if name.startswith(("archbuild.planning", "archbuild.pipeline", "elftools"))]

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from archbuild.audit.link import Link, LinkResult, audit_link, removing_on_error
+from archbuild.audit.results import Link, LinkResult, removing_on_error
 from archbuild.audit.shipping import Product, account_for_sources, find_copies, staged_code, with_results
 from archbuild.digests import fingerprint
 from archbuild.errors import ArchbuildError
@@ -129,6 +129,9 @@ def _audited(tree: BuildTree, link: Link) -> LinkResult:
         earlier = json.loads(kept.read_bytes())
         if earlier["stamp"] == stamp:
             return LinkResult.from_json(earlier["result"])
+
+    # An install seldom gets this far, and the build waits for each import.
+    from archbuild.audit.link import audit_link
 
     result = audit_link(tree.notes.promises, link)
     announce_sharing(result.shared)

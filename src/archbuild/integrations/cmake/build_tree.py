@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from archbuild.audit.link import Link
+from archbuild.audit.results import Link
 from archbuild.files import location
 from archbuild.integrations.cmake.notes import Notes
 from archbuild.model.records import ObjectRecord

@@ -12,8 +12,9 @@ from uuid import uuid4
 from setuptools.command.build import build
 from setuptools.errors import CompileError, LinkError
 
-from archbuild.audit.link import Link, LinkResult, audit_link, removing_on_error
+from archbuild.audit.link import audit_link
 from archbuild.audit.promises import Promises
+from archbuild.audit.results import Link, LinkResult, removing_on_error
 from archbuild.audit.shipping import Product, account_for_sources
 from archbuild.compilers import database
 from archbuild.errors import ArchbuildError, exiting_on_error

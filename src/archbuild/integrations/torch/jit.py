@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from archbuild import log, pipeline
-from archbuild.audit import link as audit
+from archbuild.audit import results
+from archbuild.audit.link import audit_link
 from archbuild.compilers import cxx
 from archbuild.compilers.commands import Family
 from archbuild.compilers.flags import include_dirs_in
@@ -126,9 +127,9 @@ class _Extension:
             explain_failure(str(error), self._plan, self._resolved.compiler.doubts())
             raise
 
-        link = audit.Link(made.library, objects, made.host_objects, set(objects.values()), left_out=left_out)
-        with audit.removing_on_error([made.library]):
-            self._report(audit.audit_link(promises, link).findings)
+        link = results.Link(made.library, objects, made.host_objects, set(objects.values()), left_out=left_out)
+        with results.removing_on_error([made.library]):
+            self._report(audit_link(promises, link).findings)
 
     def _compile_through_wrapper(self, directory: Path, workspace: Workspace) -> None:
         def prefix(language: str, family: Family) -> str:
