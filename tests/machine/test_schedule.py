@@ -21,10 +21,9 @@ def test_a_small_machine_starts_more_images_than_it_has_cores_only_for_a_dominan
     assert choose([Load(6, 6)] * 8, cores=2, slots=8) == Schedule(jobs=2, threads=2)
 
 
-def test_of_many_light_files_only_the_last_get_threads():
+def test_many_light_files_get_no_threads_and_a_few_do():
     light = Load(6, 6, is_light=True)
-    assert choose([light] * 8, cores=2, slots=8) == Schedule(jobs=2, threads=1, last_threads=2)
-    assert choose([light] * 8, cores=2, slots=8, threads=1) == Schedule(jobs=2, threads=1)
+    assert choose([light] * 8, cores=2, slots=8) == Schedule(jobs=2, threads=1)
     assert choose([light] * 8, cores=8, slots=64).threads > 1
     assert choose([light] * 8 + [Load(6, 6)], cores=2, slots=8).threads > 1
 
@@ -34,15 +33,14 @@ def test_no_threads_beside_long_compiles_that_cannot_be_split():
 
 
 @given(
-    st.lists(st.builds(Load, st.integers(0, 999), st.integers(1, 9), st.just(True) | st.booleans()), min_size=1),
+    st.lists(st.builds(Load, st.integers(0, 999), st.integers(1, 9)), min_size=1),
     st.integers(1, 32),
     st.integers(1, 64),
 )
 def test_no_schedule_outgrows_the_memory(loads, cores, slots):
     chosen = choose(loads, cores, slots=slots)
     assert 1 <= chosen.jobs <= cores
-    for threads in filter(None, (chosen.threads, chosen.last_threads)):
-        assert sum(sorted(min(threads, load.parts) for load in loads)[-chosen.jobs :]) <= slots
+    assert sum(sorted(min(chosen.threads, load.parts) for load in loads)[-chosen.jobs :]) <= slots
 
 
 def test_the_variables():

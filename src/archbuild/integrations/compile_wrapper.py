@@ -11,10 +11,8 @@ from archbuild.pipeline import Resolved
 from archbuild.wrapper.workspace import Settings, Workspace
 
 
-def install_wrapper(
-    resolved: Resolved, workspace: Workspace, pool_options: Sequence[tuple[int, str]] = ()
-) -> list[Path]:
-    """Returns the files on whose change a build system must call this again. `pool_options` is as in `Settings`."""
+def install_wrapper(resolved: Resolved, workspace: Workspace, pool_options: Sequence[str] = ()) -> list[Path]:
+    """Returns the files on whose change a build system must call this again."""
     build, compiler = resolved.build, resolved.compiler
     build_dir = (build.build_dir or Path()).absolute()
     parts = list(map(str, compiler.parts))
@@ -24,7 +22,7 @@ def install_wrapper(
             str(build_dir),
             compiler.banner,
             parts,
-            pool_options=pool_options,
+            pool_options=" ".join(pool_options),
             python_dirs=python_include_dirs(),
             takes_random_seed=compiler.takes_random_seed,
         )

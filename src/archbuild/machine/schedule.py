@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 from archbuild import log
@@ -31,8 +31,6 @@ class Schedule:
 
     jobs: int
     threads: int
-    last_threads: int | None = None
-    """More threads for the compiles that start last, which would otherwise leave cores idle."""
 
 
 def for_this_machine(
@@ -72,22 +70,17 @@ def _threads_that_fit() -> int | None:
 def choose(loads: Sequence[Load], cores: int, *, slots: int, threads: int | None = None) -> Schedule:
     """The schedule that should end first, of those that never run more than `slots` threads."""
     most_threads = cores
-    last_threads = None
     longest = max(loads, default=Load())
     # A file's images may take very different times. With a few more threads than cores, the slow ones start early and
     # share the cores, where the last of them would otherwise run alone. That pays only if the build waits for the file.
     if longest.cost * cores > sum(load.cost for load in loads):
         most_threads = max(cores, min(2 * cores, longest.parts))
-    elif _fill_the_cores_anyway(loads, cores):
-        most_threads = 1
-        last_threads = None if threads else min(cores, max(1, slots // cores))
-    elif _would_delay_single_threads(loads, cores):
+    elif _fill_the_cores_anyway(loads, cores) or _would_delay_single_threads(loads, cores):
         most_threads = 1
     thread_counts = [threads] if threads else list(range(1, min(most_threads, slots) + 1))
     durations = dict(_estimate(loads, cores, slots, count) for count in thread_counts)
     # Of equals, the one with most jobs and then most threads: they also cover for a wrong estimate.
-    best = min(durations, key=lambda schedule: (durations[schedule], -schedule.jobs, -schedule.threads))
-    return replace(best, last_threads=last_threads)
+    return min(durations, key=lambda schedule: (durations[schedule], -schedule.jobs, -schedule.threads))
 
 
 def _fill_the_cores_anyway(loads: Sequence[Load], cores: int) -> bool:

@@ -57,7 +57,7 @@ def _wrap(workspace: Workspace, arguments: Sequence[str]) -> int:
         return run([*launcher, *compiler], os.environ)[0]
 
     environ = dict(os.environ)
-    if mark.endswith(POOLED) and (threads := workspace.thread_options()):
+    if mark.endswith(POOLED) and (threads := workspace.settings().pool_options):
         environ[NVCC_APPEND] = f"{threads} {environ.get(NVCC_APPEND, '')}"
     return _compile_and_record(workspace, launcher, command, environ)
 

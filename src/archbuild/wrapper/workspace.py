@@ -54,8 +54,8 @@ class Settings(NamedTuple):
     """The GPU compiler's answer to --version."""
     parts: Sequence[str] = ()
     """The files behind the GPU compiler that generate code, such as cicc and ptxas."""
-    pool_options: Sequence[tuple[int, str]] = ()
-    """The options that give nvcc its threads in archbuild's job pool, each with the count of compiles it starts at."""
+    pool_options: str = ""
+    """The options that give nvcc its threads in archbuild's job pool."""
     python_dirs: Mapping[str, str] = {}
     """The include directories of the build's Python, each with a name that holds no version."""
     takes_random_seed: bool = False
@@ -149,11 +149,6 @@ class Workspace(NamedTuple):
     def count_compiles(self) -> int:
         """A number that goes up by one as each compile starts."""
         return self._listing.read_bytes().count(b"\0") if self._listing.exists() else 0
-
-    def thread_options(self) -> str:
-        """For a compile in the job pool that starts now. Objects that are up to date count as compiled."""
-        started = self.count_compiles()
-        return next((options for start, options in reversed(self.settings().pool_options) if start <= started), "")
 
     def lenders(self, own: Iterable[ObjectRecord]) -> list[ObjectRecord]:
         """A binary's records. If it has lost every GPU or every host source, it gets one of another binary's."""

@@ -1,15 +1,10 @@
 """What a CMake build does with the project's own variables and conditions, and `archbuild_query(TARGETS)`."""
 
-import os
 import sys
 
-import pytest
 from support import binaries
 from support.cmake import CMakeProject
 from support.projects import kernel, run, script, write
-
-from archbuild.machine.resources import usable_cores, usable_memory
-from archbuild.machine.schedule import BYTES_PER_THREAD
 
 
 def test_a_generator_gets_the_list_and_one_that_is_skipped_is_no_fault(tmp_path):
@@ -57,28 +52,3 @@ def test_the_pool_gives_threads(tmp_path):
     project.configure(f"-DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}", env={"NVCC_THREADS": 3})
     project.build(install=False)
     assert (tmp_path / "seen").read_text().startswith("--threads=3 ")
-
-
-def test_of_many_small_files_the_last_get_threads_and_so_does_one_that_is_edited(tmp_path, request):
-    if usable_cores() < 2 or usable_memory() < 4 * BYTES_PER_THREAD:
-        pytest.skip("needs two cores, and memory for four threads")
-    cores = os.sched_getaffinity(0)
-    request.addfinalizer(lambda: os.sched_setaffinity(0, cores))
-    os.sched_setaffinity(0, sorted(cores)[:2])
-
-    seen = tmp_path / "seen"
-    launcher = script(tmp_path / "launcher", f'echo "$NVCC_APPEND_FLAGS" >> {seen}; exec "$@"')
-    files = {f"{name}.cu": kernel(name) for name in "abcde"} | {"never_compiled.h": ""}
-    lists = f"add_library(k SHARED {' '.join(files)})\narchbuild_apply(k)"
-    project = CMakeProject(tmp_path / "p", lists, files, {"targets": "8.0;9.0"})
-    project.configure(f"-DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}")
-
-    def with_threads():
-        run(project.cmake, "--build", project.out, "-j1", env=project.env)
-        lines = seen.read_text().splitlines()
-        seen.unlink()
-        return ["--threads=2" in line for line in lines]
-
-    assert with_threads() == [False, False, False, True, True]
-    write(project.root, {"a.cu": kernel("edited")})
-    assert with_threads() == [True]

@@ -7,8 +7,6 @@ import sys
 from support.cmake import CMakeProject
 from support.projects import kernel, run, write
 
-from archbuild.wrapper.workspace import Workspace
-
 SETTINGS = {"targets": "8.6"}
 REPORTS = "int {name}() {{\n#if {condition}\n  return 1;\n#endif\n  return 0;\n}}\n"
 MAIN = '#include <cstdio>\nint in_header(), pasted(), hidden();\nextern "C" int in_c();\n'
@@ -87,7 +85,7 @@ def test_the_pool(tmp_path):
         depths = dict(re.findall(r"pool (\w+)\n  depth = (\d+)", (project.out / "CMakeFiles/rules.ninja").read_text()))
         edges = re.findall(r"(?m)^build \S+/(\w\.cu)\.o:.*\n((?:  .*\n)+)", (project.out / "build.ninja").read_text())
         # The wrapper gives the pool's threads to the compiles that are marked for it.
-        threads = Workspace(project.out / "archbuild/wrapper").thread_options()
+        threads = json.loads((project.out / "archbuild/wrapper/settings.json").read_text())["pool_options"]
         edges = [(name, variables.replace(",pooled", f" {threads}")) for name, variables in edges]
         return depths, {name: sorted(re.findall(r"(?:--threads=|pool = )(\w+)", text)) for name, text in edges}
 

@@ -20,9 +20,6 @@ class Pool:
     jobs: int = 1
     threads: int = 1
     """For each nvcc. It is 1 where the project passes a number of its own, which must stand."""
-    last_threads: int = 1
-    """For each nvcc that starts once `early_compiles` have started. CMake cannot be told to start the longest first."""
-    early_compiles: int = 0
 
 
 def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
@@ -38,9 +35,8 @@ def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
     environ = resolved.request.environ
     own_threads = _own_threads(compiles, targets, resolved)
     level = count_in(environ, "CMAKE_BUILD_PARALLEL_LEVEL")
-    loads = _loads(compiles, targets, resolved)
     chosen = schedule.for_this_machine(
-        loads,
+        _loads(compiles, targets, resolved),
         environ,
         own_threads=own_threads,
         # To ask for one job on each core is only to ask for the whole machine.
@@ -48,8 +44,7 @@ def make_pool(compiles: Compiles, resolved: Resolved) -> Pool:
     )
     if own_threads is not None:
         return Pool(tuple(targets), chosen.jobs)
-    last_threads = chosen.last_threads or chosen.threads
-    return Pool(tuple(targets), chosen.jobs, chosen.threads, last_threads, len(loads) - chosen.jobs)
+    return Pool(tuple(targets), chosen.jobs, chosen.threads)
 
 
 def _own_threads(compiles: Compiles, targets: list[CMakeTarget], resolved: Resolved) -> int | None:

@@ -68,9 +68,7 @@ class Reply:
         if not self.workspace:
             return []
         # The number of threads stays out of the commands, so that another number neither recompiles nor misses a cache.
-        pool = self._pool
-        early, last = (" ".join(self._compiler.thread_options(each)) for each in (pool.threads, pool.last_threads))
-        watched = install_wrapper(self._resolved, self.workspace, [(0, early), (pool.early_compiles, last)])
+        watched = install_wrapper(self._resolved, self.workspace, self._compiler.thread_options(self._pool.threads))
         self.workspace.discard_stale_objects(os.environ)
         return watched
 
