@@ -27,7 +27,7 @@ def _parts(options: argparse.Namespace) -> dict[str, Callable[[Path], Iterable[R
         "torch-cluster": lambda directory: tuning.torch_cluster(directory, options.most_files),
         "gsplat": lambda directory: tuning.gsplat(directory, options.most_files),
         "pythons": tuning.five_pythons,
-        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 7, slow_peers),
+        "generated-cmake": lambda directory: builds.under_cmake(corpora.generated(), directory, 15, slow_peers),
         "generated-dominant": lambda directory: builds.with_a_dominant_file(
             corpora.generated(), directory, 3, slow_peers
         ),
