@@ -1,8 +1,11 @@
 """A cache hit is the object that the compiler would have made, however the cache came in."""
 
 import os
+import re
 import shutil
 import sys
+import time
+from itertools import product
 
 import pytest
 from support import binaries, toolchains
@@ -88,6 +91,42 @@ def test_a_header_that_only_amd_gpus_include(tmp_path, name):
             write(tmp_path, {"gpu.h": value(word)})
             project.compile(*options, launcher=[cache.program])
             assert (project.stored_words(*WORDS), cache.hits_and_misses()[0]) == ([word], hits)
+
+
+WAYS_TO_SCCACHE = ("launcher", "link", "script as launcher", "script as compiler")
+
+
+@pytest.mark.parametrize(("source", "way"), [*product(("k.cpp", "k.hip"), WAYS_TO_SCCACHE), ("k.cu", "launcher")])
+def test_sccache_and_a_new_header_that_hides_an_old_one(tmp_path, source, way):
+    if source == "k.cu":
+        environ, other, target = {"CUDA_HOME": toolchains.cuda_home("13.0")}, "gpu.cu", "8.6"
+    else:
+        environ, other, target = toolchains.new_clang_for_hip() | {"ARCHBUILD_PLATFORM": "hip"}, "gpu.hip", "gfx90a"
+    environ["CXX"] = toolchains.program("g++")
+    variable = "HIPCXX" if source == "k.hip" else "CXX"
+    files = {source: "#include <v.h>\nconst char *word() { return WORD; }\n", "first/x": "", other: ""}
+    extension = f"ext_modules=[Extension('ext', ['{source}', '{other}'], include_dirs=['first', 'inc'])]"
+    with started_cache("sccache") as cache:
+        compiler = environ[variable]
+        disguise = tmp_path / os.path.basename(compiler)
+        if way == "launcher":
+            environ["ARCHBUILD_LAUNCHER"] = cache.program
+        elif way == "script as launcher":
+            environ["ARCHBUILD_LAUNCHER"] = script(tmp_path / "cache", f'exec {cache.program} "$@"')
+        elif way == "link":
+            disguise.symlink_to(cache.program)
+            environ[variable] = disguise
+        else:
+            environ[variable] = script(disguise, f'exec {cache.program} {compiler} "$@"')
+        project = SetuptoolsProject(tmp_path / "p", extension, files, {"targets": target}, env=environ | cache.env)
+
+        # The second edit changes no text, so only the third shows whether the new header is watched.
+        for header, word in (("inc", "OLDQ"), ("first", "OLDQ"), ("first", "NEWQ")):
+            write(project.root, {f"{header}/v.h": f'#define WORD "{word}"\n'})
+            # sccache does not use its direct mode while a file is new.
+            time.sleep(1)
+            project.build()
+            assert re.findall("|".join(WORDS), project.library().read_text("latin-1")) == [word]
 
 
 def test_an_unknown_cache_is_not_trusted_with_hip(tmp_path):

@@ -87,7 +87,8 @@ class ClangQuery:
         return replace(self, options=(*options, *self.options))
 
     def dry_run(self, *arguments: str) -> DryRun:
-        task = ("-v", "-###", "-x", self.platform, "-c", os.devnull)
+        # An sccache that poses as clang fails when a dry run makes no object. It passes on any command that has -P.
+        task = ("-v", "-###", "-P", "-x", self.platform, "-c", os.devnull)
         return DryRun(ask(self.program, *task, *arguments, *self.options, environ=self.environ, check=False))
 
     def gpu_targets(self, triple: str, *arguments: str) -> set[str]:

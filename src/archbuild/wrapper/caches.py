@@ -20,6 +20,8 @@ from archbuild.compilers.commands import CompileCommand
 from archbuild.wrapper.inputs import InputReader
 from archbuild.wrapper.workspace import SCRATCH_VARIABLE, Workspace
 
+SCCACHE_KEY = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
+"""The variable whose value sccache adds to its keys."""
 _FIRST_SOUND_SCCACHE = (0, 9, 1)
 """Earlier ones trust `nvcc -E` too: https://github.com/mozilla/sccache/pull/2300"""
 _UNSOUND_CACHES = ("buildcache",)
@@ -55,6 +57,20 @@ class Caches(NamedTuple):
     def may_cache(self) -> bool:
         return bool(self.launcher or self.ccache or self.sccache)
 
+    def needs_inputs_in_key(self, command: CompileCommand, environ: Mapping[str, str]) -> bool:
+        """Whether sccache may answer the compile with old code or an old dependency file, and give no sign of it.
+
+        Its direct mode does not see a new header that hides an old one, and a hit brings back the dependency file that
+        was stored, which for clang has the host's pass alone. For nvcc it runs every preprocessor afresh.
+        https://github.com/mozilla/sccache/blob/main/docs/Local.md#preprocessor-cache-mode
+        """
+        if command.family == "nvcc" or self.bypassed:
+            return False
+        if self.sccache or self.ccache or command.family == "clang":
+            return bool(self.sccache)
+        # Either could start sccache. With clang, the missing list of headers would show that afterwards.
+        return bool(self.launcher) or _is_script(shutil.which(command.program, path=environ.get("PATH")))
+
     def environment(
         self, command: CompileCommand, workspace: Workspace, scratch: Path, environ: Mapping[str, str]
     ) -> dict[str, str]:
@@ -68,7 +84,7 @@ class Caches(NamedTuple):
             _USERS_PREFIX_VARIABLE: config["prefix_command"],
             # With a key of archbuild's own, no entry can match that an unsound build has stored.
             "CCACHE_EXTRAFILES": os.pathsep.join(filter(None, (config["extra_files_to_hash"], str(scratch / "key")))),
-            "SCCACHE_C_CUSTOM_CACHE_BUSTER": environ.get("SCCACHE_C_CUSTOM_CACHE_BUSTER", "") + key,
+            SCCACHE_KEY: environ.get(SCCACHE_KEY, "") + key,
         }
 
         # On a miss, ccache starts the compiler through this wrapper again, which completes the dependency file.
@@ -110,6 +126,12 @@ class Caches(NamedTuple):
 def below_ccache(environ: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
     """For the wrapper that ccache has started: the user's prefix, such as distcc, and the compiler's environment."""
     return environ[_USERS_PREFIX_VARIABLE].split(), {**environ, "CCACHE_DISABLE": "1", "CCACHE_PREFIX": ""}
+
+
+def _is_script(program: str | None) -> bool:
+    with suppress(OSError), open(program or "", "rb") as file:
+        return file.read(2) == b"#!"
+    return False
 
 
 def _version_of(program: str, environ: Mapping[str, str]) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from archbuild.compilers.commands import NVCC_APPEND, CompileCommand
 from archbuild.digests import fingerprint
 from archbuild.files import from_here, relative
-from archbuild.wrapper.caches import Caches, below_ccache
+from archbuild.wrapper.caches import SCCACHE_KEY, Caches, below_ccache
 from archbuild.wrapper.inputs import Depfile, InputReader, without_macros_header
 from archbuild.wrapper.processes import run
 from archbuild.wrapper.stable_paths import StablePaths
@@ -77,21 +77,27 @@ class Compile(NamedTuple):
         environ = caches.environment(command, self.workspace, self.scratch, self.environ)
         command = command.as_text().with_depfile(str(self._depfile))
 
-        known: list[str] = []
-        if caches.sccache and not caches.bypassed and command.family == "clang":
-            # sccache's dependency file has the host's headers alone, and so may its key.
-            known = self._ask_for_files(command)
-            environ["SCCACHE_C_CUSTOM_CACHE_BUSTER"] += InputReader().digest(self.command, known, environ)
-
-        status, outcome = self._run_checking_hits(caches, command, environ, known)
+        if caches.needs_inputs_in_key(command, self.environ):
+            status, outcome = self._run_keyed_by_inputs(caches, command, environ)
+        else:
+            status, outcome = self._run_checking_hits(caches, command, environ, None)
         if not outcome:
             return status, None
         step_times = os.fsdecode(self._step_times.read_bytes()) if self._step_times.exists() else ""
         return status, outcome._replace(uncached=outcome.uncached or caches.bypassed, step_times=step_times)
 
-    def _run_checking_hits(
-        self, caches: Caches, command: CompileCommand, environ: dict[str, str], known: list[str]
+    def _run_keyed_by_inputs(
+        self, caches: Caches, command: CompileCommand, environ: dict[str, str]
     ) -> tuple[int, Outcome | None]:
+        """Adds the files that the preprocessor reads today to sccache's key."""
+        known = self._ask_for_files(command)
+        key = environ[SCCACHE_KEY] + InputReader().digest(self.command, known, environ)
+        return self._run_checking_hits(caches, command, environ | {SCCACHE_KEY: key}, known)
+
+    def _run_checking_hits(
+        self, caches: Caches, command: CompileCommand, environ: dict[str, str], known: list[str] | None
+    ) -> tuple[int, Outcome | None]:
+        """`known` has the compile's inputs, if the preprocessor was asked for them."""
         # Under ccache, tuning is left to the second process, so that a hit costs no check of the record.
         tunes = not caches.ccache
         status, outcome = self._run_compiler(caches, command, environ, tunes=tunes)
@@ -108,13 +114,14 @@ class Compile(NamedTuple):
                 # ccache does not see a new header that hides an old one.
                 # https://ccache.dev/manual/latest.html#_caveats
                 return self._run_checking_hits(caches, command, environ | {"CCACHE_RECACHE": "1"}, known)
-        elif command.family == "clang" and not known and not self._header_list.exists():
+        elif command.family == "clang" and known is None and not self._header_list.exists():
             if caches.launcher:
                 status, outcome = self._run_checking_hits(Caches(), command, environ, known)
                 reason = f"{caches.launcher[0]} answered from a cache that archbuild cannot check"
                 return status, outcome and outcome._replace(uncached=reason)
-            known = self._ask_for_files(command)
-        files = _joined(outcome.files, known)
+            # No clang has run, so a script that poses as the compiler has a cache in it.
+            return self._run_keyed_by_inputs(caches, command, environ)
+        files = _joined(outcome.files, known or ())
         if not has_missed and (caches.may_cache or self._seal()) and reader.embeds_files(self.command, files):
             uncached = environ | {"CCACHE_DISABLE": "1", "CCACHE_PREFIX": "", "SCCACHE_RECACHE": "1"}
             status, outcome = self._run_checking_hits(Caches(), command, uncached, known)
