@@ -65,7 +65,7 @@ def read_text(path: Path) -> str:
     """Takes UTF-8, UTF-16 and Latin-1, and gives every line ending as a line feed."""
     try:
         with path.open("rb") as file:
-            if path.stat().st_size > MAX_BYTES:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
                 raise ArchbuildError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the most that archbuild reads.")
             content = file.read()
     except OSError as error:

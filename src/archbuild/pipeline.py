@@ -4,11 +4,12 @@
 """
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from threading import Thread
 
 from archbuild import log
 from archbuild.compilers import candidates, discovery, spelling
@@ -145,8 +146,9 @@ def plan_with(toolchain: Toolchain, more_variables: Mapping[str, str] | None = N
     settings = toolchain.configuration.for_toolkit(
         request.environ, toolkit, lambda: not _is_for_other_machines(request, toolkit) and bool(this_machine().gpus)
     )
-    includes = include_finder(settings, build, toolchain.tree)
-    project = load_project(settings, build, toolchain.tree, includes, toolkit.language)
+    with _asking_meanwhile(this_machine) if _builds_for_here(toolchain) else nullcontext():
+        includes = include_finder(settings, build, toolchain.tree)
+        project = load_project(settings, build, toolchain.tree, includes, toolkit.language)
 
     lists = ListSources(settings, request.targets, {**request.environ, **(more_variables or {})})
     targets = lists.for_platform(toolkit.platform)
@@ -265,11 +267,31 @@ def _runs_the_result(toolchain: Toolchain) -> bool:
     return not is_in_ci and not _is_for_other_machines(toolchain.request, toolchain.found_compiler.toolkit)
 
 
-def _needs_local_gpus(toolchain: Toolchain, targets: TargetList | None) -> bool:
+def _builds_for_here(toolchain: Toolchain) -> bool:
     # A release from the data stands for a build elsewhere, which this machine's GPUs say nothing about.
     toolkit = toolchain.found_compiler.toolkit
-    builds_for_here = toolkit.program is not None and not _is_for_other_machines(toolchain.request, toolkit)
-    return builds_for_here or not targets or "native" in targets.entries
+    return toolkit.program is not None and not _is_for_other_machines(toolchain.request, toolkit)
+
+
+@contextmanager
+def _asking_meanwhile(this_machine: Callable[[], Machine]) -> Iterator[None]:
+    """Fills that function's cache while the block runs. To import concurrent.futures would cost half of the gain."""
+
+    def ask() -> None:
+        # The next call raises it again.
+        with suppress(ArchbuildError):
+            this_machine()
+
+    thread = Thread(target=ask)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+def _needs_local_gpus(toolchain: Toolchain, targets: TargetList | None) -> bool:
+    return _builds_for_here(toolchain) or not targets or "native" in targets.entries
 
 
 def _describe_machine(toolchain: Toolchain, local: Machine) -> Machine:

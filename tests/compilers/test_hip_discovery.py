@@ -123,10 +123,12 @@ def test_local_gpus(tmp_path):
 
 
 @pytest.mark.usefixtures("mock_topology")
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_native_follows_the_override_of_the_gpus_version(tmp_path, monkeypatch):
     for_one_node = gpus.amd_gpus({"HSA_OVERRIDE_GFX_VERSION_2": "11.0.0"})
     assert list(map(str, for_one_node)) == ["gfx90a:sramecc+:xnack-", "gfx1100"]
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "gfx1030")
     with pytest.raises(ArchbuildError, match="HSA_OVERRIDE_GFX_VERSION is 'gfx1030'"):
-        gpus.amd_gpus({"HSA_OVERRIDE_GFX_VERSION": "gfx1030"})
+        plan_one(tmp_path, "gfx90a", toolchains.program("clang++-22"))
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
     assert plan_one(tmp_path, "native", toolchains.program("clang++-22")).sources["k.cu"].images == ("gfx1030",)

@@ -26,6 +26,15 @@ def test_native_lists_the_gpus_and_reaches_no_other(tmp_path, machine):
     assert plan_one(tmp_path, "native").sources["k.cu"].coverage == {"8.6": "exact", "11.0": "exact"}
 
 
+def test_the_driver_is_started_once_and_not_for_a_release(tmp_path, machine, monkeypatch):
+    starts = tmp_path / "starts"
+    machine(89, init=f'system("echo >>{starts}")')
+    plan_one(tmp_path, "8.9", toolchains.nvcc("13.0"))
+    monkeypatch.setenv("CIBUILDWHEEL", "1")
+    plan_one(tmp_path, "8.9", toolchains.nvcc("13.0"))
+    assert starts.read_text() == "\n"
+
+
 def test_an_uncovered_gpu_is_a_warning_outside_ci(tmp_path, machine, monkeypatch):
     nvcc = toolchains.nvcc("13.0")
     machine(89)

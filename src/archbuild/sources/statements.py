@@ -28,12 +28,13 @@ _SYNONYMS_BEFORE_A_COLON: dict[str, Keyword] = {
 }
 """Without a colon, these start too many ordinary sentences."""
 
-_LIKELY_START = re.compile(
-    # The two lookaheads change no match. They end most attempts sooner, and every line of every source has some.
-    r"[\n/](?!/)[^\w\n/]{0,200}(?=[anwrudp])"
-    r"(?P<word>archbuild|(?:need|want|require)s?\b|[nwrudp][a-z]{2,11}(?=[* \t]{0,200}[:\uff1a]))",
-    re.IGNORECASE,
+_LIKELY_WORD = (
+    # The first lookahead changes no match. It ends most attempts sooner, and every line of every source has some.
+    r"[^\w\n/]{0,200}(?=[anwrudp])"
+    r"(?P<word>archbuild|(?:need|want|require)s?\b|[nwrudp][a-z]{2,11}(?=[* \t]{0,200}[:\uff1a]))"
 )
+_LIKELY_STARTS = [re.compile(first + _LIKELY_WORD, re.IGNORECASE) for first in "\n/"]
+"""Two searches for one character each are quicker than one for either."""
 _PREFIX = re.compile(r"archbuild\s*:(?!:)\s*", re.IGNORECASE)
 """With one colon, since archbuild::plan is a C++ name."""
 _START = re.compile(
@@ -77,7 +78,8 @@ class Statement(NamedTuple):
 
 def likely_declarations(text: str) -> Iterator[int]:
     """The positions in a source that are worth a closer look. Most sources have none."""
-    for match in _LIKELY_START.finditer(text):
+    matches = [match for pattern in _LIKELY_STARTS for match in pattern.finditer(text)]
+    for match in sorted(matches, key=re.Match.start):
         word = match["word"].casefold()
         if word == "archbuild" or _keyword_meant(word, has_colon=True):
             yield match.start("word")
