@@ -117,6 +117,13 @@ def test_only_what_is_stale_is_compiled_and_check_proves_it_again(tmp_path):
     assert "b.cu is wrong, since its PTX for sm_86 is not that of compute_80" in refuted.stdout
 
 
+def test_the_longest_file_starts_first_and_the_report_goes_by_name(tmp_path):
+    files = {"a.cu": kernel("a"), "b.cu": '#include "b.h"\n' + kernel("b"), "b.h": "void f();\n" * 1000}
+    finished = TunedProject(tmp_path, "8.0;8.6", files).run("tune", env={"MAX_JOBS": "1"})
+    assert finished.stderr.index("b.cu") < finished.stderr.index("a.cu")
+    assert finished.stdout.index("a.cu") < finished.stdout.index("b.cu")
+
+
 def test_a_file_that_does_not_compile_loses_the_others_nothing(tmp_path):
     project = TunedProject(tmp_path, "8.0;8.6", {"a.cu": kernel("a"), "bad.cu": '#include "missing.h"'})
     result = project.run("tune", "--write", ok=False)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -79,7 +80,7 @@ def _trials(project: DescribedProject) -> Iterator[Trials]:
 
 def _share(project: DescribedProject, records: Records, trials: Trials, options: argparse.Namespace) -> None:
     resolved, pool = project.resolved, trials.pool
-    tasks = project.tasks(pool)
+    tasks = project.longest_first(project.tasks(pool))
     tuner = Tuner(resolved, trials)
     gone = [] if options.files else sorted(name for name in records if name not in resolved.plan.sources)
     if options.check:
@@ -158,7 +159,7 @@ def _report(tasks: list[TrialSource], results: dict[str, Record | None], *, comp
         return ["No file has two plain SASS images, so there is nothing to share."]
     rows = []
     obstacles = []
-    for task in tasks:
+    for task in sorted(tasks, key=attrgetter("name")):
         record = results[task.name]
         if record and sharing_for(task.images, record.classes):
             rows.append([task.name, f"{record.seconds:.1f} s", f"{record.seconds_saved:.1f} s", _outcome(task, record)])
@@ -195,7 +196,7 @@ def _check(tasks: list[TrialSource], records: Records, gone: list[str], tuner: T
     pool.for_each_file(check, recorded, outcome)
     for name in sorted(faults):
         print(printable(f"The record of {name} is {faults[name].kind}, since {faults[name].reason}."))
-    if untuned := [task.name for task in tasks if not records.get(task.name)]:
+    if untuned := sorted(task.name for task in tasks if not records.get(task.name)):
         print(f"There is no record of {some_files(untuned)}.")
     print(f"Checked {counted(len(recorded) + len(gone), 'record')}: {counted(len(faults), 'fault')}.")
     if failures:

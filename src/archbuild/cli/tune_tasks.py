@@ -20,6 +20,7 @@ from archbuild.compilers.interface import BuildCompiler, CompileJob
 from archbuild.compilers.launcher import split_launcher
 from archbuild.errors import ArchbuildError
 from archbuild.files import from_here, location, relative, text_or_nothing
+from archbuild.integrations.loads import Loads
 from archbuild.model.build import Purpose
 from archbuild.model.project import GPU_SUFFIXES, Source
 from archbuild.model.records import MACROS_HEADER
@@ -49,6 +50,17 @@ class DescribedProject:
         """The sources that have images to share."""
         tasks = (self._task(source, pool, self.database.entries.get(source.path)) for source in self.sources)
         return [task for task in tasks if might_share(task.images)]
+
+    def longest_first(self, tasks: Sequence[TrialSource]) -> list[TrialSource]:
+        """The order in which to start them, so that the other cores do not wait for one long compile at the end."""
+        loads = Loads(self.resolved.includes, self.resolved.build_compiler)
+
+        def cost(task: TrialSource) -> float:
+            planned = self.resolved.plan.sources[task.name]
+            directories = [str(task.command.directory / each) for each in task.command.include_directories({})]
+            return loads.on_gpu(str(planned.path), directories, planned).cost
+
+        return sorted(tasks, key=cost, reverse=True)
 
     def every_compile(self, pool: CompilePool) -> list[TrialSource]:
         """All that the build compiles, the C++ files too. One source may have several commands."""
