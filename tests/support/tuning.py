@@ -23,6 +23,12 @@ def compiles_in(log):
     return re.findall(r"Running .* -o \S+$", log, re.MULTILINE)
 
 
+def proved(root):
+    """For each source, the images that its one record lets share, and the macros that may change."""
+    sources = json.loads((root / "archbuild-tuning.json").read_text())["sources"]
+    return {name: (record["same-code"], record["basis"]["unread-macros"]) for name, (record,) in sources.items()}
+
+
 class TunedProject:
     """A project with no build of its own, as one that calls `archbuild flags` from a Makefile."""
 

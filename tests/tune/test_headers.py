@@ -10,7 +10,7 @@ from support import toolchains
 from support.cmake import CMakeProject
 from support.extensions import SetuptoolsProject
 from support.projects import archbuild, kernel, write
-from support.tuning import TunedProject, compiles_in, instructions
+from support.tuning import TunedProject, compiles_in, instructions, proved
 
 MOCK_TORCH = {
     "torch/extension.h": "#pragma once\n#include <torch/all.h>\n#include <torch/python.h>\n",
@@ -131,6 +131,15 @@ def test_sharing_is_recorded_for_the_edited_file(tmp_path, torch_dir):
     assert (project.root / "k.cu").read_text() == lighter
     assert "shared: sm_86 from compute_80" in project.build()
     assert instructions(project.library()) == code
+
+
+def test_a_compile_that_serves_both_proofs_still_shows_which_macros_are_unread(tmp_path, torch_dir):
+    pasting = "#define CAT(a, b) a##b\n#if CAT(MY_, MODE)\n#endif\n"
+    files = {"k.cu": UMBRELLA + PLAIN, "pasting.cu": UMBRELLA + pasting + PLAIN}
+    project = TunedProject(tmp_path / "p", "8.0;8.6", files, flags=[f"-I{torch_dir}", "-DMY_MODE=1"])
+    assert not any("poison.h" in command for command in compiles_in(project.run("tune", "-v").stderr))
+    assert compiles_in(project.run("tune", "--write", "-v").stderr) == []
+    assert proved(project.root) == {"k.cu": (["sm_80 sm_86"], ["MY_MODE"]), "pasting.cu": (["sm_80 sm_86"], [])}
 
 
 @pytest.mark.slow

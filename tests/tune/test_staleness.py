@@ -11,7 +11,7 @@ from support import toolchains
 from support.plans import pyproject
 from support.projects import archbuild as run_archbuild
 from support.projects import kernel, script, write
-from support.tuning import TunedProject
+from support.tuning import TunedProject, compiles_in, proved
 from support.wrapper import front_ends_used
 
 import archbuild
@@ -109,12 +109,32 @@ def test_a_compile_for_another_list_shares_among_the_images_that_were_compared(r
     assert compiled(root, env={"ARCHBUILD_TARGETS": "8.6;8.9;9.0"})[0] == {"sm_86": 86, "sm_89": 86, "sm_90": 90}
 
 
-def test_a_macro_whose_name_is_pasted_together_is_not_taken_for_unread(tmp_path):
-    source = "#define CAT(a, b) a##b\n#if CAT(MO, DE) == 2 && __CUDA_ARCH__ == 860\n#endif\n" + kernel("k")
-    project = TunedProject(tmp_path, "8.0;8.6", {"k.cu": source})
-    project.run("tune", "--write", "-DMODE=1")
-    (record,) = json.loads((tmp_path / "archbuild-tuning.json").read_text())["sources"]["k.cu"]
-    assert (record["same-code"], record["basis"]["unread-macros"]) == (["sm_80 sm_86"], [])
+@pytest.mark.parametrize("host", ["g++", "clang++-22"])
+def test_a_macro_whose_name_is_pasted_together_is_not_taken_for_unread(tmp_path, host):
+    pasting = """
+        #define CAT(a, b) a##b
+        __global__ void k(int *out) {
+        #if __CUDA_ARCH__ == 860
+        #if CAT(MY_, MODE) == %d
+            *out = 1;
+        #endif
+        #endif
+        }
+    """
+    files = {f"{mode}.cu": pasting % mode for mode in (1, 2)}
+    flags = ["-allow-unsupported-compiler"]
+    project = TunedProject(tmp_path, "8.0;8.6", files | {"k.cu": kernel("k")}, flags=flags)
+    project.run("tune", "--write", "-DMY_MODE=1", env={"CUDAHOSTCXX": toolchains.program(host)})
+    assert proved(tmp_path) == {"1.cu": ([], []), "2.cu": (["sm_80 sm_86"], []), "k.cu": (["sm_80 sm_86"], ["MY_MODE"])}
+
+
+def test_an_unread_macro_takes_no_run_of_its_own(tmp_path):
+    project = TunedProject(tmp_path, "8.0;8.6", {"k.cu": kernel("k")})
+    log = project.run("tune", "-v", "-DVERSION=1").stderr
+    assert [line for line in log.splitlines() if "poison.h" in line and " -c " not in line] == []
+    assert "poison.h" in compiles_in(log)[0]
+    assert "poison.h" not in project.run("tune", "--write", "-v", "-DVERSION=1").stderr
+    assert proved(tmp_path) == {"k.cu": (["sm_80 sm_86"], ["VERSION"])}
 
 
 def test_records_of_schema_1_open_and_are_stale(root):

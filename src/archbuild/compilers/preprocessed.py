@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -65,19 +66,25 @@ def read_preprocessed(text: str, foreign: tuple[str, ...], directory: Path = Pat
     digest = sha256()
     own_digest = sha256()
     paths = set()
+    is_own_file = cache(partial(is_own, foreign=foreign))
     for stretch in _stretches(text):
         paths.add(stretch.path)
-        tokens = "\n".join(filter(None, map(str.strip, stretch.text.split("\n"))))
-        if not tokens:
-            continue
-        encoded = _encoded(f"{unversioned(tokens)}\n")
-        digest.update(encoded)
-        if is_own(stretch.path, foreign):
-            own_digest.update(encoded)
+        tokens = _tokens_of(stretch.text)
+        digest.update(tokens)
+        if is_own_file(stretch.path):
+            own_digest.update(tokens)
     # The first marker may name the working directory.
-    files = {os.path.abspath(directory / path) for path in paths if not path.startswith("<") and not path.endswith("/")}
+    named = [path for path in paths if not path.startswith("<") and not path.endswith("/")]
+    files = {os.path.abspath(os.path.join(directory, path)) for path in named}
     exact_digest = sha256(_encoded(text)).hexdigest()
     return Preprocessed(digest.hexdigest(), own_digest.hexdigest(), exact_digest, sorted(files))
+
+
+@lru_cache(maxsize=2**15)
+def _tokens_of(text: str) -> bytes:
+    """Without blank lines and indentation. Most of a text is libraries' headers, which the next text has too."""
+    tokens = "\n".join(filter(None, map(str.strip, text.split("\n"))))
+    return _encoded(f"{unversioned(tokens)}\n") if tokens else b""
 
 
 def own_lines(

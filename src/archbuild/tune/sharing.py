@@ -9,7 +9,7 @@ from archbuild.compilers.commands import CompileCommand
 from archbuild.compilers.failures import is_machine_failure
 from archbuild.compilers.step_times import PTXAS
 from archbuild.hardware.images import CudaImage
-from archbuild.model.tuning import Classes, classes_among, plain_sass, sharing_for
+from archbuild.model.tuning import Classes, Shared, classes_among, plain_sass, sharing_for
 from archbuild.tune.trials import Failed, Outputs, Trial, Trials, TrialSource
 from archbuild.wording import series
 
@@ -25,16 +25,23 @@ class Finding:
     seconds_saved: float = 0
     kernels: Sequence[str] = ()
     files_read: Sequence[str] = ()
+    unread_macros: Sequence[str] = ()
+    """Macros of the command that may change freely. They are looked for only if there are classes."""
 
 
 class _Refuted(Exception):
     """Sharing would change the source's code. The text says how, as a clause."""
 
 
-def find_sharing(subject: TrialSource, trials: Trials, threads: int) -> Finding:
-    """Raises Failed if the source does not compile."""
-    with trials.compiled(subject.command, f"{subject.name}, without sharing", threads) as outputs:
-        return _search(subject, outputs, trials, threads)
+def find_sharing(subject: TrialSource, suspects: tuple[str, ...], trials: Trials, threads: int) -> Finding:
+    """Raises Failed if the source does not compile. `suspects` are the macros that it seems not to use."""
+    title = f"{subject.name}, without sharing"
+    with trials.compiled(subject.command, title, threads, suspects=suspects) as outputs:
+        finding = _search(subject, outputs, trials, threads)
+    # The compile cannot tell if it was made for the proof of headers.
+    if finding.classes and (outputs.unread_macros == suspects or trials.are_unread(suspects, subject.command, title)):
+        return replace(finding, unread_macros=suspects)
+    return finding
 
 
 def _search(subject: TrialSource, outputs: Outputs, trials: Trials, threads: int) -> Finding:
@@ -118,9 +125,12 @@ def _assembled(subject: TrialSource, classes: Classes, plain: Trial, outputs: Ou
         texts = {name: each.digest for name, _, each in trials.preprocessed(directory, command)}
         if len(texts) < 2 or not texts.items() <= plain.texts.items():
             return None
-        for each in sharing:
+
+        def assemble(each: Shared) -> None:
             alone = command.with_architectures(trials.pool.compiler.sharing_options([each.image], (each,)))
             trials.run(alone.assembling(ptx[each.front_end.architecture], directory / f"{each.image}.cubin"), title)
+
+        trials.pool.map(assemble, sharing)
         spared = {str(each.image) for each in sharing}
         saved = sum(step.seconds for step in outputs.steps if step.image in spared and step.tool != PTXAS)
         others = {image: digests for image, digests in plain.sass.items() if str(image) not in spared}

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -25,6 +25,7 @@ from archbuild.hardware.images import CudaImage, Image
 from archbuild.model.tuning import READS_PTX_VERSION
 
 _STEP_TIMES = "steps.csv"
+_POISON = "archbuild-poison.h"
 _TARGET = re.compile(r"(?m)^\.target sm_(\d+[af]?)")
 _FAT_BINARY = re.compile(r"(?m)^\s*fatbinData:\n(?:\s*\.quad 0x.*\n)+")
 _FILE_NAMES = re.compile(r'(?m)^\s*\.file\s+".*|\.compute_\d+[af]?(?=\.cudafe1)')
@@ -60,6 +61,8 @@ class Outputs:
     """The intermediate files that nvcc has kept of one compile."""
 
     directory: Path
+    unread_macros: tuple[str, ...] = ()
+    """Macros of the command that it has shown no pass to use."""
 
     def comparable(self, text: str) -> str:
         """Without the names that say which architectures it was for, or the one that nvcc makes up for the file."""
@@ -129,13 +132,19 @@ class Trials:
         self._kept: dict[str, Outputs] = {}
 
     @contextmanager
-    def compiled(self, command: CompileCommand, title: str, threads: int, *, keep: bool = False) -> Iterator[Outputs]:
-        """Raises Failed if the source does not compile. With `keep`, the next call with this command costs nothing."""
+    def compiled(
+        self, command: CompileCommand, title: str, threads: int, *, keep: bool = False, suspects: tuple[str, ...] = ()
+    ) -> Iterator[Outputs]:
+        """Raises Failed if the source does not compile. With `keep`, the next call with this command costs nothing.
+
+        `suspects` are macros that the source seems not to use. A compile can settle that at no cost of its own.
+        """
         key = _key_of(command)
         outputs = self._kept.pop(key, None)
-        if not outputs:
-            outputs = Outputs(Path(tempfile.mkdtemp(dir=self.pool.directory)))
-            self.run(command.for_trial(outputs.directory, outputs.directory / _STEP_TIMES), title, threads)
+        if not outputs and suspects:
+            with suppress(Failed):
+                outputs = self._compile(command, title, threads, suspects)
+        outputs = outputs or self._compile(command, title, threads, ())
         try:
             yield outputs
         finally:
@@ -143,6 +152,21 @@ class Trials:
                 self._kept[key] = outputs
             else:
                 outputs.remove()
+
+    def _compile(self, command: CompileCommand, title: str, threads: int, poisoned: tuple[str, ...]) -> Outputs:
+        directory = Path(tempfile.mkdtemp(dir=self.pool.directory))
+        if poisoned:
+            command = command.with_poisoned_macros(poisoned, directory / _POISON)
+        self.run(command.for_trial(directory, directory / _STEP_TIMES), title, threads)
+        return Outputs(directory, poisoned)
+
+    def are_unread(self, macros: Sequence[str], command: CompileCommand, title: str) -> bool:
+        """Whether no pass of the preprocessor uses any of these macros of the command."""
+        with suppress(Failed), self.scratch() as directory:
+            poisoned = command.with_poisoned_macros(macros, directory / _POISON)
+            self.run(poisoned.listing_dependencies(str(directory / "dependencies")), title)
+            return True
+        return False
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -161,14 +185,17 @@ class Trials:
         foreign = foreign_dirs(self.pool.plan.toolkit)
         for name, path in passes_in(directory, command).items():
             text = read_output(path)
-            yield name, text, read_preprocessed(text, foreign, command.directory)
+            digests = read_preprocessed(text, foreign, command.directory)
+            yield name, text, replace(digests, files=[file for file in digests.files if not file.endswith(_POISON)])
 
     def read(self, outputs: Outputs, command: CompileCommand, probe: Probe | None = None) -> Trial:
+        host = _FILE_NAMES.sub("", _FAT_BINARY.sub("", read_output(outputs.directory / "host.s")))
+        asks_for_attributes = "cudaFuncGetAttributes" in host
+        reads_ptx_version = bool(_ASKS_THE_DRIVER.search(host))
         texts: dict[str, Preprocessed] = {}
-        names_ptx_version = False
         for name, text, digests in self.preprocessed(outputs.directory, command):
             texts[name] = digests
-            names_ptx_version = names_ptx_version or ("ptxVersion" in text and bool(READS_PTX_VERSION.search(text)))
+            reads_ptx_version = reads_ptx_version or (asks_for_attributes and bool(READS_PTX_VERSION.search(text)))
 
         ptx = {}
         kernels: set[str] = set()
@@ -178,8 +205,6 @@ class Trials:
             if probe and architecture in texts:
                 probe.learn(CudaImage.named(architecture), texts[architecture], text)
 
-        host = _FILE_NAMES.sub("", _FAT_BINARY.sub("", read_output(outputs.directory / "host.s")))
-        asks_for_attributes = "cudaFuncGetAttributes" in host
         return Trial(
             ptx=ptx,
             sass=outputs.sass(),
@@ -187,7 +212,7 @@ class Trials:
             texts={name: each.digest for name, each in texts.items()},
             kernels=frozenset(kernels),
             crossing_symbols=_crossing_symbols(host),
-            reads_ptx_version=(asks_for_attributes and names_ptx_version) or bool(_ASKS_THE_DRIVER.search(host)),
+            reads_ptx_version=reads_ptx_version,
             files_read=sorted({path for each in texts.values() for path in each.files}),
             seconds=sum(step.seconds for step in outputs.steps),
         )

@@ -70,8 +70,8 @@ class Tuner:
         if obstacle := self._obstacle_in_sight(source, files):
             finding = Finding(obstacle=obstacle)
         else:
-            finding = self._with_hazards_outside_the_compile(source, self._find(source, threads))
-        unread = self._unread_macros(source, files) if finding.classes else ()
+            finding = self._with_hazards_outside_the_compile(source, self._find(source, files, threads))
+        unread = tuple(finding.unread_macros) if finding.classes else ()
         steps = examiner.steps(self._compiler.image_options(listed_with), unread)
         options = tuple(described_options(source.command, unread))
         return Record(
@@ -140,7 +140,7 @@ class Tuner:
             obstacle = f"an option names {ARCH_LIST}, which sharing changes"
         return replace(finding, classes=(), obstacle=obstacle) if finding.classes and obstacle else finding
 
-    def _find(self, source: TrialSource, threads: int) -> Finding:
+    def _find(self, source: TrialSource, files: Sequence[str], threads: int) -> Finding:
         """A look at the savings is often followed by --write, which should not compile it all again."""
         store = self._pool.store
         command = source.command
@@ -149,16 +149,13 @@ class Tuner:
         if kept := store.get_if_files_unchanged(key, directories):
             classes = tuple(tuple(map(CudaImage, numbers)) for numbers in kept.pop("classes"))
             return Finding(classes, **kept)
-        finding = find_sharing(source, self._trials, threads)
+        finding = find_sharing(source, self._unnamed_macros(source, files), self._trials, threads)
         numbers = [[image.number for image in members] for members in finding.classes]
         store.put_watching_files(key, {**asdict(finding), "classes": numbers}, finding.files_read, directories)
         return finding
 
-    def _unread_macros(self, source: TrialSource, files: Sequence[str]) -> tuple[str, ...]:
-        """The macros of the command that no pass uses, such as the project's version. They may change freely.
-
-        Those that no file names are the suspects, and the preprocessor settles it.
-        """
+    def _unnamed_macros(self, source: TrialSource, files: Sequence[str]) -> tuple[str, ...]:
+        """The macros of the command that no file names, such as the project's version. A name may still be pasted."""
         command = source.command
         options = [option for option in command.options.expanded().items if option.macro_names]
         suspects = {name for option in options for name in option.macro_names}
@@ -166,12 +163,7 @@ class Tuner:
         suspects -= {name for option in options for name in re.findall(r"\w+", option.value.partition("=")[2])}
         for path in files:
             suspects -= suspects & self._names_in(os.path.realpath(command.directory / path))
-        if not suspects:
-            return ()
-        scratch = Path(tempfile.mkdtemp(dir=self._pool.directory))
-        poisoned = command.with_poisoned_macros(sorted(suspects), scratch / "poison.h")
-        is_unread = self._ask(poisoned.listing_dependencies(str(scratch / "dependencies"))) is not None
-        return tuple(sorted(suspects)) if is_unread else ()
+        return tuple(sorted(suspects))
 
 
 def _names_in(path: str) -> frozenset[str]:
