@@ -131,6 +131,11 @@ class Job:
         wall, cpu, memory = map(float, figures.split())
         return Cost(wall - self._seconds_stopped, cpu, memory)
 
+    def finish(self) -> Cost:
+        cost = self.advance(None)
+        assert cost
+        return cost
+
     def _signal(self, number: int) -> None:
         """Ninja gives each compile a process group of its own, so one signal would not reach them all."""
         assert self._process
@@ -142,9 +147,7 @@ class Job:
 
 
 def run(*command: object, cwd: Path | None = None, env: Mapping[str, object] | None = None) -> Cost:
-    cost = Job(*command, cwd=cwd, env=env).advance(None)
-    assert cost
-    return cost
+    return Job(*command, cwd=cwd, env=env).finish()
 
 
 def interleaved(rounds: int, sides: Sequence[Callable[[], Job]]) -> list[Runs]:

@@ -4,13 +4,13 @@ import re
 import shutil
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import corpora
 from builds import nvcc
-from measure import Cost, Job, Row, Runs, in_turn, interleaved, run
+from measure import Job, Row, Runs, interleaved, run
 from support import binaries, toolchains
 from support.caches import started_cache
 from support.extensions import MODULE, library_in
@@ -53,22 +53,23 @@ class _Extension:
         self._environ = {"PYTHONPATH": toolchains.torch(), "CUDA_HOME": nvcc().parents[1]}
         self._environ |= {"TORCH_NO_COMPILER_WRAPPER": 1, "XDG_CACHE_HOME": directory / "cache"}
 
-    def tune(self, *options: str) -> Runs:
+    def tuning(self, *options: str) -> Callable[[], Job]:
         command = (sys.executable, "-m", "archbuild", "tune", *options)
-        return Runs([run(*command, cwd=self.directory / "tuned", env=self._environ)])
+        return partial(Job, *command, cwd=self.directory / "tuned", env=self._environ)
 
-    def build(self, *sides: str) -> list[Runs]:
-        def build(side: str) -> Cost:
-            jobs = {} if side == "tuned" else {"MAX_JOBS": usable_cores()}
-            command = (sys.executable, "setup.py", "build_ext", "--inplace")
-            return run(*command, cwd=self.directory / side, env=self._environ | jobs)
+    def building(self, side: str) -> Callable[[], Job]:
+        jobs = {} if side == "tuned" else {"MAX_JOBS": usable_cores()}
+        command = (sys.executable, "setup.py", "build_ext", "--inplace")
+        return partial(Job, *command, cwd=self.directory / side, env=self._environ | jobs)
 
-        # One at a time, since a stopped compile of torch's headers keeps its gigabytes.
-        runs = in_turn(1, [partial(build, side) for side in sides])
+    def compare(self, *sides: str) -> None:
         _stop_unless_same([next((self.directory / side).glob("*.so")) for side in sides])
         # The steps that set the floor.
         print(archbuild("timings", cwd=self.directory / "tuned").stdout, file=sys.stderr)
-        return runs
+
+
+def _alone(job: Callable[[], Job]) -> Runs:
+    return Runs([job().finish()])
 
 
 def torch_cluster(directory: Path, most_files: int | None) -> Iterator[Row]:
@@ -79,11 +80,13 @@ def torch_cluster(directory: Path, most_files: int | None) -> Iterator[Row]:
     left_out = shutil.ignore_patterns("*.cpp", *names[len(sources) :])
     shutil.copytree(csrc, directory / "hand/csrc", ignore=left_out)
     extension = _Extension(directory, sources, ["csrc"], ["-O2", "--expt-relaxed-constexpr"])
-    search = extension.tune("--fix")
-    sharing = extension.tune("--write")
+    # Not interleaved, since a stopped compile of torch/torch.h keeps its gigabytes.
+    search = _alone(extension.tuning("--fix"))
+    sharing = _alone(extension.tuning("--write"))
     shutil.copytree(directory / "tuned/csrc", directory / "headers/csrc")
     shutil.copy(directory / "hand/setup.py", directory / "headers")
-    ours, headers, theirs = extension.build("tuned", "headers", "hand")
+    ours, headers, theirs = (_alone(extension.building(side)) for side in ("tuned", "headers", "hand"))
+    extension.compare("tuned", "headers", "hand")
     yield Row("Clean build, torch-cluster, lighter headers and sharing", _HAND, ours.seconds, theirs.seconds, goal=0.25)
     yield Row("Lighter headers alone, with hand-written flags", _HAND, headers.seconds, theirs.seconds)
     yield Row("Sharing, on top of that", "Lighter headers alone", ours.seconds, headers.seconds)
@@ -100,10 +103,12 @@ def gsplat(directory: Path, most_files: int | None) -> Iterator[Row]:
         wheel.extractall(directory / "hand", [name for name in by_size if name in sources or not name.endswith(".cu")])
     directories = [f"gsplat/cuda/{name}" for name in ("include", "csrc/third_party/glm")]
     extension = _Extension(directory, sources, directories, ["-O3", "--use_fast_math"])
-    tune = extension.tune("--write")
-    ours, theirs = extension.build("tuned", "hand")
+    shutil.copytree(directory / "hand", directory / "untuned")
+    tune, untuned = interleaved(1, [extension.tuning("--write"), extension.building("untuned")])
+    ours, theirs = interleaved(1, [extension.building("tuned"), extension.building("hand")])
+    extension.compare("tuned", "hand")
     yield Row("Clean build, gsplat, sharing", _HAND, ours.seconds, theirs.seconds, goal=0.5)
-    yield Row("`tune --write`, gsplat", "One untuned build", tune.seconds, theirs.seconds, goal=1.2)
+    yield Row("`tune --write`, gsplat", "One untuned build", tune.seconds, untuned.seconds, goal=1.2)
 
 
 def five_pythons(directory: Path) -> Iterator[Row]:
