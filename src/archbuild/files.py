@@ -64,7 +64,7 @@ def from_here(path: str | Path) -> str:
 def read_text(path: Path) -> str:
     """Takes UTF-8, UTF-16 and Latin-1, and gives every line ending as a line feed."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
                 raise ArchbuildError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the most that archbuild reads.")
             content = file.read()

@@ -46,7 +46,7 @@ def with_options(plan: Plan, project: Project, build: Build, compiler: Compiler)
                 *compression.options,
                 *compiler.as_text(group_flags),
             )
-        sources[source.name] = replace(planned, flags=flags_by_kind[kind])
+        sources[source.name] = planned._replace(flags=flags_by_kind[kind])
     return replace(plan, sources=sources, compression_flags=compression.options).with_diagnostics(diagnostics)
 
 

@@ -18,8 +18,7 @@ from archbuild.model.toolkit import Toolkit
 from archbuild.model.tuning import Sharing
 
 
-@dataclass(frozen=True)
-class SourcePlan:
+class SourcePlan(NamedTuple):
     """What one file gets. A file with no images must not be compiled."""
 
     path: Path

@@ -109,7 +109,7 @@ class _Planner:
             if kind not in alike:
                 alike[kind] = self._plan_kind(kind)
             group_names = tuple(group.name for group in source.groups)
-            plans[source.name] = replace(alike[kind], path=source.path, groups=group_names)
+            plans[source.name] = alike[kind]._replace(path=source.path, groups=group_names)
         return plans
 
     def _plan_kind(self, memberships: tuple[Membership, ...]) -> SourcePlan:

@@ -42,17 +42,20 @@ def read_declarations(
     """Reads a source's text. `name` is how messages call the file."""
     if language_of_file(name) == MOJO:
         text = with_cxx_comments(text)
+    # The first test is quick. The second makes sure that the macro is not just in a comment.
+    tests_arch_macro = _ARCH_MACRO in text and _ARCH_MACRO in without_comments_and_strings(text)
+    positions = list(likely_declarations(text))
+    if not positions:
+        return Declarations(tests_arch_macro=tests_arch_macro)
     reader = _Reader(name, features)
-    if positions := list(likely_declarations(text)):
-        statements = {line: found for line in comment_lines(text, positions) if (found := parse_statement(line.text))}
-        for line, conditions in with_conditions(text, list(statements)):
-            if not conditions.are_off:
-                reader.read(statements[line], line, is_conditional=bool(conditions.tests))
+    statements = {line: found for line in comment_lines(text, positions) if (found := parse_statement(line.text))}
+    for line, conditions in with_conditions(text, list(statements)):
+        if not conditions.are_off:
+            reader.read(statements[line], line, is_conditional=bool(conditions.tests))
     return Declarations(
         needs=tuple(reader.declared["needs"]),
         wants=tuple(reader.declared["wants"]),
-        # The first test is quick. The second makes sure that the macro is not just in a comment.
-        tests_arch_macro=_ARCH_MACRO in text and _ARCH_MACRO in without_comments_and_strings(text),
+        tests_arch_macro=tests_arch_macro,
         diagnostics=reader.diagnostics(is_in_group=is_in_group),
         conditional_needs=tuple(need for need in reader.conditional if need.feature not in reader.certain),
     )

@@ -30,7 +30,7 @@ _SYNONYMS_BEFORE_A_COLON: dict[str, Keyword] = {
 
 _LIKELY_WORD = (
     # The first lookahead changes no match. It ends most attempts sooner, and every line of every source has some.
-    r"[^\w\n/]{0,200}(?=[anwrudp])"
+    r"[^\w\n/]{0,200}(?=[anwrudp][a-z])"
     r"(?P<word>archbuild|(?:need|want|require)s?\b|[nwrudp][a-z]{2,11}(?=[* \t]{0,200}[:\uff1a]))"
 )
 _LIKELY_STARTS = [re.compile(first + _LIKELY_WORD, re.IGNORECASE) for first in "\n/"]

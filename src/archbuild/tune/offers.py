@@ -132,7 +132,7 @@ def with_sharing(resolved: Resolved) -> Plan:
         source = plan.sources[name]
         reasons = [_plainly_stale(record, source, resolved, reader) for record in records]
         if holding := [record for record, why in zip(records, reasons, strict=True) if not why]:
-            sources[name] = replace(source, shared=sharing_for(source.device_images, holding[-1].classes))
+            sources[name] = source._replace(shared=sharing_for(source.device_images, holding[-1].classes))
         else:
             stale[reason or reasons[-1]].append(name)
     notes = [note_untuned(reason, tuple(names)) for reason, names in stale.items()]
