@@ -56,7 +56,7 @@ def test_by_file_image_and_step_with_a_trace(tmp_path):
     assert [(task["name"], task["note"]) for task in compiles] == [("b.cu", "cache hit")]
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", [pytest.param("Ninja", marks=pytest.mark.slow), "Unix Makefiles"])
 def test_cmakes_builds_are_told_apart(tmp_path, generator):
     lists = "add_library(a SHARED a.cu)\nadd_library(b SHARED b.cu)\narchbuild_apply(a b)\n"
     project = CMakeProject(tmp_path / "p", lists, FILES, {"targets": "8.0;8.6;8.9"}, generator=generator)

@@ -159,7 +159,7 @@ def test_setuptools_refuses_a_flag_that_a_wrapper_slips_in(tmp_path):
     assert not list(project.root.rglob("*.so"))
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Ninja Multi-Config"])
+@pytest.mark.parametrize("generator", ["Ninja", pytest.param("Ninja Multi-Config", marks=pytest.mark.slow)])
 def test_cmake_refuses_a_default_device_link(tmp_path, generator):
     environ = meddling_nvcc(tmp_path, "*-dlink*) set -- $(echo \"$@\" | sed 's/-gencode=[^ ]*//g')")
     lists = """

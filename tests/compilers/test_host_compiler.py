@@ -97,7 +97,10 @@ def test_torch_gives_way_to_the_users_and_takes_the_variables(tmp_path, with_tor
     assert "link.stub" in (tmp_path / "chosen++.log").read_text()
 
 
-@pytest.mark.parametrize("location", ["CUDAHOSTCXX", "CUDAFLAGS", "CXX"])
+@pytest.mark.parametrize(
+    "location",
+    ["CUDAHOSTCXX", pytest.param("CUDAFLAGS", marks=pytest.mark.slow), pytest.param("CXX", marks=pytest.mark.slow)],
+)
 def test_cmake_keeps_its_list_on_a_machine_without_plain_gcc(tmp_path, without_gcc, location):
     chosen = hosts.marked(tmp_path, "chosen++")
     environ = without_gcc | {location: STRONGEST_FIRST[location].format(chosen) if location != "CXX" else chosen}

@@ -20,7 +20,10 @@ def dates_of_objects(project):
 
 @pytest.mark.parametrize(
     ("backend", "example", "edited"),
-    [("setuptools", "setuptools_project", "scale.cu"), ("scikit-build-core", "ext_project", "axpy.cu")],
+    [
+        ("setuptools", "setuptools_project", "scale.cu"),
+        pytest.param("scikit-build-core", "ext_project", "axpy.cu", marks=pytest.mark.slow),
+    ],
 )
 def test_only_the_changed_file_is_compiled_again(tmp_path, environment, distributions, backend, example, edited):
     venv = environment("pip", "ninja", backend, f"archbuild @ {distributions['wheel']}")

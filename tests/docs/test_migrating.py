@@ -160,6 +160,7 @@ def test_choosing_a_kernel_in_python(tmp_path):
     assert "3 passed" in run(sys.executable, "-m", "doctest", "-v", "ask.txt", cwd=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_compiling_on_first_use(tmp_path, with_torch):
     write(tmp_path, {**FILES, "pyproject.toml": TABLE})
     code = block(SECTIONS["Compiling on first use"], "python")
@@ -167,6 +168,7 @@ def test_compiling_on_first_use(tmp_path, with_torch):
     assert binaries.images_by_kernel(tmp_path / "built/ext/ext.so", *EXPECTED) == EXPECTED
 
 
+@pytest.mark.slow
 def test_a_setup_py_that_runs_cmake(tmp_path, on_path):
     files = {
         "CMakeLists.txt": block(SECTIONS["From CUDA_ARCHITECTURES"], "cmake"),
@@ -206,6 +208,7 @@ def test_make(tmp_path, on_path):
     assert dates[0] == dates[1]
 
 
+@pytest.mark.slow
 def test_meson(tmp_path, on_path):
     """Meson takes the ccache on PATH by itself."""
     toolchains.program("ccache")

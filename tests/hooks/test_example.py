@@ -45,7 +45,7 @@ def test_pip_builds_it_with_a_fetched_toolkit_on_a_machine_that_has_none(example
 @pytest.mark.parametrize(
     ("release", "origin", "blackwell"),
     [
-        ("12.8", "wheel", {"sm_100a", "sm_120a"}),
+        pytest.param("12.8", "wheel", {"sm_100a", "sm_120a"}, marks=pytest.mark.slow),
         pytest.param("12.9", "sdist", {"sm_100f", "sm_120f"}, marks=pytest.mark.slow),
         ("newest", "git", {"sm_100f", "sm_120f"}),
     ],

@@ -50,7 +50,9 @@ def test_the_stock_backend_does_not_ignore_a_list_in_silence(example, environmen
     assert "-C archbuild.targets has no effect" in result.output
 
 
-@pytest.mark.parametrize("installer", [OLD_PIP, "pip", "uv"])
+@pytest.mark.parametrize(
+    "installer", [pytest.param(OLD_PIP, marks=pytest.mark.slow), "pip", pytest.param("uv", marks=pytest.mark.slow)]
+)
 def test_a_warning_reaches_the_terminal_once(example, environment, installer):
     venv = environment(*([] if installer == "uv" else [installer]))
     environ = {"CUDA_HOME": toolchains.cuda_home("12.4"), "ARCHBUILD_TARGETS": "12.0"}

@@ -31,7 +31,7 @@ def example(tmp_path, backend):
         ("pip", "stock", []),
         ("pip", "wrapper", ["-v"]),
         pytest.param("uv", "wrapper", [], marks=pytest.mark.slow),
-        ("uv", "stock", []),
+        pytest.param("uv", "stock", [], marks=pytest.mark.slow),
     ],
 )
 def test_the_warning_reaches_the_terminal(tmp_path, environment, old_toolkit, installer, backend, options):
@@ -58,6 +58,7 @@ def test_the_newest_pip_shows_it_without_a_terminal_but_not_from_an_sdist(tmp_pa
     assert (status, screen.count(HEADLINE)) == (0, 1), screen
 
 
+@pytest.mark.slow
 def test_the_terminal_can_be_left_alone(tmp_path, environment, old_toolkit):
     environ = old_toolkit | {"ARCHBUILD_TTY": "0"}
     status, screen = environment("numpy").install_on_terminal(
@@ -66,7 +67,9 @@ def test_the_terminal_can_be_left_alone(tmp_path, environment, old_toolkit):
     assert (status, screen.count(HEADLINE)) == (0, 0)
 
 
-@pytest.mark.parametrize(("installer", "backend"), [(OLD_PIP, "stock"), ("uv", "wrapper")])
+@pytest.mark.parametrize(
+    ("installer", "backend"), [pytest.param(OLD_PIP, "stock", marks=pytest.mark.slow), ("uv", "wrapper")]
+)
 def test_strict_mode_stops_before_any_source_is_compiled(tmp_path, environment, old_toolkit, installer, backend):
     venv, directory = environment("numpy", *([] if installer == "uv" else [installer])), example(tmp_path, backend)
     environ = old_toolkit | {"ARCHBUILD_STRICT": "1", "SKBUILD_BUILD_DIR": tmp_path / "out"}

@@ -89,7 +89,7 @@ def test_spirv_with_hips_headers_asks_for_the_translator_before_it_compiles(tmp_
     assert compiled(output) == []
 
 
-@pytest.fixture(params=["hipcc 5.2", "mock for hipcc 7"])
+@pytest.fixture(params=["hipcc 5.2", pytest.param("mock for hipcc 7", marks=pytest.mark.slow)])
 def each_compiler(request, tmp_path):
     """Either way, the link is left to the bare clang behind it: 15 or 22."""
     return {} if request.param == "hipcc 5.2" else mocks.hipcc_7(tmp_path / "rocm")

@@ -89,7 +89,7 @@ def test_on_hip(tmp_path):
     assert call(project.library()) == THROWN
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", ["Ninja", pytest.param("Unix Makefiles", marks=pytest.mark.slow)])
 def test_under_cmake_from_an_archive_into_a_library_and_a_program(tmp_path, generator):
     lists = """
 add_library(kernels STATIC a.cu h.cu)

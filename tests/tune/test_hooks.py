@@ -111,7 +111,11 @@ def test_cmake_with_a_generated_header_and_an_imported_targets_options(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("cache", "says"), [("ccache", "shared: sm_86 from compute_80"), ("sccache", "since sccache cannot compile")]
+    ("cache", "says"),
+    [
+        ("ccache", "shared: sm_86 from compute_80"),
+        pytest.param("sccache", "since sccache cannot compile", marks=pytest.mark.slow),
+    ],
 )
 def test_scikit_build_core_behind_a_compile_cache(tmp_path, cache, says):
     lists = "cmake_minimum_required(VERSION 3.25)\nproject(demo LANGUAGES CUDA)\nfind_package(archbuild REQUIRED)\n"

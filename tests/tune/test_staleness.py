@@ -109,7 +109,7 @@ def test_a_compile_for_another_list_shares_among_the_images_that_were_compared(r
     assert compiled(root, env={"ARCHBUILD_TARGETS": "8.6;8.9;9.0"})[0] == {"sm_86": 86, "sm_89": 86, "sm_90": 90}
 
 
-@pytest.mark.parametrize("host", ["g++", "clang++-22"])
+@pytest.mark.parametrize("host", ["g++", pytest.param("clang++-22", marks=pytest.mark.slow)])
 def test_a_macro_whose_name_is_pasted_together_is_not_taken_for_unread(tmp_path, host):
     pasting = """
         #define CAT(a, b) a##b

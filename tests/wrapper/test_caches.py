@@ -80,7 +80,7 @@ def test_a_macro_that_a_source_cannot_see_costs_no_hit(tmp_path, ccache):
     assert ccache.hits_and_misses() == (1, 1)
 
 
-@pytest.mark.parametrize("name", ["ccache", "sccache"])
+@pytest.mark.parametrize("name", ["ccache", pytest.param("sccache", marks=pytest.mark.slow)])
 def test_a_header_that_only_amd_gpus_include(tmp_path, name):
     environ = toolchains.new_clang_for_hip()
     options = ("-x", "hip", *environ["HIPFLAGS"].split())
@@ -93,10 +93,17 @@ def test_a_header_that_only_amd_gpus_include(tmp_path, name):
             assert (project.stored_words(*WORDS), cache.hits_and_misses()[0]) == ([word], hits)
 
 
-WAYS_TO_SCCACHE = ("launcher", "link", "script as launcher", "script as compiler")
+OTHER_WAYS_TO_SCCACHE = ("link", "script as launcher", "script as compiler")
 
 
-@pytest.mark.parametrize(("source", "way"), [*product(("k.cpp", "k.hip"), WAYS_TO_SCCACHE), ("k.cu", "launcher")])
+@pytest.mark.parametrize(
+    ("source", "way"),
+    [
+        *product(("k.cpp", "k.hip", "k.cu"), ["launcher"]),
+        *product(["k.cpp"], OTHER_WAYS_TO_SCCACHE),
+        *(pytest.param("k.hip", way, marks=pytest.mark.slow) for way in OTHER_WAYS_TO_SCCACHE),
+    ],
+)
 def test_sccache_and_a_new_header_that_hides_an_old_one(tmp_path, source, way):
     if source == "k.cu":
         environ, other, target = {"CUDA_HOME": toolchains.cuda_home("13.0")}, "gpu.cu", "8.6"

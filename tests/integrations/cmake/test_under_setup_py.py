@@ -76,7 +76,7 @@ def check_wheel(root):
     "steps",
     [
         "build(temp, 'a;b'); install(temp, lib, '--component=a'); install(temp, lib, '--component=b')",
-        "build(temp, 'a;b', f'-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={lib}/pkg')",
+        pytest.param("build(temp, 'a;b', f'-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={lib}/pkg')", marks=pytest.mark.slow),
         "for n in 'ab': d = tempfile.mkdtemp(dir='.'); build(d, n); install(d, lib); shutil.rmtree(d)",
     ],
     ids=["by components", "with no install", "two directories that are removed"],
